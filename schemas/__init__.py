@@ -1,0 +1,1 @@
+"""Wire messages and the policy, as pydantic models. Imports nothing else of secondpass."""

@@ -1,0 +1,120 @@
+"""The audit record: one input or timer, the time and policy it met, and all that the gate did about it."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from secondpass.schemas.base import Message, Millis, SchemaVersion
+from secondpass.schemas.policy import Policy
+from secondpass.schemas.resolution import Notice
+from secondpass.schemas.review import ModelTier
+from secondpass.schemas.verdict import Verdict
+from secondpass.schemas.wire import MAX_RECORD_BYTES
+
+Channel = Literal["proposed", "opinions", "resolutions", "results"]
+EventKind = Literal[
+    "policy", "proposal", "withdrawal", "unreadable", "opinion", "resolution", "brake", "result", "gap", "timer"
+]
+
+
+class Origin(Message):
+    """Where a record first stood in Kafka. Rerouting does not change it."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: Millis | None = None
+    traceparent: str | None = None
+
+    @property
+    def position(self) -> str:
+        return f"@{self.topic}:{self.partition}:{self.offset}"
+
+
+class Unreadable(Message):
+    """A record that is not what its topic should carry, or is too large to carry further."""
+
+    channel: Channel
+    error: str
+    size: int
+    sha256: str
+    text: str | None = None
+    base64: str | None = None
+    """The bytes, where they are not plain text. A tombstone has neither."""
+    clipped: bool = False
+    """Only the start is kept here. The whole is at the record's origin."""
+    subject: str | None = None
+    id: str | None = None
+    action: str | None = None
+    content: str | None = None
+    """Set where it is a sound proposal whose only fault is its size."""
+
+
+class Gap(Message):
+    """Offsets that Kafka no longer had when the gate came to read them."""
+
+    topic: str
+    expected: int
+    resumed: int
+
+
+class Settings(Message):
+    """All that the decision core knows of its deployment."""
+
+    prefix: str = "secondpass"
+    partition: int = 0
+    partitions: int = 1
+    timeout: Millis = Field(10_000, gt=0)
+    premium_timeout: Millis | None = Field(None, gt=0)
+    max_bytes: int = MAX_RECORD_BYTES
+    """The largest proposal that every output topic can carry."""
+    subject_reviews: int = Field(16, gt=0)
+    """How many of one subject's proposals may be with the critic at once. The rest wait."""
+    subject_backlog: int = 1000
+    """How many of them may wait. The rest escalate."""
+
+
+class Configuration(Message):
+    """A policy coming into force on one partition."""
+
+    policy: Policy
+    settings: Settings
+    accept_empty_windows: bool = False
+
+
+class Asked(Message):
+    """A review that went out, without its evidence."""
+
+    token: str
+    seen: str
+    vote: int
+    tier: ModelTier
+    deadline: Millis
+
+
+class AuditRecord(Message):
+    """A record on `.audit`."""
+
+    schema_version: SchemaVersion = 1
+    partition: int
+    seq: int
+    """Counts from 1 on each partition."""
+    at: datetime
+    """The gate's clock."""
+    event: EventKind
+    policy: str
+    subject: str | None = None
+    id: str | None = None
+    origin: Origin | None = None
+    input: dict[str, Any] | None = None
+    """The message that `event` names. A timer has none."""
+    verdict: Verdict | None = None
+    asked: list[Asked] | None = None
+    notice: Notice | None = None
+    note: str | None = None
+    """Why an input changed nothing, or what a proposal waits for."""
+    signed: bool = False
+    prev: str
+    hash: str
+    """SHA-256, or HMAC-SHA-256 if `signed`, of this record's bytes up to `,"hash":`."""

@@ -1,0 +1,65 @@
+"""What every message shares: a frozen base class, names and times."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+SchemaVersion = Literal[1]
+Millis = int
+"""A time on the gate's clock, or a span of it. Whole milliseconds replay exactly."""
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+
+
+def to_millis(time: datetime) -> Millis:
+    return (time - EPOCH) // _MILLISECOND
+
+
+def to_time(millis: Millis) -> datetime:
+    return EPOCH + millis * _MILLISECOND
+
+
+def _written_out(value: object) -> object:
+    # pydantic would guess whether a bare number counts seconds or milliseconds.
+    if isinstance(value, datetime) or (isinstance(value, str) and ":" in value):
+        return value
+    raise ValueError("write a time as in 2026-12-25T20:00:05Z")
+
+
+Time = Annotated[AwareDatetime, BeforeValidator(_written_out)]
+Name = Annotated[str, Field(strict=True, min_length=1, max_length=256, pattern=r"\S")]
+Confidence = Annotated[float, Field(strict=True, ge=0, le=1)]
+
+
+class Message(BaseModel):
+    """Frozen. On the wire, a field that defaults to None is left out while it is None."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    _required: ClassVar[frozenset[str]] = frozenset()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        cls._required = frozenset(name for name, field in cls.model_fields.items() if field.is_required())
+
+    def on_wire(self) -> dict[str, Any]:
+        required = self._required
+        return {name: value for name, value in self.__dict__.items() if value is not None or name in required}
+
+
+class Request(Message):
+    """A message from outside. Unknown fields are refused: a misspelt safeguard must not pass for an absent one."""
+
+    model_config = ConfigDict(extra="forbid")
+
+
+def clip(text: str, length: int = 500) -> str:
+    """Bounds text that someone else wrote."""
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def explain(error: ValidationError) -> str:
+    """The first few faults, each with its field, and none of the input."""
+    faults = error.errors(include_input=False, include_url=False, include_context=False)[:5]
+    return clip("; ".join(f"{'.'.join(map(str, fault['loc'])) or 'message'}: {fault['msg']}" for fault in faults))

@@ -1,0 +1,121 @@
+"""Reads a policy from YAML, and says on which line it is wrong."""
+
+import os
+import pathlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+
+from secondpass.schemas.policy import Path, Policy, did_you_mean
+
+
+class PolicyError(ValueError):
+    """The policy cannot be used. The message has one fault a line."""
+
+
+class _Constructor(SafeConstructor):
+    """Leaves dates as text: a policy is JSON data, and `2026-01-01` is as good a version as any."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where each key stands in a policy's file."""
+
+    name: str = "policy"
+    root: Node | None = None
+
+    def error(self, faults: Iterable[tuple[Path, str]]) -> PolicyError:
+        lines = (f"{self._where(path)}: {'.'.join(map(str, path)) or 'policy'}: {fault}" for path, fault in faults)
+        return PolicyError("\n".join(dict.fromkeys(lines)))
+
+    def _where(self, path: Path) -> str:
+        if (node := self.root) is None:
+            return self.name
+        line = node.start_mark.line
+        for part in path:
+            if isinstance(node, SequenceNode) and isinstance(part, int) and part < len(node.value):
+                key = node = node.value[part]
+            elif isinstance(node, MappingNode) and (found := [kv for kv in node.value if kv[0].value == str(part)]):
+                key, node = found[0]
+            else:
+                break
+            line = key.start_mark.line
+        return f"{self.name}:{line + 1}"
+
+
+def read_policy(path: str | os.PathLike[str]) -> tuple[Policy, Layout]:
+    """Checks the policy's shape. `agents.rulebook.Rulebook.load` also compiles it."""
+    file = pathlib.Path(path)
+    try:
+        return parse_policy(file.read_bytes(), str(file), file.parent)
+    except OSError as error:
+        raise PolicyError(f"{file}: {error.strerror}") from None
+
+
+def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path | None = None) -> tuple[Policy, Layout]:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        layout, document = Layout(name, yaml.compose(text)), yaml.load(text)
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise PolicyError(f"{name}:{line}: {str(error.problem).partition(' with value')[0]}") from None
+    except (YAMLError, RecursionError, ValueError, TypeError) as error:
+        raise PolicyError(f"{name}: not readable as YAML in UTF-8: {error}") from None
+    if not isinstance(document, dict):
+        raise PolicyError(f"{name}:1: a policy is a mapping with version, name, queues, default_queue and actions")
+    _inline_guidance(document, folder or pathlib.Path(), layout)
+    try:
+        return Policy.model_validate(document), layout
+    except ValidationError as error:
+        # A misspelt key is also a missing one; the misspelling says more.
+        faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        raise layout.error((fault["loc"], _describe(fault)) for fault in faults) from None
+
+
+def _inline_guidance(document: dict[str, Any], folder: pathlib.Path, layout: Layout) -> None:
+    """The text goes into the policy itself, so that the digest and the audit cover it."""
+    owners: list[tuple[Path, Any]] = [((), document)]
+    if isinstance(actions := document.get("actions"), dict):
+        owners += [(("actions", name), action) for name, action in actions.items()]
+    for path, owner in owners:
+        context = owner.get("context") if isinstance(owner, dict) else None
+        if isinstance(context, dict) and "guidance_file" in context:
+            where = (*path, "context", "guidance_file")
+            if "guidance" in context:
+                raise layout.error([(where, "give guidance or guidance_file, not both")])
+            try:
+                context["guidance"] = (folder / str(context.pop("guidance_file"))).read_text("utf-8-sig")
+            except (OSError, UnicodeError) as error:
+                raise layout.error([(where, str(error))]) from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key {fault['loc'][-1]!r}{did_you_mean(fault['loc'][-1], _keys_at(fault['loc'][:-1]))}"
+    if fault["type"] == "missing":
+        return "this key is required"
+    if fault["type"] == "literal_error":
+        return f"{fault['input']!r} is not allowed here; write {fault['ctx']['expected']}"
+    return fault["msg"].removeprefix("Value error, ")
+
+
+def _keys_at(path: Path) -> list[str]:
+    model: type[BaseModel] = Policy
+    parts = iter(path)
+    for part in parts:
+        annotation: Any = model.model_fields[str(part)].annotation
+        if getattr(annotation, "__origin__", None) in (list, dict):
+            next(parts)  # The index or name that follows.
+        model = next(t for t in (annotation, *get_args(annotation)) if hasattr(t, "model_fields"))
+    return [*model.model_fields, *(["guidance_file"] if "guidance" in model.model_fields else [])]

@@ -1,0 +1,103 @@
+"""What people write to `.resolutions`, and what the gate says back on `.events`."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+from uuid import uuid4
+
+from pydantic import Field, StrictBool, model_validator
+
+from secondpass.schemas.base import Message, Name, Request, SchemaVersion
+from secondpass.schemas.verdict import Verdict
+
+Decision = Literal["approve", "reject", "review", "claim", "release", "incident", "clear"]
+Note = Annotated[str, Field(max_length=2000)]
+
+
+def request_id() -> str:
+    return uuid4().hex
+
+
+class Resolution(Request):
+    """A person's word on one action. Whoever may write this topic is trusted to give `by` and `rights` truly."""
+
+    schema_version: SchemaVersion = 1
+    request_id: Name
+    """Fresh for each decision, and the same when it is sent again. The receipt echoes it."""
+    decision: Decision
+    """`review` sends a case back to the critic. `incident` and `clear` are for actions that have executed."""
+    subject: Name
+    id: Annotated[str, Field(min_length=1, max_length=320)]
+    by: Name
+    digest: str | None = Field(None, max_length=256)
+    """The digest that the person saw. `approve` and `reject` need it."""
+    revision: int | None = None
+    """The revision that the person saw. Without it, the record must be younger than the case's findings."""
+    arguments: dict[str, Any] | None = None
+    """With `approve`: the corrected arguments, whole."""
+    rights: list[str] | None = None
+    """The queues that the person may work. None means all."""
+    justified: StrictBool | None = None
+    """Whether escalating was right. Unsaid, a rejection or an edit counts as right and a plain approval as wrong."""
+    note: Note | None = None
+    force: StrictBool = False
+    """Acts although someone else has claimed the case."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.decision in ("approve", "reject") and self.digest is None:
+            raise ValueError(f"{self.decision} needs the digest that the reviewer saw")
+        if self.arguments is not None and self.decision != "approve":
+            raise ValueError("arguments go only with approve")
+        return self
+
+    @property
+    def escalation_was_right(self) -> bool:
+        if self.justified is not None:
+            return self.justified
+        return self.decision == "reject" or self.arguments is not None
+
+
+class Brake(Request):
+    """Pauses or resumes all that matches. It is written to every partition."""
+
+    schema_version: SchemaVersion = 1
+    request_id: Name
+    brake: Literal["pause", "resume"]
+    action: Name | None = None
+    agent: Name | None = None
+    by: Name
+    note: Note | None = None
+
+
+Refusal = Literal["unknown", "ended", "changed", "claimed", "forbidden", "not_approvable", "invalid", "busy"]
+
+
+class Receipt(Message):
+    """The gate's answer to a resolution or a brake, committed with whatever it changed."""
+
+    schema_version: SchemaVersion = 1
+    event: Literal["receipt"] = "receipt"
+    request_id: str
+    status: Literal["applied", "needs_approver", "escalated", "refused"]
+    """Only `applied` means that what was asked for has happened. `escalated`: there are new findings to see."""
+    refusal: Refusal | None = None
+    detail: str
+    partition: int
+    at: datetime
+    verdict: Verdict | None = None
+    """Where the action stands now. To the loser of a race, its `by` names the winner."""
+
+
+class Alarm(Message):
+    """Something that should page: a breached SLA, or input that was lost unread."""
+
+    schema_version: SchemaVersion = 1
+    event: Literal["sla_breach", "input_lost"]
+    queue: str
+    moved_to: str | None = None
+    at: datetime
+    verdict: Verdict
+
+
+Notice = Annotated[Receipt | Alarm, Field(discriminator="event")]
+"""A record on `.events`."""

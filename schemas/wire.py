@@ -1,0 +1,83 @@
+"""JSON on the wire: a strict reader for what others wrote, one writer, and digests."""
+
+import codecs
+import hashlib
+import json
+import math
+from decimal import Decimal
+from typing import Any
+
+import jiter
+import orjson
+
+from secondpass.schemas.base import Message, clip
+
+MAX_RECORD_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 200
+"""The parser's own bound on nesting."""
+
+# Folds every number to zeros and `e`, so that a substring search finds the few that a double may not hold.
+_NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
+
+
+class NotJson(ValueError):
+    """The bytes are not exactly one JSON value that every parser would read alike."""
+
+
+def loads(raw: bytes) -> Any:
+    """Reads untrusted JSON. Refuses repeated keys, NaN, and numbers that would not be written back as they came."""
+    raw = raw.removeprefix(codecs.BOM_UTF8)
+    try:
+        value = jiter.from_json(raw, allow_inf_nan=False, catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError as error:
+        cause = str(error).replace("recursion limit exceeded", f"nested deeper than {MAX_DEPTH} levels")
+        raise NotJson(clip(f"not valid JSON: {cause}")) from None
+    shapes = raw.translate(_NUMBER_SHAPES, b"+-")
+    if b"0" * 17 in shapes or b"0e000" in shapes:
+        _check_numbers(raw)
+    return value
+
+
+def _check_numbers(raw: bytes) -> None:
+    def whole(text: str) -> int:
+        if len(text) > 20 or not -(2**63) <= int(text) < 2**64:
+            raise NotJson(f"the number {clip(text, 40)} does not fit in 64 bits; send it as a string")
+        return 0
+
+    def fraction(text: str) -> str | int:
+        number = float(text)
+        if math.isinf(number) or len(text.lower().partition("e")[2]) > 10:
+            raise NotJson(f"the number {clip(text, 40)} is out of range")
+        return 0 if Decimal(repr(number)) == Decimal(text) else inexact
+
+    inexact = "\ud800"  # No valid JSON string holds a lone surrogate, so it can mark a number.
+    marked = json.loads(raw, parse_int=whole, parse_float=fraction)
+    # Evidence may be rounded in its 17th digit. Arguments may not: they are what gets executed.
+    if isinstance(marked, dict) and inexact in json.dumps(marked.get("arguments"), ensure_ascii=False):
+        raise NotJson("a number in arguments has more digits than a double holds; round it or send it as a string")
+
+
+def _encode(value: object) -> object:
+    if isinstance(value, Message):
+        return value.on_wire()
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+def dumps(value: object) -> bytes:
+    return orjson.dumps(value, _encode, orjson.OPT_UTC_Z)
+
+
+def digest(value: object) -> str:
+    """SHA-256, in hex, of the value as compact JSON with sorted keys."""
+    return hashlib.sha256(orjson.dumps(value, _encode, orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+def whole_numbers(value: Any) -> Any:
+    """The value with 98.0 written as 98 throughout, so that the two have one digest."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() and abs(value) < 2**63 else value
+    if isinstance(value, dict):
+        return {key: whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [whole_numbers(item) for item in value]
+    return value
