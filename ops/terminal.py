@@ -1,0 +1,41 @@
+"""Writing to a person's terminal: progress on stderr, and untrusted text that stays text."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+def printable(text: str, *, multiline: bool = False) -> str:
+    """Spell out whatever a terminal would obey or hide: escapes, bidirectional overrides, zero-width characters.
+
+    Line breaks too, unless `multiline`, so that one value cannot forge the next line of output.
+    Rich reads markup in a plain `str`, so hand it the result as `rich.text.Text`.
+    """
+    if text.isprintable():
+        return text
+    kept = "\n\t" if multiline else ""
+    return "".join(c if c.isprintable() or c in kept else c.encode("unicode_escape").decode() for c in text)
+
+
+@contextmanager
+def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+    """Show a bar on stderr while the block runs, and yield `advance(steps=1)`. Silent unless stderr is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda steps=1: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+    with Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        *([] if total is None else [MofNCompleteColumn()]),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        # Rich moves stdout to the bar's own stream, which is right only when both are the screen.
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
+        task = bar.add_task(printable(description), total=total)
+        yield lambda steps=1: bar.advance(task, steps)
