@@ -2,13 +2,13 @@
 
 import os
 import re
-import signal
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 from secondpass.ops.local import free_port
 
@@ -108,19 +108,19 @@ class Process:
         wait_for(lambda: not self.running, timeout, lambda: f"an exit after:\n{self.output[-4000:]}")
         return self.popen.returncode
 
-    def stop(self, number=signal.SIGTERM, timeout=60):
+    def stop(self, number=SIGTERM, timeout=60):
         """Send a signal and return the exit code."""
         self.signal(number)
         return self.wait(timeout)
 
     def kill(self):
-        return self.stop(signal.SIGKILL)
+        return self.stop(SIGKILL)
 
     def close(self):
         if self._last_output is not None:
             return
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self.pid, SIGKILL)
         self.popen.wait()
         self._last_output = self.output
         self.log.unlink()
