@@ -1,0 +1,158 @@
+"""Asks one model for one review: the breaker, a slot, retries and the bill, under one deadline."""
+
+import asyncio
+import logging
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import aiohttp
+import orjson
+
+from secondpass.agents.critic.breaker import Breaker, Ticket
+from secondpass.agents.critic.prompt import Prompt
+from secondpass.agents.critic.providers import Completion, Usage, build_request, estimate_usage
+from secondpass.agents.critic.settings import Endpoint
+from secondpass.agents.critic.transport import CallFailed, Transport
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 3
+BACKOFF = 0.2
+# Shares of the time that a model is given.
+_RETRIES_BEGIN_BY = 0.75
+_RETRIES_END_BY = 0.9
+"""So that an outage reaches the gate as an error, with the provider's message, before the gate's own timer fires."""
+_RAMP_WAIT = 0.5
+_FAIR_CHANCE = 0.8
+
+
+class Failure(NamedTuple):
+    status: Literal["error", "timeout"]
+    error: str
+    outage: bool = False
+
+
+@dataclass(slots=True)
+class Question:
+    """A review on its way through one or two models, and what it has cost so far."""
+
+    prompt: Prompt
+    may_clarify: bool
+    cost: float | None = None
+
+
+class Caller:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        role: str,
+        session: aiohttp.ClientSession,
+        slots: asyncio.Semaphore,
+        clock: Callable[[], float],
+    ) -> None:
+        self.endpoint = endpoint
+        self.breaker = Breaker(clock)
+        self._role = role
+        self._transport = Transport(endpoint, session, role)
+        self._slots = slots
+        self._structured = True
+        self._now = asyncio.get_running_loop().time
+
+    async def ask(self, question: Question, until: float, usual: float) -> Completion | Failure:
+        """Returns by `until`, on the loop's clock. `usual` is how many seconds a review normally gives this model."""
+        ticket = self.breaker.admit() or await self._wait_for_ramp(until)
+        if ticket is None:
+            return self._turned_away()
+        result: Completion | Failure | None = None
+        try:
+            result = await self._attempts(question, ticket, until, usual)
+            return result
+        finally:
+            self._settle(ticket, result)
+
+    async def _wait_for_ramp(self, until: float) -> Ticket | None:
+        give_up = self._now() + (until - self._now()) * _RAMP_WAIT
+        while self.breaker.state == "recovering" and (left := give_up - self._now()) > 0:
+            await asyncio.sleep(min(left, random.uniform(0.05, 0.25)))
+            if ticket := self.breaker.admit():
+                return ticket
+        return None
+
+    async def _attempts(self, question: Question, ticket: Ticket, until: float, usual: float) -> Completion | Failure:
+        began = self._now()
+        span = until - began
+        structured = self._structured
+        failure: Failure | None = None
+        attempt = 1
+        while True:
+            sent: float | None = None
+            try:
+                async with asyncio.timeout_at(began + span * _RETRIES_END_BY if failure else until), self._slots:
+                    if self.breaker.state == "open" and not ticket.probe:
+                        return failure or self._turned_away()
+                    sent = self._now()
+                    completion = await self._transport.post(self._body(question, structured))
+            except TimeoutError:
+                if sent is None:
+                    return failure or Failure("timeout", "no call was free in time; see --critic-concurrency")
+                self._charge(question, None)  # A provider bills a call that we hung up on.
+                waited = self._now() - sent
+                silence = self._transport.describe(f"no answer in {waited:.1f} s")
+                return failure or Failure("timeout", silence, outage=waited >= usual * _FAIR_CHANCE)
+            except CallFailed as error:
+                if structured and error.schema_refused:
+                    structured = False
+                    continue
+                failure = Failure("error", str(error), error.outage)
+                wait = error.retry_after + random.uniform(0.25, 1) * min(BACKOFF * attempt, span / 10)
+                now = self._now()
+                # The next attempt may take as long to fail as this one did.
+                in_time = now + wait + (now - (sent or now)) < began + span * _RETRIES_BEGIN_BY
+                if not (error.transient and in_time and attempt < ATTEMPTS) or self.breaker.state == "open":
+                    return failure
+                attempt += 1
+                await asyncio.sleep(wait)
+            else:
+                # Remembered only now: that the call works without the schema proves that the schema was at fault.
+                if self._structured and not structured:
+                    self._structured = False
+                    log.warning("%s refuses structured output; asking without it", self.endpoint.origin)
+                self._charge(question, completion.usage, completion.text)
+                return completion
+
+    def _body(self, question: Question, structured: bool) -> bytes:
+        endpoint = self.endpoint
+        return orjson.dumps(
+            build_request(
+                endpoint.api,
+                endpoint.model,
+                question.prompt,
+                may_clarify=question.may_clarify,
+                structured=structured,
+                params=endpoint.params,
+            )
+        )
+
+    def _charge(self, question: Question, usage: Usage | None, text: str = "") -> None:
+        if prices := self.endpoint.prices:
+            question.cost = (question.cost or 0) + (usage or estimate_usage(question.prompt, text)).cost(prices)
+
+    def _turned_away(self) -> Failure:
+        return Failure(
+            "error", f"not asked, the circuit breaker is {self.breaker.state} after: {self.breaker.last_error}"
+        )
+
+    def _settle(self, ticket: Ticket, result: Completion | Failure | None) -> None:
+        before = self.breaker.state
+        if isinstance(result, Completion):
+            self.breaker.answered()
+        elif result is not None and result.outage:
+            self.breaker.failed(ticket, result.error)
+        else:
+            self.breaker.excused(ticket)
+        if self.breaker.state == "open" != before:
+            log.warning("the %s model is down, so its reviews fail at once: %s", self._role, self.breaker.last_error)
+        elif before == "open" != self.breaker.state:
+            log.warning("the %s model answers again", self._role)

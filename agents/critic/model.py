@@ -1,0 +1,135 @@
+"""The critic that asks real models: chooses the tier, falls back, and writes the opinion."""
+
+import asyncio
+import contextlib
+import logging
+import sys
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+import aiohttp
+
+from secondpass.agents.critic.breaker import State
+from secondpass.agents.critic.caller import Caller, Failure, Question
+from secondpass.agents.critic.prompt import build_prompt
+from secondpass.agents.critic.protocol import opinion_on, seconds_left
+from secondpass.agents.critic.providers import Completion
+from secondpass.agents.critic.settings import CriticSettings, Endpoint
+from secondpass.schemas.base import clip
+from secondpass.schemas.review import Brief, ModelTier, Opinion, Review
+
+log = logging.getLogger(__name__)
+
+NO_MODEL = "no model is set; set one with --critic-url and --critic-model"
+FIRST_SHARE = 0.7
+"""How much of the deadline a model may use when a fallback stands behind it."""
+
+_SPARE_FILES = 256
+# Local servers take placeholder keys such as "none", which may well be a word of the answer.
+_SHORTEST_REAL_KEY = 16
+
+
+class ModelCritic:
+    """A `Critic` over HTTP. Enter it as an async context manager. `clock` times the circuit breakers, in seconds."""
+
+    def __init__(self, settings: CriticSettings, *, clock: Callable[[], float] = time.monotonic) -> None:
+        self.settings = settings
+        self._clock = clock
+        self._session: aiohttp.ClientSession | None = None
+        self._callers: dict[str, Caller] = {}
+
+    async def __aenter__(self) -> Self:
+        settings = self.settings
+        roles = {"critic": settings.standard, "premium": settings.premium, "fallback": settings.fallback}
+        if endpoints := {role: endpoint for role, endpoint in roles.items() if endpoint}:
+            hosts = len({endpoint.origin for endpoint in endpoints.values()})
+            slots = asyncio.Semaphore(_calls_that_fit(settings.concurrency, hosts))
+            # The slots and the deadline are the only limits, so aiohttp's own are off.
+            self._session = session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+            self._callers = {role: Caller(at, role, session, slots, self._clock) for role, at in endpoints.items()}
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._callers = {}
+        if self._session:
+            await self._session.close()
+
+    @property
+    def breakers(self) -> dict[str, State]:
+        """For `critic`, `premium` and `fallback`, where set."""
+        return {role: caller.breaker.state for role, caller in self._callers.items()}
+
+    async def review(self, brief: Brief, review: Review) -> Opinion:
+        tier: ModelTier = "premium" if review.tier == "premium" and self.settings.premium else "standard"
+        started = time.monotonic()
+        try:
+            fields = await self._consult(brief, review, tier)
+            return opinion_on(review, tier=tier, latency_ms=round((time.monotonic() - started) * 1000), **fields)
+        except Exception as error:
+            cause = f"the critic failed: {type(error).__name__}: {error!a}"
+            for caller in self._callers.values():
+                cause = caller.endpoint.redact(cause)
+            log.error("%s", clip(cause))
+            return opinion_on(review, tier=tier, status="error", error=clip(cause))
+
+    async def _consult(self, brief: Brief, review: Review, tier: ModelTier) -> dict[str, Any]:
+        if tier == "standard" and self.settings.standard is None:
+            return {"status": "error", "error": NO_MODEL}
+        if not self._callers:
+            return {"status": "error", "error": "ModelCritic is not open; use it in `async with`"}
+        left = seconds_left(review)
+        if left <= 0:
+            return {"status": "timeout", "error": "the deadline had passed before the model could be asked"}
+        now = asyncio.get_running_loop().time
+        began = now()
+        question = Question(build_prompt(brief, review.evidence), brief.may_clarify)
+        caller = self._callers["premium" if tier == "premium" else "critic"]
+        fallback = self._callers.get("fallback")
+        usual = self.settings.timeout_for(tier) / 1000
+        share = FIRST_SHARE if fallback else 1
+        result = await caller.ask(question, began + left * share, usual * share)
+        if fallback and isinstance(result, Failure) and now() < began + left:
+            first, caller = result, fallback
+            result = await caller.ask(question, began + left, usual)
+            if isinstance(result, Failure):
+                result = result._replace(error=f"{first.error}; then the fallback: {result.error}")
+        return _fields(result, caller.endpoint) | {"fallback": caller is fallback, "cost": question.cost}
+
+
+def _fields(result: Completion | Failure, endpoint: Endpoint) -> dict[str, Any]:
+    if isinstance(result, Failure):
+        return {"status": result.status, "error": result.error, "model": endpoint.model}
+    fields: dict[str, Any] = {
+        "status": "truncated" if result.cut else "answered",
+        "answer": endpoint.redact(result.text, _SHORTEST_REAL_KEY),
+        "error": clip(endpoint.redact(result.cut)) if result.cut else None,
+        "model": clip(endpoint.redact(result.model, _SHORTEST_REAL_KEY), 200) if result.model else endpoint.model,
+    }
+    if usage := result.usage:
+        fields.update(input_tokens=usage.input, cached_tokens=usage.cached, output_tokens=usage.output)
+    return fields
+
+
+def _calls_that_fit(wanted: int, hosts: int) -> int:
+    """Raises the limit on open files as far as needed and allowed. Each host keeps its own idle connections."""
+    if sys.platform == "win32":
+        return wanted
+    import resource
+
+    needed = wanted * hosts + _SPARE_FILES
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= needed:
+        return wanted
+    with contextlib.suppress(OSError, ValueError):
+        raised = needed if hard == resource.RLIM_INFINITY else min(needed, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+        soft = raised
+    fit = max((soft - _SPARE_FILES) // hosts, 1)
+    if fit < wanted:
+        log.warning("only %d files may be open, so at most %d calls are in flight; raise `ulimit -n`", soft, fit)
+    return fit
