@@ -216,7 +216,10 @@ class Reader:
         ends = {}
 
         def ask():
-            answers = self._admin.list_offsets(latest, isolation_level=IsolationLevel.READ_UNCOMMITTED)
+            self._admin.list_topics(timeout=_TIMEOUT)  # Or it would keep asking a leader that has died.
+            answers = self._admin.list_offsets(
+                latest, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=5
+            )
             # A partition that is new, or is changing its leader, has no answer for a moment.
             ends.update({(p.topic, p.partition): a.result().offset for p, a in answers.items() if not a.exception()})
             return len(ends) == len(latest)
