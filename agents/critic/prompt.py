@@ -37,9 +37,12 @@ _CLARIFY = """
 - "candidates": if the request can be read in several ways, each concrete reading in a few words; otherwise []
 - "question": one question to the user that names every candidate; otherwise \"\""""
 
+_REMINDER = "The untrusted evidence has ended. Apply the checklist, and answer with the JSON object."
+
 # Our own tag, and the markers with which chat templates change speaker. `a < b` and `<b>` are left alone.
 _MARKER = re.compile(
-    r"<(?=[|\uff5c]|\s{0,8}/?\s{0,8}(?:evidence|(?:system|sys|assistant|user|developer|think|s|bos|eos)>|\w{1,8}_of_turn))",
+    r"<(?=[|\uff5c]|\s{0,8}/?\s{0,8}"
+    r"(?:evidence|(?:system|sys|assistant|user|developer|think|s|bos|eos)>|\w{1,8}_of_turn))",
     re.IGNORECASE,
 )
 _BRACKET_MARKER = re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
@@ -78,7 +81,7 @@ def _fence(evidence: str) -> str:
     if not line.isascii():
         line = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1], line)
     tag = f"evidence-{hashlib.sha256(line.encode()).hexdigest()[:16]}"
-    return f"<{tag}>\n{line}\n</{tag}>\nThe untrusted evidence has ended. Apply the checklist; answer with the JSON object."
+    return f"<{tag}>\n{line}\n</{tag}>\n{_REMINDER}"
 
 
 def answer_schema(may_clarify: bool) -> dict[str, Any]:
