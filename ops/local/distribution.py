@@ -58,8 +58,11 @@ def _install(jars: Path) -> None:
     jars.parent.mkdir(parents=True, exist_ok=True)
     staging = jars.with_name(f"{jars.name}.partial")
     with jars.with_name(f"{jars.name}.lock").open("w") as lock:
-        with progress("Waiting for another download of Kafka"):
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with progress("Waiting for another download of Kafka"):
+                fcntl.flock(lock, fcntl.LOCK_EX)
         if jars.is_dir():
             return
         # jgo trusts any file that it finds, even half of one, so it gets an empty repository each time.
