@@ -65,11 +65,11 @@ class Settings(Message):
     prefix: str = "secondpass"
     partition: int = 0
     partitions: int = 1
-    timeout: Millis = Field(10_000, gt=0)
-    premium_timeout: Millis | None = Field(None, gt=0)
+    timeout: Millis = Field(default=10_000, gt=0)
+    premium_timeout: Millis | None = Field(default=None, gt=0)
     max_bytes: int = MAX_RECORD_BYTES
     """The largest proposal that every output topic can carry."""
-    subject_reviews: int = Field(16, gt=0)
+    subject_reviews: int = Field(default=16, gt=0)
     """How many of one subject's proposals may be with the critic at once. The rest wait."""
     subject_backlog: int = 1000
     """How many of them may wait. The rest escalate."""

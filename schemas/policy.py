@@ -73,8 +73,8 @@ class Rule(Section):
     id: Label
     when: Text
     """CEL. True stops the action."""
-    message: str | None = Field(None, max_length=500)
-    fix: str = Field("", max_length=500)
+    message: str | None = Field(default=None, max_length=500)
+    fix: str = Field(default="", max_length=500)
     severity: Severity = "high"
     queue: QueueName | None = None
     override: Literal["allowed", "never"] = "allowed"
@@ -83,13 +83,13 @@ class Rule(Section):
 class Limit(Section):
     id: Label
     window: Duration
-    max_count: int | None = Field(None, ge=0)
+    max_count: int | None = Field(default=None, ge=0)
     sum: Text | None = None
     max_sum: Amount | None = None
     per: Text | None = None
     scope: Literal["subject", "all"] = "subject"
     """`all` caps the action across subjects, in equal shares per partition."""
-    message: str | None = Field(None, max_length=500)
+    message: str | None = Field(default=None, max_length=500)
     queue: QueueName | None = None
     override: Literal["allowed", "never"] = "allowed"
 
@@ -160,7 +160,7 @@ class Bands(Section):
 
 
 class Revise(Section):
-    max_rounds: int = Field(2, ge=1, le=20)
+    max_rounds: int = Field(default=2, ge=1, le=20)
 
 
 class Plan(Section):
@@ -186,7 +186,7 @@ class Context(Section):
     """The business's own policy text. In a file, `guidance_file` names a text file to read it from."""
     hide: list[Annotated[str, Field(pattern=r"^(subject|(arguments|facts|conversation|sources)(\.[^.]+)*)$")]] = []
     """Paths such as `facts.user.email`. `*` stands for any key; lists are entered without it."""
-    max_bytes: int | None = Field(None, gt=0)
+    max_bytes: int | None = Field(default=None, gt=0)
 
 
 class Action(Section):
@@ -208,7 +208,7 @@ class Action(Section):
     thresholds: ActionThresholds | None = None
     bands: Bands | None = None
     posture: Literal["balanced", "strict"] | None = None
-    votes: int = Field(1, ge=1, le=9)
+    votes: int = Field(default=1, ge=1, le=9)
     fast_track: bool = False
     revise: Revise | None = None
 

@@ -1,14 +1,25 @@
 """What agents write to `.proposed`: proposals and withdrawals."""
 
+import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictInt, StrictStr, model_validator
+from pydantic import AfterValidator, Field, StrictInt, StrictStr, model_validator
 
 from secondpass.schemas import wire
 from secondpass.schemas.base import Confidence, Message, Name, Request, SchemaVersion, Time
 
 Stakes = Literal["fast", "standard", "high"]
+_POSITION = re.compile(r"@[\w.-]+:\d+:\d+")
+
+
+def _not_a_position(id: str) -> str:
+    if _POSITION.fullmatch(id):
+        raise ValueError("ids of the form @topic:partition:offset are kept for records that have none")
+    return id
+
+
+Id = Annotated[Name, AfterValidator(_not_a_position)]
 
 
 def action_digest(action: str, arguments: dict[str, Any]) -> str:
@@ -34,7 +45,7 @@ class Proposal(Request):
     """An action that an agent wants to take. Its identity is (`subject`, `id`)."""
 
     schema_version: SchemaVersion = 1
-    id: Name
+    id: Id
     subject: Name
     """Whom the action concerns: the partition key and the scope of limits."""
     action: Name
@@ -88,5 +99,5 @@ class Withdrawal(Request):
 
     schema_version: SchemaVersion = 1
     withdraw: Literal[True]
-    id: Name
+    id: Id
     subject: Name

@@ -28,7 +28,7 @@ class Resolution(Request):
     subject: Name
     id: Annotated[str, Field(min_length=1, max_length=320)]
     by: Name
-    digest: str | None = Field(None, max_length=256)
+    digest: str | None = Field(default=None, max_length=256)
     """The digest that the person saw. `approve` and `reject` need it."""
     revision: int | None = None
     """The revision that the person saw. Without it, the record must be younger than the case's findings."""

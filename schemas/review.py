@@ -62,7 +62,7 @@ class Opinion(Message):
     vote: int = 0
     status: Literal["answered", "truncated", "error", "timeout"]
     """`truncated`: the model was cut off or refused, so whatever it wrote is not an answer."""
-    answer: str | None = Field(None, max_length=MAX_ANSWER_CHARS)
+    answer: str | None = Field(default=None, max_length=MAX_ANSWER_CHARS)
     error: str | None = None
     tier: ModelTier = "standard"
     """The model that was actually asked."""
@@ -71,7 +71,7 @@ class Opinion(Message):
     input_tokens: int | None = None
     cached_tokens: int | None = None
     output_tokens: int | None = None
-    cost: float | None = Field(None, ge=0, allow_inf_nan=False)
+    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     latency_ms: int | None = None
 
 

@@ -104,7 +104,7 @@ class Result(Request):
     digest: str = Field(max_length=64)
     status: Literal["succeeded", "failed", "unknown"]
     """`failed` promises that nothing happened, and frees the action's place in its limits."""
-    detail: str | None = Field(None, max_length=2000)
+    detail: str | None = Field(default=None, max_length=2000)
 
 
 class Verdict(Message):

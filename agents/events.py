@@ -1,0 +1,154 @@
+"""What goes into the decision core, and what comes out."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import ValidationError
+
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Channel, Configuration, EventKind, Gap, Origin, Unreadable
+from secondpass.schemas.base import Millis, explain
+from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
+from secondpass.schemas.review import Brief, Opinion, OpinionPack, Review
+from secondpass.schemas.verdict import Result, Verdict
+
+Input = Proposal | Withdrawal | Unreadable | Opinion | Resolution | Brake | Result | Gap | Configuration
+MODELS: dict[EventKind, type[Input]] = {
+    "proposal": Proposal,
+    "withdrawal": Withdrawal,
+    "unreadable": Unreadable,
+    "opinion": Opinion,
+    "resolution": Resolution,
+    "brake": Brake,
+    "result": Result,
+    "gap": Gap,
+    "policy": Configuration,
+}
+_KINDS = {model: kind for kind, model in MODELS.items()}
+_KEPT = 16 * 1024
+"""How much of a record that is too large to carry is kept in the audit."""
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    message: Input
+    body: bytes
+    """The message as compact JSON. For a proposal, this is what is judged and what is executed."""
+    origin: Origin | None = None
+
+    @classmethod
+    def of(cls, message: Input, origin: Origin | None = None) -> "Event":
+        return cls(message, wire.dumps(message), origin)
+
+    @classmethod
+    def recorded(cls, kind: EventKind, input: Mapping[str, Any], origin: Origin | None) -> "Event":
+        """The event that an audit record holds."""
+        return cls(MODELS[kind].model_validate(input), wire.dumps(input), origin)
+
+    @property
+    def kind(self) -> EventKind:
+        return _KINDS[type(self.message)]
+
+    @property
+    def subject(self) -> str | None:
+        """Whose partition must see it. None: whichever it is on."""
+        message = self.message
+        if isinstance(message, Unreadable):
+            if message.channel != "proposed":
+                return None
+            return message.subject or (self.origin.position if self.origin else None)
+        return getattr(message, "subject", None)
+
+
+@dataclass(slots=True)
+class Step:
+    """All that one event or timer led to. It must be committed whole, with the state's changes, or not at all."""
+
+    at: Millis
+    policy: str
+    event: Event | None
+    """None for a timer."""
+    subject: str | None = None
+    id: str | None = None
+    verdict: Verdict | None = None
+    """As `.feedback` carries it."""
+    outlet: str | None = None
+    """`execute` or `escalate.<queue>`, where the verdict also goes there."""
+    enclosure: dict[str, Any] = field(default_factory=dict)
+    """What the outlet's copy adds to the verdict."""
+    brief: Brief | None = None
+    reviews: list[Review] = field(default_factory=list)
+    """For the critic. They may go out before the commit: an opinion that nobody waits for changes nothing."""
+    notice: Receipt | Alarm | None = None
+    note: str | None = None
+
+    def outlet_record(self) -> bytes:
+        assert self.verdict is not None
+        return wire.dumps(self.verdict.on_wire() | self.enclosure)
+
+
+def read_record(
+    channel: Channel, raw: bytes | None, origin: Origin, max_bytes: int = wire.MAX_RECORD_BYTES
+) -> list[Event]:
+    """The events in one record. Never raises: what cannot be read is an event too."""
+    data = None
+    try:
+        if raw is None:
+            raise ValueError("the record has no value (a tombstone)")
+        if len(raw) > wire.MAX_RECORD_BYTES:
+            raise ValueError(f"the record has {len(raw):,} bytes; the limit is {wire.MAX_RECORD_BYTES:,}")
+        data = wire.loads(raw)
+        if not isinstance(data, dict):
+            raise ValueError("the record is not a JSON object")
+        if channel == "opinions":
+            events = [Event.of(opinion, origin) for opinion in OpinionPack.model_validate(data).opinions]
+        else:
+            events = [Event(_validate(channel, data), wire.dumps(data), origin)]
+    except Exception as error:
+        cause = explain(error) if isinstance(error, ValidationError) else str(error)
+        return [Event.of(_unreadable(channel, raw, data, cause, max_bytes), origin)]
+    for index, event in enumerate(events):
+        if len(event.body) > max_bytes:
+            cause = f"the record has {len(event.body):,} bytes; the gate's topics have room for {max_bytes:,}"
+            content = event.message.content if isinstance(event.message, Proposal) else None
+            events[index] = Event.of(_unreadable(channel, raw, data, cause, max_bytes, content), origin)
+    return events
+
+
+def _validate(channel: Channel, data: dict[str, Any]) -> Input:
+    if channel == "results":
+        return Result.model_validate(data)
+    if channel == "resolutions":
+        return Brake.model_validate(data) if "brake" in data else Resolution.model_validate(data)
+    return Withdrawal.model_validate(data) if "withdraw" in data else Proposal.model_validate(data)
+
+
+def _unreadable(
+    channel: Channel, raw: bytes | None, data: object, cause: str, max_bytes: int, content: str | None = None
+) -> Unreadable:
+    def claimed(name: str) -> str | None:
+        value = data.get(name) if isinstance(data, dict) else None
+        return value if isinstance(value, str) and value.strip() and len(value) <= 256 else None
+
+    whole = raw or b""
+    kept = whole if len(whole) <= max_bytes else whole[: min(_KEPT, max_bytes)]
+    text = kept.decode(errors="replace")
+    # Escapes can make text six times its size; base64 never more than four thirds.
+    plain = text.encode() == kept and len(wire.dumps(text)) <= len(kept) * 4 // 3 + 64
+    return Unreadable(
+        channel=channel,
+        error=cause,
+        size=len(whole),
+        sha256=hashlib.sha256(whole).hexdigest(),
+        text=text if plain and raw is not None else None,
+        base64=None if plain else base64.b64encode(kept).decode(),
+        clipped=len(kept) < len(whole),
+        subject=claimed("subject"),
+        id=claimed("id"),
+        action=claimed("action"),
+        content=content,
+    )

@@ -1,0 +1,162 @@
+"""Exact sliding windows, at a cost that does not grow with what is in them.
+
+An open case that fitted has its place reserved until it ends. One that did not fit counts for one window from its
+arrival, as any attempt would, but not against those before it. An executed action counts for one window from then.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from heapq import heappop, heappush
+from typing import NamedTuple
+
+import orjson
+
+from secondpass.agents.cel_functions import EXACT, exact
+from secondpass.agents.checks import Claim, Stop
+from secondpass.agents.journal import Journal
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.base import Millis
+from secondpass.schemas.policy import format_duration
+from secondpass.schemas.state import Table
+from secondpass.schemas.verdict import Finding, Reason
+
+_ZERO = Decimal()
+
+
+class _Place(NamedTuple):
+    window: str
+    amount: Decimal
+    until: Millis | None
+    reserved: bool
+
+
+@dataclass(slots=True)
+class _Window:
+    count: int = 0
+    total: Decimal = _ZERO
+    reserved_count: int = 0
+    reserved_total: Decimal = _ZERO
+
+
+def _key(number: int) -> bytes:
+    return Table.PLACES.key(b"%d" % number)
+
+
+class Limits:
+    """Places are held by case number, since a place can outlive the memory of its identity."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._windows: dict[str, _Window] = {}
+        self._places: dict[int, list[_Place]] = {}
+        self._expiry: list[tuple[Millis, int]] = []
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def breaches(
+        self, number: int, claims: Sequence[Claim], settings: Settings, queue: str, now: Millis
+    ) -> dict[str, Stop]:
+        """By window, the limits that these claims would exceed in place of whatever this case holds already."""
+        self.sweep(now)
+        held = {place.window: place for place in self._places.get(number, ())}
+        found = {}
+        for claim in claims:
+            window = self._windows.get(claim.window) or _Window()
+            count, total = window.count, window.total
+            if own := held.get(claim.window):
+                # Those who did not fit behind this case do not push it out.
+                count, total = window.reserved_count, window.reserved_total
+                if own.reserved:
+                    count, total = count - 1, EXACT.subtract(total, own.amount)
+            if excess := _excess(claim, count + 1, EXACT.add(total, claim.amount), settings):
+                found[claim.window] = Reason.LIMIT, _finding(claim, excess, queue)
+        return found
+
+    def hold(self, number: int, claims: Sequence[Claim], breached: dict[str, Stop], now: Millis) -> None:
+        places = [
+            _Place(claim.window, claim.amount, now + claim.limit.window, False)
+            if claim.window in breached
+            else _Place(claim.window, claim.amount, None, True)
+            for claim in claims
+        ]
+        self._store(number, places)
+
+    def spend(self, number: int, claims: Sequence[Claim], now: Millis) -> None:
+        self._store(number, [_Place(claim.window, claim.amount, now + claim.limit.window, True) for claim in claims])
+
+    def release(self, number: int) -> None:
+        self._store(number, [])
+
+    def restore(self, key: bytes, stored: bytes) -> None:
+        rows = orjson.loads(stored)
+        self._set(int(key[2:]), [_Place(window, Decimal(amount), *rest) for window, amount, *rest in rows])
+
+    def sweep(self, now: Millis) -> None:
+        while self._expiry and self._expiry[0][0] <= now:
+            _, number = heappop(self._expiry)
+            places = self._places.get(number, [])
+            live = [place for place in places if place.until is None or place.until > now]
+            if len(live) < len(places):
+                self._set(number, live)  # The stored record may keep its expired places: they expire again on restore.
+                if not live:
+                    self._journal.discard(_key(number), lambda key: int(key[2:]) in self._places)
+
+    def _store(self, number: int, places: list[_Place]) -> None:
+        held = self._places.get(number, [])
+        if places == held:
+            return
+        if places:
+            rows = [(place.window, str(place.amount), place.until, place.reserved) for place in places]
+            self._journal.put(_key(number), rows)
+        else:
+            self._journal.delete(_key(number))
+        self._set(number, places)
+
+    def _set(self, number: int, places: list[_Place]) -> None:
+        for place in self._places.pop(number, ()):
+            self._count(place, -1, place.amount.copy_negate())
+        if places:
+            self._places[number] = places
+            for place in places:
+                self._count(place, 1, place.amount)
+            if untils := [place.until for place in places if place.until is not None]:
+                heappush(self._expiry, (min(untils), number))
+
+    def _count(self, place: _Place, count: int, amount: Decimal) -> None:
+        if (window := self._windows.get(place.window)) is None:
+            window = self._windows[place.window] = _Window()
+        window.count += count
+        window.reserved_count += count * place.reserved
+        if not window.count:
+            del self._windows[place.window]
+        elif amount:
+            window.total = EXACT.add(window.total, amount)
+            if place.reserved:
+                window.reserved_total = EXACT.add(window.reserved_total, amount)
+
+
+def _excess(claim: Claim, count: int, total: Decimal, settings: Settings) -> str | None:
+    limit = claim.limit
+    shares = settings.partitions if limit.scope == "all" else 1
+    span = format_duration(limit.window) + (f" on one of {shares} partitions that share it" if shares > 1 else "")
+    if limit.max_count is not None:
+        each, spare = divmod(limit.max_count, shares)
+        if count > each + (settings.partition < spare):
+            return f"This would make {count} within {span}; the limit is {limit.max_count}."
+    if limit.max_sum is not None and EXACT.multiply(total, shares) > exact(limit.max_sum):
+        amount = f"{total.normalize():f}" if total < 10**15 else f"{total:.3e}"
+        return f"This would total {amount} within {span}; the limit is {limit.max_sum}."
+    return None
+
+
+def _finding(claim: Claim, excess: str, queue: str) -> Finding:
+    limit = claim.limit
+    return Finding(
+        id=limit.id,
+        kind="limit",
+        claim=f"{limit.message} {excess}" if limit.message else excess,
+        queue=limit.queue or queue,
+        overridable=False if limit.override == "never" else None,
+    )

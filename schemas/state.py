@@ -1,0 +1,163 @@
+"""Records on `.state`: the gate's memory of one partition, compacted by key.
+
+A key is one letter, a slash and a name. The letters are those of `Table`. A case's name is `identity(subject, id)`.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple
+
+import orjson
+from pydantic import Field, TypeAdapter
+
+from secondpass.schemas.audit import Asked, Settings
+from secondpass.schemas.base import Message, Millis, SchemaVersion
+from secondpass.schemas.review import Opinion
+from secondpass.schemas.verdict import Finding, Verdict
+
+
+class Table(StrEnum):
+    CASE = "c"
+    """`Case`, until its final outcome."""
+    BODY = "b"
+    """The case's proposal as it now stands. Apart, so that it is not written again with each change to the case."""
+    PLACES = "p"
+    """One action's places in its limits, as a list of [window, amount, until, reserved]."""
+    META = "m"
+    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` marks a take-over."""
+    # The values of the rest are [forget_at, value].
+    ENDED = "e"
+    """`Ended`, as a list."""
+    STOPPED = "s"
+    """By fingerprint, the id of an action that the critic stopped."""
+    ROUNDS = "r"
+    """By subject and action, `Rounds` as a list."""
+    EXPERIENCE = "x"
+    """By agent, action and finding, an `Experience`."""
+    FLAGGED = "f"
+    """A flagged execution that nobody has looked at yet: its `Verdict`, with the proposal."""
+    SPENT = "t"
+    """By slice of time, what the models cost."""
+
+    def key(self, name: bytes) -> bytes:
+        return b"%s/%s" % (self.encode(), name)
+
+
+def identity(subject: str, id: str) -> bytes:
+    return orjson.dumps((subject, id))
+
+
+@dataclass(slots=True, kw_only=True)
+class Case:
+    """A proposal that has no final outcome yet. Only the decision core changes one."""
+
+    subject: str
+    id: str
+    action: str | None
+    agent: str | None = None
+    content: str | None = None
+    digest: str
+    number: int
+    """Its place in the partition's order of arrival."""
+    arrived_at: Millis
+    phase: Literal["waiting", "reviewing", "escalated"] = "waiting"
+    wake_at: Millis | None = None
+    """When its timer next fires."""
+    traceparent: str | None = None
+    proposed_id: str | None = None
+    raw: str | None = None
+
+    policy: str = ""
+    """The policy that its review began under."""
+    attempt: int = 0
+    fingerprint: str = ""
+    deadline: Millis | None = None
+    asked: list[Asked] = field(default_factory=list)
+    opinions: list[Opinion] = field(default_factory=list)
+
+    verdict: Verdict | None = None
+    """The latest word on it. Set from its first escalation on, also while it is back with the critic."""
+    escalated_at: Millis | None = None
+    changed_at: Millis = 0
+    """When it last gained findings or arguments that an earlier look would have missed."""
+    expires_at: Millis | None = None
+    due_at: Millis | None = None
+    breached: bool = False
+    original_arguments: dict[str, Any] | None = None
+    approvals: list[str] = field(default_factory=list)
+    claimed_by: str | None = None
+    claimed_until: Millis = 0
+    requests: list[str] = field(default_factory=list)
+    """Resolutions that have already had their effect."""
+
+
+CASE = TypeAdapter(Case)
+
+
+class Ended(NamedTuple):
+    """A remembered identity. Positional and short, because there are millions."""
+
+    number: int
+    content: str | None
+    action: str | None
+    outcome: str
+    reason: str
+    digest: str
+    policy: str
+    decided_at: Millis
+    confidence: float | None
+    rest: dict[str, Any]
+    """The verdict's other fields that are not at their defaults, and the `request` that ended it."""
+
+
+class Rounds(NamedTuple):
+    used: int
+    open: bool
+    ids: list[str]
+
+
+class Experience(Message):
+    """How often one agent has drawn one finding, on one partition."""
+
+    agent: str
+    action: str
+    id: str
+    count: int
+    last_at: Millis
+    examples: list[Finding]
+
+
+class Pause(Message):
+    action: str | None = None
+    agent: str | None = None
+    by: str
+    note: str | None = None
+    at: Millis
+
+
+@dataclass(slots=True, kw_only=True)
+class GateMeta:
+    schema_version: SchemaVersion = 1
+    clock: Millis = 0
+    cases: int = 0
+    policy: str = ""
+    settings: Settings | None = None
+    meters: dict[str, Millis] = field(default_factory=dict)
+    """For each limit that is being counted, its window."""
+    last_executed: dict[str, Millis] = field(default_factory=dict)
+    """By action. A new limit may start empty only if nothing would have been in it."""
+    last_answer_at: Millis = 0
+    pauses: list[Pause] = field(default_factory=list)
+
+
+GATE_META = TypeAdapter(GateMeta)
+
+
+class LogMeta(Message):
+    """How far the partition has read its inputs and written its audit trail."""
+
+    schema_version: SchemaVersion = 1
+    offsets: dict[str, int] = Field(default_factory=dict)
+    """By topic, the next offset to read."""
+    seq: int = 0
+    hash: str = ""

@@ -1,0 +1,10 @@
+"""TLS and SASL for every Kafka client."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Security:
+    def client_options(self) -> dict[str, Any]:
+        return {}

@@ -1,0 +1,41 @@
+"""The names of one gate's topics, and which partition a subject belongs to."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from aiokafka.partitioner import murmur2
+
+
+@lru_cache(maxsize=65_536)
+def partition_of(subject: str, partitions: int) -> int:
+    """As Kafka's Java client partitions by key. librdkafka differs, which is why the gate reroutes."""
+    return int(murmur2(subject.encode()) & 0x7FFFFFFF) % partitions
+
+
+@dataclass(frozen=True)
+class Topics:
+    """`topics["execute"]`, `topics["escalate.finance"]`. All have the same number of partitions."""
+
+    prefix: str = "secondpass"
+    shadow: bool = False
+    """A shadow gate reads the live `.proposed`. All else of it is under `<prefix>.shadow`."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,119}", self.prefix):
+            raise ValueError(f"{self.prefix!r} cannot start a topic's name; use letters, digits, '.', '_' and '-'")
+
+    def __getitem__(self, name: str) -> str:
+        return f"{self.prefix}.shadow.{name}" if self.shadow and name != "proposed" else f"{self.prefix}.{name}"
+
+    @property
+    def gate_group(self) -> str:
+        return self["gate"]
+
+    @property
+    def critic_group(self) -> str:
+        return self["critic"]
+
+    def transactional_id(self, partition: int) -> str:
+        """One for each partition, not each worker: a new owner must fence the old one."""
+        return self[f"gate.{partition}"]
