@@ -14,6 +14,7 @@ from secondpass.agents.critic.breaker import Breaker, Ticket
 from secondpass.agents.critic.prompt import Prompt
 from secondpass.agents.critic.providers import Completion, Usage, build_request, estimate_usage
 from secondpass.agents.critic.settings import Endpoint
+from secondpass.agents.critic.slots import Slots
 from secondpass.agents.critic.transport import CallFailed, Transport
 
 log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ class Caller:
         endpoint: Endpoint,
         role: str,
         session: aiohttp.ClientSession,
-        slots: asyncio.Semaphore,
+        slots: Slots,
         clock: Callable[[], float],
     ) -> None:
         self.endpoint = endpoint

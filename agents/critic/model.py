@@ -16,6 +16,7 @@ from secondpass.agents.critic.prompt import build_prompt
 from secondpass.agents.critic.protocol import opinion_on, seconds_left
 from secondpass.agents.critic.providers import Completion
 from secondpass.agents.critic.settings import CriticSettings, Endpoint
+from secondpass.agents.critic.slots import Slots
 from secondpass.schemas.base import clip
 from secondpass.schemas.review import Brief, ModelTier, Opinion, Review
 
@@ -44,7 +45,7 @@ class ModelCritic:
         roles = {"critic": settings.standard, "premium": settings.premium, "fallback": settings.fallback}
         if endpoints := {role: endpoint for role, endpoint in roles.items() if endpoint}:
             hosts = len({endpoint.origin for endpoint in endpoints.values()})
-            slots = asyncio.Semaphore(_calls_that_fit(settings.concurrency, hosts))
+            slots = Slots(_calls_that_fit(settings.concurrency, hosts))
             # The slots and the deadline are the only limits, so aiohttp's own are off.
             self._session = session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
