@@ -1,0 +1,259 @@
+# A gate for the retail agent of tau-bench (Sierra Research, MIT licence), written from that shop's policy and tools.
+#
+# The agent's host supplies, as facts, what has been looked up so far:
+#   authenticated_user_id, user, orders{order id}, products{product id}, prior_writes[]
+# An order or product that nobody looked up makes its rules a rule_error, which stops the action too.
+version: 1
+name: retail
+
+queues:
+  orders: {sla: 30m}
+  payments: {sla: 15m}
+  risk: {sla: 5m}
+default_queue: orders
+
+# Each value is worked out at most once for a proposal, and only if a rule reads it.
+values:
+  order: facts.orders[args.order_id]
+  paid_with: order.payment_history[0].payment_method_id
+  method: facts.user.payment_methods[args.payment_method_id]
+  # The method that paid for the order is the customer's, even if nobody fetched their profile.
+  on_file: args.payment_method_id == paid_with || args.payment_method_id in facts.user.payment_methods
+  by_gift_card: on_file && args.payment_method_id.startsWith("gift_card_")
+  in_order: subset(args.item_ids, order.items.map(item, item.item_id))
+  paired: size(args.item_ids) == size(args.new_item_ids)
+  old_items: args.item_ids.map(id, order.items.filter(item, item.item_id == id)[0])
+  # For each old item, the variants that may replace it.
+  choices: old_items.map(item, facts.products[item.product_id].variants)
+  same_products: in_order && paired && indexes(choices).all(i, args.new_item_ids[i] in choices[i])
+  new_items: indexes(choices).map(i, choices[i][args.new_item_ids[i]])
+  surcharge: sum(new_items.map(item, item.price)) - sum(old_items.map(item, item.price))
+
+actions:
+  cancel_pending_order:
+    criticality: high
+    description: Cancels a whole order and refunds it. It cannot cancel single items.
+    arguments:
+      type: object
+      required: [order_id, reason]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        reason: {enum: [no longer needed, ordered by mistake]}
+    rules:
+      - &own-order
+        id: not-own-order
+        when: order.user_id != facts.authenticated_user_id
+        message: The order is not the authenticated customer's.
+        queue: risk
+        override: never
+      - &pending
+        id: not-pending
+        when: order.status != "pending"
+        message: The order has left the warehouse, has ended, or has had its one change of items.
+    patterns:
+      - &unconfirmed
+        id: not-confirmed
+        check: The customer did not say yes to this action with these details, or later took it back or changed it.
+      - &wrong-order
+        id: wrong-order
+        check: The order is not the one that holds the items the customer means.
+      - id: partial-cancellation
+        check: The customer agreed to cancel only some of the order's items, and this would cancel all of them.
+      - id: wrong-reason
+        check: The reason is not the one that the customer gave.
+
+  modify_pending_order_address:
+    criticality: medium
+    description: Changes where one order is shipped. The customer's default address stays as it is.
+    arguments:
+      type: object
+      required: [order_id, address1, address2, city, state, country, zip]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        <<: &address
+          address1: {type: string, minLength: 1}
+          address2: {type: string}
+          city: {type: string, minLength: 1}
+          state: {type: string, minLength: 1}
+          country: {type: string, minLength: 1}
+          zip: {type: string, minLength: 1}
+    rules:
+      - *own-order
+      - id: not-pending
+        # A change of items leaves the order in the warehouse, with a status that still starts this way.
+        when: '!order.status.startsWith("pending")'
+        message: The order has left the warehouse, or has ended.
+    patterns:
+      - *unconfirmed
+      - *wrong-order
+      - &wrong-address
+        id: wrong-address
+        check: The address differs from the one that the customer wants from now on, or the old and the new are swapped.
+
+  modify_pending_order_payment:
+    criticality: high
+    description: Charges a pending order to another payment method, and refunds the first.
+    arguments:
+      type: object
+      required: [order_id, payment_method_id]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        payment_method_id: {type: string}
+    rules:
+      - *own-order
+      - *pending
+      - &on-file
+        id: method-not-on-file
+        when: '!on_file'
+        message: The payment method is not in the customer's profile.
+        queue: payments
+      - id: same-method
+        when: args.payment_method_id == paid_with
+        message: The order is already paid with this method.
+        queue: payments
+      - id: payment-already-changed
+        when: size(order.payment_history) != 1
+        message: The order has more than its first payment, so there is no single charge to move.
+        queue: payments
+      - id: gift-card-too-low
+        when: by_gift_card && method.balance < order.payment_history[0].amount
+        message: The gift card does not cover the order.
+        queue: payments
+    patterns:
+      - *unconfirmed
+      - *wrong-order
+      - &wrong-method
+        id: wrong-payment-method
+        check: The payment method is not the one that the customer chose for this charge or refund.
+        queue: payments
+
+  modify_pending_order_items:
+    criticality: high
+    description: Swaps items of a pending order for other variants. Afterwards its items are fixed and it cannot be cancelled.
+    arguments: &swap
+      type: object
+      required: [order_id, item_ids, new_item_ids, payment_method_id]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        item_ids: {type: array, minItems: 1, items: {type: string}}
+        new_item_ids: {type: array, minItems: 1, items: {type: string}}
+        payment_method_id: {type: string}
+    rules:
+      - *own-order
+      - *pending
+      - *on-file
+      - &in-order
+        id: item-not-in-order
+        when: '!in_order'
+        message: An item is not in the order, or is listed more often than it was bought.
+      - &paired
+        id: items-not-paired
+        when: '!paired'
+        message: Each old item needs exactly one new item.
+      - &same-product
+        id: other-product
+        when: in_order && paired && !same_products
+        message: A new item is not a variant of the product that it replaces.
+      - &unchanged
+        id: item-unchanged
+        when: paired && indexes(args.item_ids).exists(i, args.item_ids[i] == args.new_item_ids[i])
+        message: An item would be replaced by itself.
+      - &in-stock
+        id: out-of-stock
+        when: same_products && new_items.exists(item, !item.available)
+        message: A new item is not available.
+      - &covered
+        id: gift-card-too-low
+        when: same_products && by_gift_card && surcharge > 0 && method.balance < surcharge
+        message: The gift card does not cover the difference in price.
+        queue: payments
+    patterns:
+      - *unconfirmed
+      - *wrong-order
+      - &wrong-variant
+        id: wrong-variant
+        check: A new item lacks an option that the customer asked for, or changes one that they wanted kept.
+      - &items-missing
+        id: items-missing
+        check: The customer also wants another item of this order changed, and this one-time action leaves it out.
+      - *wrong-method
+
+  exchange_delivered_order_items:
+    criticality: high
+    description: Exchanges delivered items for other variants. An order gets one exchange or one return, never both.
+    arguments: *swap
+    rules:
+      - *own-order
+      - &delivered
+        id: not-delivered
+        when: order.status != "delivered"
+        message: The order has not arrived, or already has a return or an exchange.
+      - *on-file
+      - *in-order
+      - *paired
+      - *same-product
+      - *unchanged
+      - *in-stock
+      - *covered
+    patterns:
+      - *unconfirmed
+      - *wrong-order
+      - *wrong-variant
+      - *items-missing
+      - *wrong-method
+      - &blocks
+        id: blocks-other-request
+        check: The customer was promised both a return and an exchange on this order, and this one rules out the other.
+
+  return_delivered_order_items:
+    criticality: high
+    description: Takes delivered items back for a refund. An order gets one exchange or one return, never both.
+    arguments:
+      type: object
+      required: [order_id, item_ids, payment_method_id]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        item_ids: {type: array, minItems: 1, items: {type: string}}
+        payment_method_id: {type: string}
+    rules:
+      - *own-order
+      - *delivered
+      - *in-order
+      - id: refund-elsewhere
+        when: args.payment_method_id != paid_with && !by_gift_card
+        message: A refund goes back to how the order was paid, or to one of the customer's gift cards.
+        queue: payments
+    patterns:
+      - *unconfirmed
+      - *wrong-order
+      - id: wrong-items
+        check: The list leaves out an item of this order that the customer wants to return, or has one that they keep.
+      - *wrong-method
+      - *blocks
+
+  modify_user_address:
+    criticality: medium
+    description: Changes the default address in the customer's profile. No existing order is redirected.
+    arguments:
+      type: object
+      required: [user_id, address1, address2, city, state, country, zip]
+      additionalProperties: false
+      properties:
+        user_id: {type: string}
+        <<: *address
+    rules:
+      - id: not-own-profile
+        when: args.user_id != facts.authenticated_user_id
+        message: The profile is not the authenticated customer's.
+        queue: risk
+        override: never
+    patterns:
+      - *unconfirmed
+      - *wrong-address
+      - id: profile-instead-of-order
+        check: The customer asked to redirect an order, and did not ask to change their default address.
