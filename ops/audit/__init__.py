@@ -1,0 +1,1 @@
+"""Reading the audit trail: telling, exporting, verifying, replaying and backtesting it. Nothing here writes to Kafka."""

@@ -1,0 +1,226 @@
+"""Audit records, streamed from the topic or from an export.
+
+    async with open_trail(cluster_or_path) as trail:
+        async for record in trail.records("Reading"):
+            ...
+
+A partition's records come in order; partitions are interleaved. Each pass over one source sees the same records.
+"""
+
+import asyncio
+import codecs
+import shutil
+import sys
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import orjson
+from pydantic import ValidationError
+
+from secondpass.ops.audit.manifest import MARK, Closing, Head, Opening
+from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import progress
+from secondpass.schemas.audit import AuditRecord
+
+if TYPE_CHECKING:
+    from secondpass.streams.cluster import Cluster
+    from secondpass.streams.reading import Reader
+
+_SETTLING = (0.1, 0.4, 1.5)
+"""Seconds to wait, in turn, for a commit that shows on one topic to show on the other."""
+
+
+class Entry:
+    """What stands in one place of the trail, whether or not it is an audit record."""
+
+    def __init__(self, raw: bytes, position: int, partition: int | None = None) -> None:
+        self.raw, self.position, self.partition = raw, position, partition
+
+    @property
+    def where(self) -> str:
+        return f"line {self.position}" if self.partition is None else f"offset {self.position}"
+
+    @cached_property
+    def record(self) -> AuditRecord | None:
+        try:
+            # Not model_validate_json: wrapped in a record, the deepest proposal is past that parser's bound.
+            return AuditRecord.model_validate(orjson.loads(self.raw))
+        except ValueError:
+            return None
+
+
+class Source(ABC):
+    name: str
+    opening: Opening | None = None
+    """None for a file of bare records."""
+    unreadable = 0
+    """How many entries the last `records` passed over."""
+
+    @abstractmethod
+    def batches(self, description: str) -> AsyncIterator[list[Entry]]:
+        """One pass over everything, with a progress bar."""
+
+    @abstractmethod
+    async def closing(self) -> Closing | None:
+        """After a pass. None for a file that has no closing line."""
+
+    async def records(self, description: str, containing: bytes = b"") -> AsyncIterator[AuditRecord]:
+        """`containing` spares the parsing of records that cannot be of interest."""
+        self.unreadable = 0
+        async for batch in self.batches(description):
+            for entry in batch:
+                if containing in entry.raw:
+                    if entry.record:
+                        yield entry.record
+                    else:
+                        self.unreadable += 1
+
+    def caveats(self) -> list[str]:
+        """After a pass, why figures drawn from it may not be the whole truth."""
+        found = []
+        if self.opening and self.opening.alteration:
+            found.append(f"This export is {self.opening.alteration}.")
+        if self.unreadable:
+            found.append(f"Entries that are not audit records, and were passed over: {self.unreadable:,}.")
+        return found
+
+
+class FileSource(Source):
+    def __init__(self, name: str, file: IO[bytes]) -> None:
+        self.name, self._file = name, file
+        self._closing: Closing | None = None
+        self._size = file.seek(0, 2)
+        self._rewind()
+        first = next(filter(None, map(bytes.strip, file)), b"")
+        if first.startswith(MARK):
+            try:
+                self.opening = Opening.model_validate_json(first)
+            except ValidationError:
+                raise Failure(f"{name}: the export's opening line is damaged or missing.") from None
+        elif first and not (first.startswith(b"{") and b'"seq"' in first):
+            raise Failure(f"{name} is not an audit export: JSON Lines in UTF-8, as `secondpass audit export` writes.")
+
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        if self._file.read(3) != codecs.BOM_UTF8:
+            self._file.seek(0)
+
+    async def batches(self, description: str) -> AsyncIterator[list[Entry]]:
+        self._rewind()
+        self._closing, number, opened = None, 0, self.opening is None
+        with progress(description, self._size) as advance:
+            while lines := self._file.readlines(1 << 18):
+                batch = []
+                for raw in map(bytes.strip, lines):
+                    number += 1
+                    if raw and not opened:
+                        opened = True
+                    elif raw and not self._closes(raw):
+                        batch.append(Entry(raw, number))
+                yield batch
+                advance(sum(map(len, lines)))
+
+    def _closes(self, raw: bytes) -> bool:
+        if raw.startswith(MARK) and self._closing is None:
+            try:
+                self._closing = Closing.model_validate_json(raw)
+            except ValidationError:
+                return False
+            return True
+        return False
+
+    async def closing(self) -> Closing | None:
+        return self._closing
+
+
+class TopicSource(Source):
+    """The trail as it stood on opening. What a live gate commits afterwards is left for next time."""
+
+    def __init__(self, cluster: "Cluster", reader: "Reader", heads: list[Head]) -> None:
+        self._cluster, self._reader, self._heads = cluster, reader, heads
+        self.name = cluster.topics["audit"]
+        self.opening = Opening(topic=self.name, at=datetime.now(UTC), partitions=len(reader.starts), heads=heads)
+        self._count = 0
+        self._last: dict[int, Entry] = {}
+
+    async def batches(self, description: str) -> AsyncIterator[list[Entry]]:
+        self._count, self._last = 0, {}
+        starts = self._reader.starts
+        with progress(description, self._reader.total) as advance:
+            for pause in (*_SETTLING, None):
+                async for batch in self._between(starts, self._reader.ends):
+                    yield batch
+                    advance(len(batch))
+                if pause is None or all(self._reached(head.partition) >= head.seq for head in self._heads):
+                    return
+                await asyncio.sleep(pause)
+                starts = self._reader.ends
+                self._reader.ends = await self._reader.consumer.end_offsets(list(starts))
+
+    async def _between(self, starts: dict[object, int], ends: dict[object, int]) -> AsyncIterator[list[Entry]]:
+        from secondpass.streams.reading import Reader
+
+        for partition, offset in starts.items():
+            self._reader.consumer.seek(partition, offset)
+        async for records in Reader(self._reader.consumer, starts, ends).to_end():
+            number = records[0].partition
+            end = ends[self.name, number]
+            if batch := [
+                Entry(record.value or b"", record.offset, number) for record in records if record.offset < end
+            ]:
+                self._count, self._last[number] = self._count + len(batch), batch[-1]
+                yield batch
+                await asyncio.sleep(0)  # The console shares its event loop with this.
+
+    def _reached(self, partition: int) -> int:
+        last = self._last.get(partition)
+        return last.record.seq if last and last.record else 0
+
+    async def closing(self) -> Closing:
+        heads = self._heads
+        for pause in (0, *_SETTLING):
+            known = {head.partition: head.seq for head in heads}
+            if all(self._reached(partition) <= known.get(partition, 0) for partition in self._last):
+                break
+            await asyncio.sleep(pause)
+            heads = await _heads(self._cluster)
+        return Closing(records=self._count, heads=heads)
+
+
+async def _heads(cluster: "Cluster") -> list[Head]:
+    from secondpass.streams.heads import read_heads
+
+    found = await read_heads(cluster)
+    return [Head(partition=number, seq=meta.seq, hash=meta.hash) for number, meta in sorted(found.items())]
+
+
+@contextmanager
+def _seekable(path: Path) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        file: IO[bytes] = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
+        if not file.seekable():
+            pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
+            shutil.copyfileobj(pipe, file)
+        yield file
+
+
+@asynccontextmanager
+async def open_trail(place: "Cluster | Path", *, heads: bool = False) -> AsyncIterator[Source]:
+    """A path is an export, or `-` for stdin. `heads` also reads `.state`, to learn where the topic's chains end."""
+    if isinstance(place, Path):
+        with _seekable(place) as file:
+            yield FileSource(str(place), file)
+        return
+    from secondpass.streams.reading import read
+
+    await place.partitions("audit")
+    # Heads first: whatever they name was committed before the audit's end is looked up.
+    known = await _heads(place) if heads else []
+    async with read(place, "audit") as reader:
+        yield TopicSource(place, reader, known)
