@@ -58,20 +58,24 @@ def _register(name: str) -> None:
         app.command(name)(command)
 
 
+_register("run")
 _register("kafka")
+_register("check")
 
 
 def _explain(error: BaseException) -> str | None:
     """The message for an error that users can cause, or None for a bug of ours."""
     from aiokafka.errors import KafkaConnectionError, KafkaError
 
+    from secondpass.agents.core import Incompatible
     from secondpass.schemas.policy_file import PolicyError
+    from secondpass.streams.cluster import NoGate
 
     match error:
         case BaseExceptionGroup():
             messages = [_explain(inner) for inner in error.exceptions]
             return None if None in messages else "\n".join(dict.fromkeys(filter(None, messages)))
-        case Failure() | PolicyError():
+        case Failure() | PolicyError() | Incompatible() | NoGate():
             return str(error)
         case KafkaConnectionError():
             return f"cannot reach Kafka ({error}). Check --broker, or start a local one with `secondpass kafka`."

@@ -8,3 +8,6 @@ from typing import Any
 class Security:
     def client_options(self) -> dict[str, Any]:
         return {}
+
+    def faust_credentials(self) -> Any:
+        return None

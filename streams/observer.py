@@ -1,0 +1,22 @@
+"""How metrics and traces learn what the service does."""
+
+from collections.abc import Sequence
+
+from secondpass.agents.events import Step
+from secondpass.schemas.review import Opinion, Review
+
+
+class Observer:
+    """Called on the event loop, so it must neither block nor raise. This one does nothing."""
+
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+        """A transaction of so many seconds has made these steps durable."""
+
+    def took_over(self, partition: int, seconds: float) -> None:
+        """The partition is restored and answering."""
+
+    def dropped(self, partition: int, error: BaseException) -> None:
+        """The partition's state in memory was thrown away, and it will be taken over again."""
+
+    def reviewed(self, review: Review, opinion: Opinion) -> None:
+        """The critic has an opinion, which the gate has yet to see."""

@@ -1,0 +1,104 @@
+"""Keeps one partition answering: takes it over, and after any failure takes it over again."""
+
+import asyncio
+import logging
+import random
+import time
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
+
+from secondpass.agents.core import Core, Incompatible
+from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.trail import Trail
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.state import LogMeta
+from secondpass.schemas.wire import MAX_RECORD_BYTES
+from secondpass.streams import provision
+from secondpass.streams.clock import Clock
+from secondpass.streams.cluster import Cluster
+from secondpass.streams.inputs import feed
+from secondpass.streams.restore import LOG_KEY, restore
+from secondpass.streams.tenure import Shared, Tenure
+from secondpass.streams.transactions import fence
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    cluster: Cluster
+    rulebook: Rulebook
+    settings: Settings
+    """The partition and the room in the topics are filled in at each take-over."""
+    session_timeout: float = 10.0
+    max_reviews: int = 2048
+    accept_empty_windows: bool = False
+    audit_key: bytes | None = field(default=None, repr=False)
+
+
+class Owner:
+    def __init__(self, partition: int, options: GateOptions, shared: Shared, settled: asyncio.Event) -> None:
+        self.partition, self._options, self._shared, self._settled = partition, options, shared, settled
+        self.tenure: Tenure | None = None
+        """None while the partition is not answering."""
+        self.stop = asyncio.Event()
+
+    async def run(self) -> None:
+        """Raises only Incompatible, which no retry would cure."""
+        delay = 0.1
+        while not self.stop.is_set():
+            started = time.monotonic()
+            try:
+                await self._hold()
+            except Incompatible:
+                raise
+            except Exception as error:
+                # Fencing shows up under many names, and a commit that timed out may have happened. So all failures are
+                # alike: what is in memory is not to be trusted, and the state topic says what is true.
+                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                log.warning("partition %d will be taken over again: %r", self.partition, cause)
+                log.debug("the failure in full", exc_info=True)
+                self._shared.observer.dropped(self.partition, cause)
+                delay = 0.1 if time.monotonic() - started > 30 else min(delay * 2, 2.0)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.stop.wait(), delay * random.uniform(1, 1.5))
+                # If it was another worker that fenced us, the group is about to say so. Do not fence it back.
+                await self._settled.wait()
+
+    async def _hold(self) -> None:
+        started, options, partition = time.monotonic(), self._options, self.partition
+        cluster, policy = options.cluster, options.rulebook.policy
+        async with AsyncExitStack() as stack:
+            async with asyncio.timeout(30):
+                room = await provision.room(cluster, policy)
+                writer = await stack.enter_async_context(fence(cluster, partition, provision.outputs(policy), room))
+            stored = await restore(cluster, partition, writer)
+            meta = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
+            core = Core(stored)
+            del stored
+            offsets = dict(meta.offsets)
+            proposals = await stack.enter_async_context(feed(cluster, ["proposed", "rerouted"], partition, offsets))
+            others = ["opinions", "resolutions", "results"]
+            answers = await stack.enter_async_context(feed(cluster, others, partition, offsets))
+
+            clock = Clock(not_before=core.state.now)
+            settings = options.settings.model_copy(
+                update={"partition": partition, "max_bytes": _largest_proposal(room)}
+            )
+            step = core.configure(
+                options.rulebook, settings, clock(), accept_empty_windows=options.accept_empty_windows
+            )
+            trail = Trail(partition, meta.seq, meta.hash, options.audit_key)
+            self.tenure = tenure = Tenure(core, trail, offsets, clock, self._shared)
+            stack.callback(setattr, self, "tenure", None)
+            if step:
+                tenure.record(step)
+            seconds = time.monotonic() - started
+            log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, len(core.state.docket))
+            self._shared.observer.took_over(partition, seconds)
+            await tenure.run(writer, proposals, answers, self.stop)
+
+
+def _largest_proposal(room: int) -> int:
+    """Leaves space for findings and the audit's fields, and for bytes that must be kept as base64."""
+    return min(MAX_RECORD_BYTES, (room - min(64 * 1024, room // 3)) * 2 // 3)

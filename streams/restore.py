@@ -1,0 +1,49 @@
+"""Reads a partition's state back, after its former owner has been fenced."""
+
+import asyncio
+from uuid import uuid4
+
+from secondpass.agents.core import Incompatible
+from secondpass.schemas import wire
+from secondpass.schemas.state import Table
+from secondpass.streams.cluster import Cluster
+from secondpass.streams.reading import read
+from secondpass.streams.transactions import Batch, Writer
+
+LOG_KEY = Table.META.key(b"log")
+_BARRIER_KEY = Table.META.key(b"barrier")
+_STALLED = 30
+
+
+async def restore(cluster: Cluster, partition: int, writer: Writer) -> dict[bytes, bytes]:
+    """The latest committed value of every key.
+
+    An end offset would not do: a commit returns before its markers are written, so the end that a reader sees may lie
+    before the former owner's last transaction. Our own barrier is certain to come after it.
+    """
+    barrier, batch = wire.dumps({"token": uuid4().hex}), Batch()
+    batch.add("state", partition, _BARRIER_KEY, barrier)
+    await writer.commit(batch)
+    stored: dict[bytes, bytes] = {}
+    async with asyncio.timeout(_STALLED) as patience, read(cluster, "state", [partition]) as reader:
+        async for records in reader.follow():
+            for record in records:
+                if record.value is None:
+                    stored.pop(record.key, None)
+                else:
+                    stored[record.key] = record.value
+            if stored.get(_BARRIER_KEY) == barrier:
+                break
+            patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
+    if LOG_KEY not in stored:
+        await _require_no_history(cluster, partition)
+    return stored
+
+
+async def _require_no_history(cluster: Cluster, partition: int) -> None:
+    async with asyncio.timeout(_STALLED), read(cluster, "audit", [partition]) as reader:
+        async for _ in reader.to_end():
+            raise Incompatible(
+                f"Partition {partition} has an audit trail but {cluster.topics['state']} is empty, so the gate would "
+                "decide old proposals again. Restore that topic, or start a gate under a new --prefix."
+            )

@@ -1,0 +1,81 @@
+"""The gate and the critic in one process, or either alone."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from typing import Literal
+
+from secondpass.agents.critic import CriticSettings, ModelCritic
+from secondpass.streams.critic_app import CriticWorker
+from secondpass.streams.gate import Gate
+from secondpass.streams.observer import Observer
+from secondpass.streams.owner import GateOptions
+from secondpass.streams.provision import provision
+
+log = logging.getLogger(__name__)
+
+Role = Literal["all", "gate", "critic"]
+
+
+class Service:
+    def __init__(
+        self,
+        options: GateOptions,
+        critic: CriticSettings,
+        role: Role = "all",
+        *,
+        partitions: int | None = None,
+        replication: int | None = None,
+        observer: Observer | None = None,
+    ) -> None:
+        self._options, self._critic, self._role, self._observer = options, critic, role, observer
+        self._partitions, self._replication = partitions, replication
+        self.gate: Gate | None = None
+        self.critic: CriticWorker | None = None
+        self.started = asyncio.Event()
+        """Set when it is first ready."""
+
+    @property
+    def ready(self) -> bool:
+        parts = {"all": [self.gate, self.critic], "gate": [self.gate], "critic": [self.critic]}[self._role]
+        return all(part is not None and part.ready for part in parts)
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Makes missing topics, and serves until `stop`. Raises Incompatible if the topics or state forbid it."""
+        options, cluster = self._options, self._options.cluster
+        partitions = await self._provision()
+        async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
+            if self._role != "gate":
+                critic = await stack.enter_async_context(ModelCritic(self._critic))
+                slots = self._critic.concurrency * 2
+                self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer)
+                tasks.create_task(self.critic.run(stop))
+                # A backlog taken in before the critic listens would spend its deadlines waiting for that.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(options.session_timeout + 10):
+                        while not (self.critic.ready or stop.is_set()):
+                            await asyncio.sleep(0.02)
+            if self._role != "critic" and not stop.is_set():
+                times = {"timeout": self._critic.timeout, "premium_timeout": self._critic.premium_timeout}
+                settings = options.settings.model_copy(
+                    update={"prefix": cluster.topics.prefix, "partitions": partitions} | times
+                )
+                self.gate = Gate(replace(options, settings=settings), self._observer)
+                tasks.create_task(self.gate.run(stop))
+            while not (self.ready or stop.is_set()):
+                await asyncio.sleep(0.02)
+            if self.ready:
+                policy = options.rulebook.policy
+                log.info(
+                    "ready: role %s, policy %s (%s), %d partitions", self._role, policy.name, policy.digest, partitions
+                )
+                self.started.set()
+
+    async def _provision(self) -> int:
+        cluster = self._options.cluster
+        if self._role == "critic":
+            # It may see its own two topics and no others, so making them is left to a gate that has the rights.
+            with suppress(Exception):
+                return await cluster.partitions("reviews")
+        return await provision(cluster, self._options.rulebook.policy, self._partitions, self._replication)
