@@ -1,18 +1,21 @@
 """Reads JSON Lines as people save them, from a file or from stdin, in bounded memory."""
 
+import asyncio
 import io
 import json
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import nullcontext
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from itertools import count
-from typing import NamedTuple, TextIO, cast
+from typing import NamedTuple, TextIO
 
 from secondpass.ops.failure import Failure
 from secondpass.schemas.wire import MAX_RECORD_BYTES
 
 STDIN = "-"
+_READ_AHEAD = 32
 
 
 class Line(NamedTuple):
@@ -34,16 +37,40 @@ def read_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYTES) -> I
     Of a line over `limit` only `limit + 1` bytes are kept: enough for whoever reads it to refuse it.
     Raises OSError or Failure, on the first `next` at the earliest.
     """
-    with nullcontext(sys.stdin.buffer) if os.fspath(path) == STDIN else open(path, "rb") as opened:
-        stream = cast(io.BufferedReader, opened)
+    # Not sys.stdin itself, whose lock a thread that is still waiting for input would hold as Python exits.
+    piped = os.fspath(path) == STDIN
+    with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as stream:
         encoding = json.detect_encoding(stream.peek(4)[:4])
-        text = io.TextIOWrapper(stream, encoding, "surrogateescape" if encoding.startswith("utf-8") else "strict")
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
         try:
-            yield from _split(text, limit)
+            with io.TextIOWrapper(stream, encoding, errors) as text:
+                yield from _split(text, limit)
         except UnicodeError as error:
             raise Failure(f"{source_name(path)} is not text in {encoding} ({error}); save it as UTF-8") from None
-        finally:
-            text.detach()  # Or the wrapper would close stdin.
+
+
+async def stream_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYTES) -> AsyncIterator[Line]:
+    """`read_lines` for an event loop, which goes on running while a pipe is silent."""
+    loop, room = asyncio.get_running_loop(), threading.Semaphore(_READ_AHEAD)
+    ready: asyncio.Queue[Line | Exception | None] = asyncio.Queue()
+
+    def pump() -> None:
+        with suppress(RuntimeError):  # The loop has closed, so nobody wants the rest.
+            try:
+                for line in read_lines(path, limit):
+                    room.acquire()
+                    loop.call_soon_threadsafe(ready.put_nowait, line)
+            except Exception as error:
+                loop.call_soon_threadsafe(ready.put_nowait, error)
+            loop.call_soon_threadsafe(ready.put_nowait, None)
+
+    # A daemon, since nothing can interrupt a read, and Ctrl-C must not wait for one.
+    threading.Thread(target=pump, daemon=True).start()
+    while item := await ready.get():
+        if isinstance(item, Exception):
+            raise item
+        room.release()
+        yield item
 
 
 def _split(text: TextIO, limit: int) -> Iterator[Line]:

@@ -44,7 +44,7 @@ actions:
       - &own-order
         id: not-own-order
         when: order.user_id != facts.authenticated_user_id
-        message: The order is not the authenticated customer's.
+        message: Nobody was authenticated, or the order is another customer's.
         queue: risk
         override: never
       - &pending
@@ -249,7 +249,7 @@ actions:
     rules:
       - id: not-own-profile
         when: args.user_id != facts.authenticated_user_id
-        message: The profile is not the authenticated customer's.
+        message: Nobody was authenticated, or the profile is another customer's.
         queue: risk
         override: never
     patterns:

@@ -1,0 +1,72 @@
+"""`secondpass check`: the gate's verdicts on a file of proposals, with no Kafka."""
+
+import sys
+from contextlib import AsyncExitStack, closing, nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from secondpass.agents.critic.settings import CriticSettings
+from secondpass.ops.commands.critic_options import critic_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
+from secondpass.ops.terminal import progress
+
+_AT_ONCE = 16
+"""Independent lines with the model at one time. Few enough for a provider's entry-level rate limit."""
+
+
+@with_options(critic=critic_options)
+def check(
+    file: ProposalFile,
+    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")],
+    critic: CriticSettings,
+    rules_only: Annotated[
+        bool,
+        typer.Option(
+            "--rules-only", envvar="SECONDPASS_RULES_ONLY", help="Ask no model; survivors have the outcome `review`."
+        ),
+    ] = False,
+    independent: Annotated[
+        bool,
+        typer.Option("--independent", envvar="SECONDPASS_INDEPENDENT", help="Forget limits and ids between lines."),
+    ] = False,
+    as_json: JsonOrText = None,
+) -> None:
+    """Print a verdict for each line of proposals, in order, with no Kafka. Exits 0 whatever the verdicts are."""
+    import asyncio
+
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.ops.checking import Checker
+    from secondpass.ops.lines import stream_lines
+    from secondpass.ops.printer import Printer
+    from secondpass.schemas.audit import Settings
+
+    rulebook, printer = Rulebook.load(policy), Printer(as_json)
+    settings = Settings(timeout=critic.timeout, premium_timeout=critic.premium_timeout)
+    if not rules_only and not critic.standard:
+        print(
+            "No model is set, so whatever needs the critic escalates. Set --critic-url, or use --rules-only.",
+            file=sys.stderr,
+        )
+
+    async def run() -> None:
+        async with AsyncExitStack() as stack:
+            model = None
+            if not rules_only:
+                from secondpass.agents.critic import ModelCritic
+
+                model = await stack.enter_async_context(ModelCritic(critic))
+            checker = stack.enter_context(closing(Checker(rulebook, model, settings, independent=independent)))
+            # On a terminal the verdicts are their own progress.
+            advance = stack.enter_context(nullcontext(lambda: None) if sys.stdout.isatty() else progress("Checking"))
+
+            def report(verdict: dict[str, Any]) -> None:
+                printer.verdict(verdict)
+                advance()
+
+            await checker.run(stream_lines(file), report, 1 if rules_only else min(_AT_ONCE, critic.concurrency))
+
+    asyncio.run(run())
+    print(printer.summary(), file=sys.stderr)
