@@ -101,3 +101,5 @@ class Withdrawal(Request):
     withdraw: Literal[True]
     id: Id
     subject: Name
+    agent: Name | None = None
+    """If given, another agent's proposal is left alone."""
