@@ -99,7 +99,8 @@ def _require_one_count(counts: dict[str, int], asked: int | None) -> None:
     [(usual, _)] = Counter(counts.values()).most_common(1)
     if odd := [f"{topic} has {count}" for topic, count in sorted(counts.items()) if count != usual]:
         raise Incompatible(
-            f"All of the gate's topics must have the same number of partitions. Most have {usual}, but {', '.join(odd)}. "
+            f"All of the gate's topics must have the same number of partitions. Most have {usual}, "
+            f"but {', '.join(odd)}. "
             "Kafka cannot take partitions away: start a gate under a new --prefix and move the agents to it."
         )
     if asked not in (None, usual):

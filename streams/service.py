@@ -38,8 +38,8 @@ class Service:
 
     @property
     def ready(self) -> bool:
-        parts = {"all": [self.gate, self.critic], "gate": [self.gate], "critic": [self.critic]}[self._role]
-        return all(part is not None and part.ready for part in parts)
+        gate = self._role == "critic" or (self.gate is not None and self.gate.ready)
+        return gate and (self._role == "gate" or (self.critic is not None and self.critic.ready))
 
     async def run(self, stop: asyncio.Event) -> None:
         """Makes missing topics, and serves until `stop`. Raises Incompatible if the topics or state forbid it."""

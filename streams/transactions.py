@@ -64,7 +64,7 @@ class Writer:
 
 @asynccontextmanager
 async def fence(cluster: Cluster, partition: int, names: Sequence[str], room: int) -> AsyncIterator[Writer]:
-    """Becomes the partition's only writer. Any earlier one can no longer commit, and its open transaction is settled."""
+    """Becomes the partition's only writer. An earlier one can no longer commit, and its transaction is settled."""
     producer = cluster.producer(
         transactional_id=cluster.topics.transactional_id(partition),
         transaction_timeout_ms=TIMEOUT * 1000,
