@@ -11,6 +11,7 @@ HIDDEN = "[hidden]"
 _REASONING = frozenset(
     {"reasoning", "reasoning_content", "reasoning_details", "thinking", "redacted_thinking", "thought", "scratchpad"}
 )
+_AGENT_ROLES = frozenset({"assistant", "agent", "ai", "model"})
 
 
 def evidence(action: CompiledAction, proposal: Proposal) -> dict[str, Any]:
@@ -31,13 +32,17 @@ def evidence(action: CompiledAction, proposal: Proposal) -> dict[str, Any]:
 def fingerprint(proposal: Proposal, view: dict[str, Any]) -> str:
     """Equal for two proposals that put the same question. The agent's own words are not new evidence."""
     turns = view["conversation"]
-    heard = [turn for turn in turns if turn.get("role") != "assistant"] if isinstance(turns, list) else None
+    heard = [turn for turn in turns if _is_heard(turn)] if isinstance(turns, list) else None
     return wire.digest([proposal.subject, proposal.digest, view["facts"], view["sources"], heard])[:32]
 
 
+def path_of(location: str) -> list[str]:
+    """The steps of a path such as `arguments.items[0].price` or `/arguments/items/0`."""
+    return [part.strip("'\"") for part in re.findall(r"[^./\[\]]+", location.strip().removeprefix("$"))]
+
+
 def points_at_something(proposal: Proposal, location: str) -> bool:
-    """Follows a path such as `arguments.items[0].price` or `/arguments/items/0`."""
-    parts = [part.strip("'\"") for part in re.findall(r"[^./\[\]]+", location.strip().removeprefix("$"))]
+    parts = path_of(location)
     if not parts:
         return False
     node: Any = {name: getattr(proposal, name) for name in ("subject", "action", "arguments", "facts", "conversation")}
@@ -50,6 +55,11 @@ def points_at_something(proposal: Proposal, location: str) -> bool:
         else:
             return False
     return True
+
+
+def _is_heard(turn: object) -> bool:
+    """A turn that the policy hides whole is no evidence either."""
+    return isinstance(turn, dict) and str(turn.get("role")).lower() not in _AGENT_ROLES
 
 
 def _is_reasoning(part: object) -> bool:

@@ -59,8 +59,15 @@ def _register(name: str) -> None:
 
 
 _register("run")
+_register("console")
+_register("queue")
+_register("pause")
+_register("resume")
+_register("experience")
 _register("kafka")
 _register("check")
+_register("eval")
+_register("lint")
 
 
 def _explain(error: BaseException) -> str | None:

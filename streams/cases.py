@@ -107,6 +107,10 @@ class Cases:
         rows = (row for forget_at, row in map(orjson.loads, self._flagged.values()) if now < forget_at)
         return sorted(map(Verdict.model_validate, islice(rows, limit)), key=lambda verdict: verdict.decided_at)
 
+    def flagged_one(self, subject: str, id: str, now: Millis) -> Verdict | None:
+        row = _remembered(self._flagged.get(identity(subject, id)), now)
+        return None if row is None else Verdict.model_validate(row)
+
     @property
     def flagged_count(self) -> int:
         return len(self._flagged)
@@ -120,8 +124,8 @@ class Cases:
         return [(max(copies, key=lambda pause: pause.at), len(copies)) for copies in found.values()]
 
     def rounds(self, subject: str, action: str, now: Millis) -> Rounds | None:
-        forget_at, row = orjson.loads(self._rounds.get(identity(subject, action), b"[0,null]"))
-        return Rounds(*row) if now < forget_at else None
+        row = _remembered(self._rounds.get(identity(subject, action)), now)
+        return None if row is None else Rounds(*row)
 
     def experience(self, agent: str, now: Millis) -> list[Experience]:
         """One record for each action, finding and partition."""
@@ -192,6 +196,11 @@ class Cases:
             log.exception("The gate's state could not be read, so the view has stopped")
         finally:
             checking.cancel()
+
+
+def _remembered(stored: bytes | None, now: Millis) -> Any:
+    forget_at, value = orjson.loads(stored or b"[0,null]")
+    return value if now < forget_at else None
 
 
 def _store(table: dict[Any, bytes], key: object, value: bytes | None) -> None:

@@ -1,0 +1,66 @@
+"""What the commands that speak for a person share: their options, and how they wait for the gate."""
+
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import printable, progress
+
+Result = TypeVar("Result")
+
+By = Annotated[str, typer.Option(envvar="SECONDPASS_BY", metavar="NAME", help="Who decides. It goes in the audit.")]
+Note = Annotated[str | None, typer.Option(help="Why. It goes in the audit.")]
+Timeout = Annotated[
+    float, typer.Option(envvar="SECONDPASS_WAIT", min=0.1, metavar="SECONDS", help="How long to wait for the gate.")
+]
+AsJson = Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")]
+
+
+def run(work: Coroutine[Any, Any, Result]) -> Result:
+    import asyncio
+
+    from pydantic import ValidationError
+
+    from secondpass.schemas.base import explain
+    from secondpass.streams.cluster import NoGate
+    from secondpass.streams.desk import Unanswered
+
+    try:
+        return asyncio.run(work)
+    except ValidationError as error:
+        raise Failure(explain(error)) from None
+    except (NoGate, Unanswered) as error:
+        raise Failure(str(error)) from None
+
+
+@contextmanager
+def reading_state() -> Iterator[Callable[[int, int], None]]:
+    """A progress bar for loading the state. It appears with the first batch, when the total is known."""
+    with ExitStack() as stack:
+        advance, shown = None, 0
+
+        def report(done: int, total: int) -> None:
+            nonlocal advance, shown
+            advance = advance or stack.enter_context(progress("Reading the gate's state", total))
+            advance(done - shown)
+            shown = done
+
+        yield report
+
+
+def say(line: str) -> None:
+    print(printable(line))
+
+
+def remark(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    from secondpass.schemas import wire
+
+    sys.stdout.buffer.write(wire.dumps(value) + b"\n")
