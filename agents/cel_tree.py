@@ -8,6 +8,8 @@ Node = list[tuple[int, Any]]
 Reference = tuple[str, ...]
 
 _CONSTANT, _IDENT, _SELECT, _CALL, _COMPREHENSION = 3, 4, 5, 6, 9
+_LOOP_CONDITION = 5
+_TRUE: Node = [(_CONSTANT, [(2, 1)])]
 _ACCUMULATORS = (("@result",), ("__result__",))
 """What macros such as `map` add to."""
 # For each message type, the fields that hold messages. All others are copied as they are.
@@ -90,6 +92,19 @@ def replace_operators(tree: Node, templates: Mapping[str, bytes], kind: str = "a
                 [replacement] = _children(parse(template), "any")
                 _fill(replacement, {("LEFT",): left, ("RIGHT",): right})
                 expr[:] = replacement
+
+
+def finish_loops(tree: Node, kind: str = "any") -> None:
+    """Makes `exists` and `all` run to the end of their list. Their result is the same, and the test is not run again.
+
+    The library does not clear the variables of a loop that ends early, and the next `cel.bind` takes one of them for
+    its own value: `[7, 8].exists(x, x == 7) && cel.bind(y, 5, y) == 5` is false. Our operators are such binds.
+    """
+    for expr in _children(tree, kind):
+        finish_loops(expr, "expr")
+        condition = _get(_get(expr, _COMPREHENSION), _LOOP_CONDITION)
+        if _get(condition, _CALL):
+            condition[:] = _TRUE
 
 
 def _fill(expr: Node, operands: Mapping[Reference | None, Node]) -> None:

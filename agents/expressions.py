@@ -105,6 +105,7 @@ def _operators() -> dict[str, bytes]:
 def _compile(source: str) -> Any:
     tree = _tree(source)
     cel_tree.replace_operators(tree, _operators())
+    cel_tree.finish_loops(tree)
     return _environment().deserialize(cel_tree.serialise(tree))
 
 
@@ -117,6 +118,7 @@ def _run(program: Any, data: Mapping[str, Any]) -> Any:
     except Exception as error:
         cause = str(error)
     cause = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", cause)
+    cause = cause.replace("Applying SELECT to non-message type", "it reads a field of null, or of what is no object")
     return Unknown(
         clip(re.sub(r'(?:Key not found in map :|No value with name) (".*").*', r"\1 is missing", cause), 200)
     )
