@@ -1,0 +1,27 @@
+"""`python -m bench` runs every measure and rewrites docs/speed.md. `python -m bench latency` prints one group."""
+
+import argparse
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+from bench import backlog, in_process, latency, memory, overload
+from bench.publish import line, publish
+from secondpass.ops.local import LocalKafka
+
+GROUPS = {"in-process": in_process, "backlog": backlog, "latency": latency, "overload": overload, "memory": memory}
+
+parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
+parser.add_argument("--broker", help="a broker of your own to load, in place of a fresh local one")
+arguments = parser.parse_args()
+if unknown := set(arguments.groups) - GROUPS.keys():
+    parser.error(f"no such group: {', '.join(unknown)}")
+
+rows = []
+with nullcontext(SimpleNamespace(address=arguments.broker)) if arguments.broker else LocalKafka(heap_mb=2048) as kafka:
+    for name in arguments.groups or GROUPS:
+        for row in GROUPS[name].measure(kafka.address):
+            print(line(row), flush=True)
+            rows.append(row)
+if not arguments.groups:
+    publish(rows)

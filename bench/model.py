@@ -1,0 +1,22 @@
+"""The mock model, in a process of its own: `python -m bench.model SECONDS` approves everything after so long."""
+
+import asyncio
+import resource
+import sys
+
+from secondpass.ops.canned import APPROVE, CannedModel, Reply
+from secondpass.ops.runtime import run_until_signalled
+
+
+async def main(stop: asyncio.Event) -> None:
+    reply = Reply(APPROVE, delay=float(sys.argv[1]))
+    async with CannedModel(lambda request: reply) as model:
+        print(f"listening on {model.url}", flush=True)
+        await stop.wait()
+        print(f"peak {model.peak}", flush=True)
+
+
+if __name__ == "__main__":
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 20_000), most))
+    run_until_signalled(main)

@@ -1,0 +1,78 @@
+"""The baseline: the Faust app that one would write first. It has no guarantee, state or repeat detection.
+
+It gets our rules, limits, critic client, event loop and collector settings, and writes the same three outputs.
+"""
+
+import asyncio
+import sys
+import time
+from itertools import count
+
+import faust
+import orjson
+
+from secondpass.agents.checks import inspect
+from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic
+from secondpass.agents.evidence import evidence
+from secondpass.agents.journal import Journal
+from secondpass.agents.judgement import judge
+from secondpass.agents.limits import Limits
+from secondpass.agents.rulebook import Rulebook
+from secondpass.ops.runtime import run_until_signalled
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.review import Review
+
+
+async def main(stop: asyncio.Event) -> None:
+    broker, prefix, policy, model_url, concurrency = sys.argv[1:]
+    rulebook, limits, settings, numbers = Rulebook.load(policy), Limits(Journal()), Settings(), count()
+    app = faust.App(
+        f"{prefix}.plain",
+        broker=f"kafka://{broker}",
+        loop=asyncio.get_running_loop(),
+        key_serializer="raw",
+        value_serializer="raw",
+        web_enabled=False,
+        topic_allow_declare=False,
+        topic_disable_leader=True,
+    )
+    names = ["execute", "feedback", "audit", *(f"escalate.{queue}" for queue in rulebook.policy.queues)]
+    topics = {name: app.topic(f"{prefix}.{name}") for name in names}
+
+    async def decide(raw: bytes) -> tuple[Proposal, str, dict]:
+        proposal, now, number = Proposal.model_validate(orjson.loads(raw)), int(time.time() * 1000), next(numbers)
+        action, found = rulebook.actions[proposal.action], inspect(rulebook, proposal, raw, now)
+        stops = [*found.stops, *limits.breaches(number, found.claims, settings, action.queue, now).values()]
+        if stops:
+            queue = stops[0][1].queue or action.queue
+            return proposal, f"escalate.{queue}", {"reason": stops[0][0], "findings": [stop[1] for stop in stops]}
+        limits.spend(number, found.claims, now)
+        text = orjson.dumps(evidence(action, proposal)).decode()
+        review = Review(
+            token="", seen="", subject=proposal.subject, id=proposal.id, deadline=now + 10_000, evidence=text
+        )
+        ruling = judge(action, proposal, [await critic.review(action.brief, review)], overdue=True)
+        outlet = "execute" if ruling.outcome == "execute" else f"escalate.{action.queue}"
+        return proposal, outlet, {"reason": ruling.reason, "findings": ruling.findings}
+
+    @app.agent(app.topic(f"{prefix}.proposed", value_type=bytes), concurrency=int(concurrency))
+    async def gate(stream):
+        async for raw in stream:
+            proposal, outlet, verdict = await decide(raw)
+            verdict |= {"id": proposal.id, "subject": proposal.subject, "outcome": outlet.partition(".")[0]}
+            whole, key = wire.dumps(verdict | {"proposal": orjson.Fragment(raw)}), proposal.subject.encode()
+            await topics[outlet].send(key=key, value=whole)
+            await topics["audit"].send(key=key, value=whole)
+            await topics["feedback"].send(key=key, value=wire.dumps(verdict))
+
+    async with ModelCritic(CriticSettings(standard=Endpoint(model_url, "canned"))) as critic:
+        await app.start()
+        print("ready: role plain", flush=True)
+        await stop.wait()
+        await app.stop()
+
+
+if __name__ == "__main__":
+    run_until_signalled(main)

@@ -1,0 +1,43 @@
+"""Writes a run's table and plot into the docs."""
+
+import os
+import platform
+import re
+from html import escape
+
+from bench.rig import Row
+from tests.support.data import ROOT
+
+_MET = {True: "yes", False: "**no**", None: ""}
+
+
+def line(row: Row) -> str:
+    return f"| {row.measure} | {row.figure} | {row.target} | {_MET[row.met]} |"
+
+
+def publish(rows: list[Row]) -> None:
+    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
+    table = "\n".join([f"Measured on {machine}.", "", "| measure | result | target | met |", "|---|---|---|---|"])
+    table += "".join(f"\n{line(row)}" for row in rows)
+    page = ROOT / "docs/speed.md"
+    marked = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end of results -->)", re.S)
+    page.write_text(marked.sub(lambda _: table + "\n", page.read_text()))
+    (ROOT / "docs/speed.svg").write_text(_plot([row.bars for row in rows if row.bars]))
+
+
+def _plot(groups: list[tuple[str, float, float]]) -> str:
+    scale, height = 400 / max(max(ours, theirs) for _, ours, theirs in groups), 50 + 60 * len(groups)
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 800 {height}" font-family="sans-serif" font-size="13">',
+        f'<rect width="800" height="{height}" fill="white"/>',
+        '<text x="12" y="26" font-size="16" font-weight="bold">Proposals a second, from a backlog</text>',
+    ]
+    for index, (label, *rates) in enumerate(groups):
+        top = 48 + 60 * index
+        parts.append(f'<text x="236" y="{top + 26}" text-anchor="end">{escape(label)}</text>')
+        for y, rate, name, colour in zip(
+            (top, top + 23), rates, ("secondpass", "plain Faust"), ("#1f6feb", "#9aa4af"), strict=True
+        ):
+            parts.append(f'<rect x="246" y="{y}" width="{rate * scale:.0f}" height="20" fill="{colour}"/>')
+            parts.append(f'<text x="{252 + rate * scale:.0f}" y="{y + 15}">{rate:,.0f} {name}</text>')
+    return "\n".join([*parts, "</svg>\n"])
