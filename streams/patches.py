@@ -2,14 +2,19 @@
 
 import asyncio
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
+from aiokafka import AIOKafkaClient
+from aiokafka import client as client_module
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.producer import sender
 
 ORIGINAL_BACKOFF = sender.BACKOFF_OVERRIDE
 original_contains_abort_marker = PartitionRecords._contains_abort_marker
+original_bootstrap, original_create_conn = AIOKafkaClient.bootstrap, client_module.create_conn
+_connection_failure: ContextVar[str] = ContextVar("connection_failure")
 
 
 def _contains_abort_marker(self: Any, batch: Any) -> bool:
@@ -19,7 +24,28 @@ def _contains_abort_marker(self: Any, batch: Any) -> bool:
         return False
 
 
+async def _create_conn(*arguments: Any, **options: Any) -> Any:
+    _connection_failure.set("the broker hung up, as it does when it refuses a token")
+    try:
+        return await original_create_conn(*arguments, **options)
+    except Exception as error:
+        hung_up = type(error) in (KafkaConnectionError, ConnectionResetError)
+        cause = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
+        _connection_failure.set(cause if hung_up else str(error) or type(error).__name__)
+        raise
+
+
+async def _bootstrap(self: Any) -> None:
+    try:
+        await original_bootstrap(self)
+    except KafkaConnectionError:
+        servers = ", ".join(f"{host}:{port}" for host, port, _ in self.hosts)
+        raise KafkaConnectionError(f"{servers}: {_connection_failure.get('no address')}") from None
+
+
 def apply() -> None:
+    # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
+    AIOKafkaClient.bootstrap, client_module.create_conn = _bootstrap, _create_conn
     # A transaction that follows another finds it still completing, and would sleep 20 ms: four commits' worth.
     sender.BACKOFF_OVERRIDE = 0.001
     # Compaction can leave a control batch empty, which would crash every read_committed reader that meets it.

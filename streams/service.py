@@ -33,6 +33,7 @@ class Service:
         self._partitions, self._replication = partitions, replication
         self.gate: Gate | None = None
         self.critic: CriticWorker | None = None
+        self.model: ModelCritic | None = None
         self.started = asyncio.Event()
         """Set when it is first ready."""
 
@@ -47,7 +48,7 @@ class Service:
         partitions = await self._provision()
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
-                critic = await stack.enter_async_context(ModelCritic(self._critic))
+                self.model = critic = await stack.enter_async_context(ModelCritic(self._critic))
                 slots = self._critic.concurrency * 2
                 self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer)
                 tasks.create_task(self.critic.run(stop))

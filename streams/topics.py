@@ -36,6 +36,10 @@ class Topics:
     def critic_group(self) -> str:
         return self["critic"]
 
+    def webhook_group(self, queue: str) -> str:
+        """One for each queue, so that a receiver that is down holds up no other."""
+        return self[f"webhook.{queue}"]
+
     def transactional_id(self, partition: int) -> str:
         """One for each partition, not each worker: a new owner must fence the old one."""
         return self[f"gate.{partition}"]

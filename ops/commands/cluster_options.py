@@ -1,8 +1,12 @@
 """The options that say how to reach Kafka, for `with_options`."""
 
+import re
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from secondpass.ops.failure import Failure
 
 if TYPE_CHECKING:
     from secondpass.streams.cluster import Cluster
@@ -11,19 +15,55 @@ else:
 
 __all__ = ["Cluster", "cluster_options"]
 
+_ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?")
+
+
+def _option(name: str, metavar: str | None, help: str) -> Any:
+    variable = "SECONDPASS_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help, rich_help_panel="Kafka")
+
 
 def cluster_options(
     broker: Annotated[
-        str, typer.Option(envvar="SECONDPASS_BROKER", help="Kafka's bootstrap servers, as host:port[,host:port].")
+        str, _option("broker", "HOST:PORT", "Bootstrap servers, with commas between.")
     ] = "127.0.0.1:9092",
-    prefix: Annotated[
-        str, typer.Option(envvar="SECONDPASS_PREFIX", help="What the names of the gate's topics start with.")
-    ] = "secondpass",
+    prefix: Annotated[str, _option("prefix", "NAME", "What the gate's topics' names start with.")] = "secondpass",
+    tls: Annotated[bool, _option("tls", None, "Use TLS, and trust the system's authorities.")] = False,
+    tls_ca: Annotated[Path | None, _option("tls-ca", "PEM", "Use TLS, and trust these authorities alone.")] = None,
+    tls_cert: Annotated[Path | None, _option("tls-cert", "PEM", "Use TLS, with this client certificate.")] = None,
+    tls_key: Annotated[Path | None, _option("tls-key", "PEM", "The client certificate's key.")] = None,
+    sasl: Annotated[str | None, _option("sasl", "NAME", "plain, scram-sha-256, scram-sha-512 or oauthbearer.")] = None,
+    sasl_user: Annotated[
+        str | None, _option("sasl-user", "NAME", "User or OAuth client. Its secret is in SECONDPASS_SASL_PASSWORD.")
+    ] = None,
+    oauth_token_file: Annotated[Path | None, _option("oauth-token-file", "FILE", "Holds a bearer token.")] = None,
+    oauth_url: Annotated[str | None, _option("oauth-url", "URL", "Issues tokens for client credentials.")] = None,
+    oauth_scope: Annotated[str | None, _option("oauth-scope", "SCOPE", "The scope to ask for.")] = None,
 ) -> Cluster:
     from secondpass.streams.cluster import Cluster
+    from secondpass.streams.security import Security
     from secondpass.streams.topics import Topics
 
+    addresses = [address.strip() for address in broker.split(",")]
+    if not all((match := _ADDRESS.fullmatch(address)) and int(match[1] or 0) < 65_536 for address in addresses):
+        # Not quoted back: what is wrong with it may be a password.
+        raise typer.BadParameter("give host:port[,host:port], with no scheme or user", param_hint="--broker")
     try:
-        return Cluster(broker, Topics(prefix))
+        topics = Topics(prefix)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--prefix") from None
+    try:
+        security = Security.from_env(
+            tls=tls,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+            sasl=sasl,
+            sasl_user=sasl_user,
+            oauth_token_file=oauth_token_file,
+            oauth_url=oauth_url,
+            oauth_scope=oauth_scope,
+        )
+    except ValueError as error:
+        raise Failure(str(error)) from None
+    return Cluster(",".join(addresses), topics, security)
