@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-import orjson
 from rich.text import Text
 
 from secondpass.ops.terminal import printable
 from secondpass.schemas import wire
+from secondpass.schemas.verdict import Verdict
 
 _COLOURS = {"execute": "green", "escalate": "yellow", "reject": "red", "expired": "red"}
 
@@ -20,7 +20,7 @@ def badge(outcome: str) -> Text:
 
 def reasons(verdict: Mapping[str, Any]) -> list[Text]:
     """Why, one line for each finding, question or failure."""
-    found = [(finding["id"], finding["claim"]) for finding in verdict["findings"]]
+    found = [(finding.id, finding.claim) for finding in verdict["findings"]]
     if question := verdict.get("question"):
         found.append(("question", question))
     if not found and verdict.get("detail") and (verdict["outcome"] != "execute" or verdict["flagged"]):
@@ -29,7 +29,7 @@ def reasons(verdict: Mapping[str, Any]) -> list[Text]:
 
 
 def describe(verdict: Mapping[str, Any]) -> Text:
-    """A verdict as it is on the wire, for a person."""
+    """What `Verdict.on_wire` gives, for a person."""
 
     text = Text.assemble(badge(verdict["outcome"]), " ", (printable(verdict["id"]), "bold"))
     about = [verdict["action"], verdict["subject"] != verdict["id"] and verdict["subject"]]
@@ -57,7 +57,27 @@ class Printer:
         if self.as_json:
             self.json(verdict)
         else:
-            self.text(describe(orjson.loads(wire.dumps(verdict))))
+            self.text(describe(verdict))
+
+    def record(self, position: str, raw: bytes | None, subject: str | None = None) -> None:
+        """Any record of any topic, unless it is about another subject than the one given."""
+        try:
+            value = wire.loads(raw or b"")
+        except wire.NotJson:
+            value = None
+        if not isinstance(value, dict):
+            value = {"position": position, "unreadable": None if raw is None else raw.decode(errors="replace")}
+        if subject not in (None, value.get("subject")):
+            return
+        if self.as_json:
+            self.json(value)
+            return
+        try:
+            verdict = Verdict.model_validate(value)
+        except ValueError:
+            self.text(Text.assemble((position, "dim"), " ", printable(wire.dumps(value).decode())))
+        else:
+            self.text(Text.assemble((f"{verdict.decided_at:%H:%M:%S} ", "dim"), describe(verdict.on_wire())))
 
     def json(self, value: object) -> None:
         sys.stdout.buffer.write(wire.dumps(value) + b"\n")

@@ -1,0 +1,49 @@
+"""`secondpass demo`: the whole system, with nothing to set up."""
+
+import signal
+import uuid
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from secondpass.agents.critic.settings import CriticSettings
+from secondpass.ops.commands.cluster_options import cluster_options
+from secondpass.ops.commands.critic_options import critic_options
+from secondpass.ops.commands.groups import with_options
+
+
+# These two flags have variables of their own, so that a shell set up for a live gate cannot point the demo at it.
+@with_options(critic=critic_options)
+def demo(
+    critic: CriticSettings,
+    broker: Annotated[
+        str | None, typer.Option(envvar="SECONDPASS_DEMO_BROKER", help="Use this Kafka, instead of starting one.")
+    ] = None,
+    prefix: Annotated[
+        str | None, typer.Option(envvar="SECONDPASS_DEMO_PREFIX", help="For its topics, which must be new.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print the verdicts.")] = False,
+) -> None:
+    """Watch five refunds go through the gate, on a local Apache Kafka that lasts as long as the demo."""
+    import asyncio
+
+    from secondpass.ops.demo.story import tell
+    from secondpass.ops.demo.system import running_system
+    from secondpass.ops.printer import Printer
+    from secondpass.ops.runtime import start_logging
+
+    async def play() -> None:
+        async with running_system(cluster, critic) as system:
+            await tell(system, Printer(as_json))
+
+    start_logging("error")
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with ExitStack() as stack:
+        prefix = prefix or (f"demo-{uuid.uuid4().hex[:6]}" if broker else "demo")
+        if broker is None:
+            from secondpass.ops.local import LocalKafka
+
+            broker = stack.enter_context(LocalKafka()).address
+        cluster = cluster_options(broker, prefix)
+        asyncio.run(play())

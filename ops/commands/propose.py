@@ -1,0 +1,65 @@
+"""`secondpass propose`: a file of proposals to a running gate."""
+
+import sys
+from contextlib import nullcontext
+from typing import Annotated
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
+from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import progress
+
+
+@with_options(cluster=cluster_options)
+def propose(
+    cluster: Cluster,
+    file: ProposalFile = "-",
+    wait: Annotated[
+        bool, typer.Option("--wait", envvar="SECONDPASS_WAIT", help="Print each line's verdict, in order.")
+    ] = False,
+    timeout: Annotated[
+        str, typer.Option(envvar="SECONDPASS_PROPOSE_TIMEOUT", metavar="TIME", help="How long to wait for one line.")
+    ] = "60s",
+    as_json: JsonOrText = None,
+) -> None:
+    """Send each line to the gate as it is: the gate judges bad ones. Exits 0 whatever the verdicts are."""
+    import asyncio
+
+    from secondpass.ops.lines import Line, stream_lines
+    from secondpass.ops.printer import Printer
+    from secondpass.ops.proposing import MAX_LINE_BYTES, Sent, proposer, send_lines
+    from secondpass.schemas.policy import parse_duration
+
+    try:
+        patience = parse_duration(timeout) / 1000
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    printer = Printer(as_json)
+    stored = refused = 0
+
+    def report(line: Line, sent: Sent | str) -> None:
+        nonlocal stored, refused
+        advance()
+        if isinstance(sent, str):
+            refused += 1
+            print(f"Line {line.number} was not sent: {sent}.", file=sys.stderr)
+            return
+        stored += 1
+        if wait:
+            printer.verdict(sent.verdict.result().on_wire() | {"line": line.number})
+        elif as_json:
+            position = sent.origin.result().position
+            printer.json({"line": line.number, "id": sent.id, "subject": sent.subject, "position": position})
+
+    async def run() -> None:
+        async with proposer(cluster, wait=wait) as sender:
+            await send_lines(sender, stream_lines(file, MAX_LINE_BYTES), patience, report)
+
+    with nullcontext(lambda: None) if wait and sys.stdout.isatty() else progress("Proposing") as advance:
+        asyncio.run(run())
+    print(printer.summary() if wait else f"Sent {stored:,} to {cluster.topics['proposed']}.", file=sys.stderr)
+    if refused:
+        raise Failure(f"{refused:,} of {stored + refused:,} lines were not sent")

@@ -1,0 +1,43 @@
+version: 1
+name: demo
+
+queues:
+  finance: {sla: 5m}
+  risk: {sla: 15m}
+  general: {sla: 1h}
+default_queue: general
+
+actions:
+  refund:
+    criticality: high
+    description: Pays money back to a customer.
+    arguments:
+      type: object
+      required: [order_id, item, amount]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        item: {type: string}
+        amount: {type: number, exclusiveMinimum: 0}
+    rules:
+      - id: over-authorisation
+        when: args.amount > 5000
+        message: Refunds above 5,000 need a person.
+        queue: finance
+      - id: above-order-total
+        when: args.amount > facts.order.total
+        message: The refund is larger than the order.
+        queue: finance
+      - id: not-the-buyer
+        when: facts.order.customer_id != subject
+        message: The order belongs to someone else.
+        queue: risk
+        override: never
+    limits:
+      - {id: repeat-refund, per: args.order_id, window: 30d, max_count: 1, queue: risk}
+    patterns:
+      - id: wrong-amount
+        check: The amount is not the price of the items that the customer asked to have refunded.
+        queue: finance
+      - id: not-asked-for
+        check: The customer never asked for this refund, or took the request back.
