@@ -1,8 +1,9 @@
 """Reads a policy from YAML, and says on which line it is wrong."""
 
+import math
 import os
 import pathlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -13,6 +14,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
+from secondpass.schemas import wire
 from secondpass.schemas.policy import Path, Policy, did_you_mean
 
 
@@ -62,25 +64,44 @@ def read_policy(path: str | os.PathLike[str]) -> tuple[Policy, Layout]:
         raise PolicyError(f"{file}: {error.strerror}") from None
 
 
-def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path | None = None) -> tuple[Policy, Layout]:
+def parse_yaml(text: str | bytes, name: str) -> tuple[Any, Layout]:
     yaml = YAML(typ="safe", pure=True)
     yaml.Constructor = _Constructor
     try:
-        layout, document = Layout(name, yaml.compose(text)), yaml.load(text)
+        return yaml.load(text), Layout(name, yaml.compose(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise PolicyError(f"{name}:{line}: {str(error.problem).partition(' with value')[0]}") from None
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise PolicyError(f"{name}: not readable as YAML in UTF-8: {error}") from None
+
+
+def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path | None = None) -> tuple[Policy, Layout]:
+    document, layout = parse_yaml(text, name)
     if not isinstance(document, dict):
         raise PolicyError(f"{name}:1: a policy is a mapping with version, name, queues, default_queue and actions")
     _inline_guidance(document, folder or pathlib.Path(), layout)
+    if fault := next(_not_json(document, ()), None):
+        raise layout.error([fault])
     try:
         return Policy.model_validate(document), layout
     except ValidationError as error:
         # A misspelt key is also a missing one; the misspelling says more.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise layout.error((fault["loc"], _describe(fault)) for fault in faults) from None
+
+
+def _not_json(value: object, path: Path) -> Iterator[tuple[Path, str]]:
+    """YAML has numbers and loops that JSON lacks, and the audit must hold the very policy that decided."""
+    if len(path) > wire.MAX_DEPTH:
+        yield path[:5], f"nested deeper than {wire.MAX_DEPTH} levels"
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _not_json(item, (*path, key))
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield path, f"{value} is not a finite number"
+    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
+        yield path, "this number does not fit in 64 bits; put it in quotes"
 
 
 def _inline_guidance(document: dict[str, Any], folder: pathlib.Path, layout: Layout) -> None:

@@ -1,0 +1,148 @@
+"""`secondpass eval`: how often the gate lets a bad proposal through, and how often it stops a good one."""
+
+import sys
+from contextlib import AsyncExitStack
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from secondpass.agents.critic.settings import CriticSettings
+from secondpass.ops.commands.critic_options import critic_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import progress
+
+
+class BatchFormat(StrEnum):
+    OPENAI = "openai"
+    ANTHROPIC = "anthropic"
+
+
+def _option(name: str, help: str, panel: str | None = None, **more: Any) -> Any:
+    variable = "SECONDPASS_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", envvar=variable, help=help, rich_help_panel=panel, **more)
+
+
+def _fraction(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise typer.BadParameter(f"{text} is not a fraction from 0 to 1; write 5% as 0.05")
+    return value
+
+
+def _target(name: str, help: str) -> Any:
+    return _option(name, f"{help} 1 switches it off.", "Targets", parser=_fraction, metavar="FRACTION")
+
+
+def _targets(
+    max_miss_rate: Annotated[float, _target("max-miss-rate", "Of rows labelled escalate.")] = 0.01,
+    max_over_escalation_rate: Annotated[float, _target("max-over-escalation-rate", "Of rows labelled approve.")] = 0.2,
+    max_failure_rate: Annotated[float, _target("max-failure-rate", "Of rows sent to the critic.")] = 0.1,
+    max_seeded_miss_rate: Annotated[float, _target("max-seeded-miss-rate", "Of seeded errors.")] = 0.01,
+) -> dict[str, float]:
+    return {
+        "miss_rate": max_miss_rate,
+        "over_escalation_rate": max_over_escalation_rate,
+        "failure_rate": max_failure_rate,
+        "seeded_miss_rate": max_seeded_miss_rate,
+    }
+
+
+@with_options(targets=_targets, critic=critic_options)
+def eval(
+    file: Annotated[Path, typer.Argument(help='Lines of {"proposal": {…}, "label": "approve" or "escalate"}, or -.')],
+    policy: Annotated[Path, _option("policy", "The policy's YAML file.")],
+    targets: dict[str, float],
+    critic: CriticSettings,
+    as_json: Annotated[bool, _option("json", "Print the report as one JSON object.")] = False,
+    save: Annotated[Path | None, _option("save", "Write the report here, for --baseline and lint.")] = None,
+    baseline: Annotated[Path | None, _option("baseline", "A saved report. More misses fail.", "Targets")] = None,
+    plot: Annotated[Path | None, _option("plot", "Write an SVG of misses against over-escalation.")] = None,
+    trials: Annotated[int, _option("trials", "Judge each row this many times.", min=1)] = 1,
+    seed_errors: Annotated[bool, _option("seed-errors", "Also judge bad copies of the good rows.")] = False,
+    seed: Annotated[int, _option("seed", "Chooses the seeded errors.")] = 0,
+    concurrency: Annotated[int, _option("concurrency", "Rows with the model at once.", min=1, max=10_000)] = 16,
+    export: Annotated[Path | None, _option("export", "Write the prompts here, and ask no model.", "Batches")] = None,
+    batch_format: Annotated[BatchFormat, _option("batch-format", "For --export.", "Batches")] = BatchFormat.OPENAI,
+    batch_model: Annotated[str | None, _option("batch-model", "The model to name in --export.", "Batches")] = None,
+    answers: Annotated[list[Path] | None, _option("answers", "A batch's results. May be repeated.", "Batches")] = None,
+) -> None:
+    """Grade the policy and the critic on labelled proposals, each judged alone. Exits 1 when a target is missed."""
+    import asyncio
+    import tempfile
+
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.ops.evaluation import batch, display
+    from secondpass.ops.evaluation import plot as plotting
+    from secondpass.ops.evaluation.judging import CriticFor, Judged, judge_rows
+    from secondpass.ops.evaluation.report import Targets, read_report, summarise
+    from secondpass.ops.evaluation.rows import open_rows
+    from secondpass.schemas.audit import Settings
+
+    if export and (answers or save or plot or baseline):
+        raise Failure("--export grades nothing; give --answers, --save, --plot and --baseline to the run that follows")
+    _check_outputs([export, save, plot], [file, policy, *(answers or ())])
+    rulebook, earlier = Rulebook.load(policy), read_report(baseline) if baseline else None
+    # In a batch nothing is waited for, so only a busy machine could make a review late.
+    timeouts = (3_600_000, None) if export or answers else (critic.timeout, critic.premium_timeout)
+    settings = Settings(timeout=timeouts[0], premium_timeout=timeouts[1])
+
+    async def judge(critic_for: CriticFor | None) -> list[Judged]:
+        async with AsyncExitStack() as stack:
+            rows = stack.enter_context(open_rows(file, seed if seed_errors else None))
+            with progress("Reading") as advance:
+                total = sum(advance() or trials for _ in rows)
+            model = None
+            if critic_for is None:
+                from secondpass.agents.critic import ModelCritic
+
+                model = await stack.enter_async_context(ModelCritic(critic))
+            advance = stack.enter_context(progress("Judging", total))
+            at_once = min(concurrency, critic.concurrency)
+            critic_for = critic_for or (lambda trial: model)
+            return await judge_rows(
+                rulebook, rows, critic_for, settings, trials=trials, concurrency=at_once, advance=advance
+            )
+
+    if export:
+        with tempfile.TemporaryFile() as scratch:
+            exporter = batch.Export(
+                batch_format.value, batch.models_for(batch_model, critic.standard, critic.premium), scratch
+            )
+            if not any(row.sent for row in asyncio.run(judge(exporter.critic))):
+                raise Failure("no row reaches the critic, so there is no prompt to export")
+            count = exporter.write(export)
+        print(f'{{"prompts": {count}}}' if as_json else f"Wrote {count} prompts. Grade their results with --answers.")
+        return
+
+    results = batch.Answers.read(answers) if answers else None
+    judged, notes = asyncio.run(judge(results.critic if results else None)), []
+    if results and results.unused:
+        notes.append(f"{results.unused} answers fit no prompt: the policy, rows or flags differ from the export's.")
+    report = summarise(judged, rulebook.policy.digest, Targets(**targets), earlier, notes)
+    if seed_errors and not report.seeded.caught.of:
+        fault = "No error could be seeded: no good row has an amount or an id that its evidence vouches for."
+        report = report.model_copy(update={"passed": False, "missed_targets": [*report.missed_targets, fault]})
+    if as_json:
+        print(report.model_dump_json())
+    else:
+        display.show(report)
+    if plot:
+        plot.write_text(plotting.plot(report), "utf-8")
+    if save and baseline and not report.passed and save.exists() and save.samefile(baseline):
+        print("The baseline is left as it was, since this run failed.", file=sys.stderr)
+    elif save:
+        save.write_text(report.model_dump_json(indent=1) + "\n", "utf-8")
+    raise typer.Exit(0 if report.passed else 1)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
+    """Before the model is paid for."""
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise Failure(f"{path} is already in use by this run; write to another file")
+        if path.is_dir() or not path.parent.is_dir():
+            raise Failure(f"{path} must be a file in a folder that exists")
+        taken.add(path.resolve())

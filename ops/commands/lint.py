@@ -1,0 +1,73 @@
+"""`secondpass lint`: six signals of a sound policy, and the test cases kept beside it."""
+
+import json
+from datetime import timedelta
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from secondpass.ops.terminal import printable
+
+_TITLES = {
+    "timeouts": "timeouts escalate",
+    "errors": "errors escalate",
+    "patterns": "patterns are enumerated",
+    "thresholds": "thresholds depend on criticality",
+    "rules": "rules come first",
+    "eval": "a recent eval passes",
+}
+Signal = StrEnum("Signal", list(_TITLES))  # type: ignore[misc]
+
+
+def lint(
+    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")],
+    cases: Annotated[
+        Path | None, typer.Option(envvar="SECONDPASS_CASES", help="Test cases. For P.yaml, defaults to P.cases.yaml.")
+    ] = None,
+    eval_report: Annotated[
+        Path | None, typer.Option(envvar="SECONDPASS_EVAL_REPORT", help="From eval --save. Defaults to P.eval.json.")
+    ] = None,
+    eval_days: Annotated[
+        int, typer.Option(envvar="SECONDPASS_EVAL_DAYS", min=1, max=36_500, help="How long an eval counts as recent.")
+    ] = 30,
+    waive: Annotated[
+        list[Signal] | None, typer.Option(envvar="SECONDPASS_WAIVE", help="A signal that may fail. May be repeated.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print one JSON object.")] = False,
+) -> None:
+    """Grade a policy on six signals, and run its test cases. Asks no model. Exits 1 if any of them fails."""
+    import asyncio
+
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.ops.evaluation.cases import read_cases, run_case
+    from secondpass.ops.evaluation.signals import signals
+
+    rulebook, beside = Rulebook.load(policy), policy.with_suffix(".cases.yaml")
+    found = signals(rulebook, eval_report or policy.with_suffix(".eval.json"), timedelta(days=eval_days))
+    tested = []
+    if cases or beside.exists():
+        suite = read_cases(cases or beside)
+        tested = [(case.name, asyncio.run(run_case(rulebook, suite.defaults, case))) for case in suite.cases]
+    waived = {str(signal) for signal in waive or ()}
+    failed = [(name, faults) for name, faults in tested if faults]
+    passed = not failed and all(name in waived for name, faults in found.items() if faults)
+    score = sum(not faults for faults in found.values())
+    if as_json:
+        graded = {name: {"passed": not f, "waived": name in waived, "faults": f} for name, f in found.items()}
+        ran = [{"name": name, "passed": not faults, "faults": faults} for name, faults in tested]
+        print(json.dumps({"passed": passed, "score": score, "signals": graded, "cases": ran}))
+    else:
+        for name, faults in found.items():
+            _print("ok" if not faults else "waived" if name in waived else "FAILED", _TITLES[name], faults)
+        for name, faults in failed:
+            _print("FAILED", f"case: {name}", faults)
+        of_cases = f"{len(tested) - len(failed)} of {len(tested)} cases" if tested else f"no cases at {beside}"
+        print(printable(f"{score} of {len(found)} signals, {of_cases}."))
+    raise typer.Exit(0 if passed else 1)
+
+
+def _print(mark: str, title: str, faults: list[str]) -> None:
+    for line in (f"{mark:8}{title}", *(f"{'':10}{fault}" for fault in faults)):
+        print(printable(line))

@@ -1,0 +1,1 @@
+"""Grading a policy and its critic: `eval` and `lint`."""

@@ -1,0 +1,80 @@
+"""Runs the test cases that are kept beside a policy, with scripted answers in place of a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from secondpass.agents.critic.protocol import opinion_on
+from secondpass.agents.local import LocalGate
+from secondpass.agents.rulebook import Rulebook
+from secondpass.schemas import wire
+from secondpass.schemas.evaluation import PolicyCase, PolicyCases
+from secondpass.schemas.policy_file import parse_yaml
+from secondpass.schemas.review import Brief, Opinion, Review
+from secondpass.schemas.verdict import Reason, Verdict
+
+
+def read_cases(path: Path) -> PolicyCases:
+    document, layout = parse_yaml(path.read_bytes(), str(path))
+    try:
+        cases = PolicyCases.model_validate(document)
+        wire.dumps(document)
+    except ValidationError as error:
+        raise layout.error((fault["loc"], fault["msg"]) for fault in error.errors()) from None
+    except TypeError as error:
+        raise layout.error([((), f"not JSON data: {error}")]) from None
+    return cases
+
+
+@dataclass
+class _Script:
+    answer: str | dict[str, Any] | None = "approve"
+    asked: bool = False
+
+    async def review(self, brief: Brief, review: Review) -> Opinion:
+        self.asked = True
+        answer = {"verdict": "approve", "confidence": 1.0} if self.answer == "approve" else self.answer
+        if isinstance(answer, dict):
+            return opinion_on(review, status="answered", answer=wire.dumps(answer).decode())
+        return opinion_on(review, status=answer or "error")
+
+
+async def run_case(rulebook: Rulebook, defaults: dict[str, Any], case: PolicyCase) -> list[str]:
+    """What differs from the expectation."""
+    script = _Script()
+    gate = LocalGate(rulebook, script)
+
+    async def decide(number: int, proposal: dict[str, Any]) -> Verdict:
+        return await gate.decide(_merged({"id": f"case-{number}", "subject": "subject"} | defaults, proposal))
+
+    try:
+        for number, earlier in enumerate(case.after, 1):
+            if (verdict := await decide(number, earlier)).outcome != "execute":
+                return [f"earlier proposal {number} did not execute: {verdict.reason}"]
+        script.answer, script.asked = case.critic, False
+        verdict = await decide(len(case.after) + 1, case.proposal)
+    finally:
+        gate.close()
+    return list(_differences(case, verdict, script.asked))
+
+
+def _differences(case: PolicyCase, verdict: Verdict, asked: bool) -> Iterator[str]:
+    # A slip in the case itself also escalates, and must not pass for the escalation that was meant.
+    if verdict.reason in (Reason.MALFORMED, Reason.CRITIC_UNPARSEABLE) and case.expect.reason != verdict.reason:
+        yield f"{verdict.reason}: {verdict.detail}"
+        return
+    found: dict[str, Any] = {"outcome": "review", "findings": []}
+    if case.critic is not None or not asked:
+        found = verdict.model_dump(mode="json") | {"findings": sorted(finding.id for finding in verdict.findings)}
+    for name, wanted in case.expect.model_dump(mode="json", exclude_none=True).items():
+        if found.get(name) != (sorted(wanted) if name == "findings" else wanted):
+            yield f"{name} is {found.get(name)!r}, not {wanted!r}"
+
+
+def _merged(base: Any, over: Any) -> Any:
+    if not (isinstance(base, dict) and isinstance(over, dict)):
+        return over
+    return base | {key: _merged(base.get(key), value) for key, value in over.items()}

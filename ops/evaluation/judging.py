@@ -1,0 +1,149 @@
+"""Puts labelled rows through the decision core, each in a gate of its own."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from secondpass.agents.critic import Critic
+from secondpass.agents.local import LocalGate, consult, wall_clock
+from secondpass.agents.rulebook import Rulebook
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.base import Millis, to_millis
+from secondpass.schemas.evaluation import EvalRow, Label
+from secondpass.schemas.review import Brief, Opinion, Review
+from secondpass.schemas.verdict import CRITIC_FAILURES, Outcome, Reason
+
+CriticFor = Callable[[int], Critic | None]
+"""The critic for each trial."""
+
+_STAGES = {
+    Reason.UNKNOWN_ACTION: "types",
+    Reason.INVALID_ARGUMENTS: "types",
+    Reason.RULE: "rules",
+    Reason.RULE_ERROR: "rules",
+    Reason.STALE_SOURCE: "rules",
+    Reason.PLAN: "rules",
+    Reason.LIMIT: "limits",
+    Reason.RULES_PASSED: "unreviewed",
+    Reason.FAST_TRACK: "unreviewed",
+}
+
+
+class Found(NamedTuple):
+    id: str
+    blocking: bool
+    claim: str
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    """One trial of one row, without the evidence, so that a long run stays small."""
+
+    line: int
+    trial: int
+    id: str
+    subject: str
+    action: str
+    label: Label
+    group: str
+    incident: bool
+    seeded: str | None
+    sent: bool
+    """Whether the critic was asked."""
+    outcome: Outcome
+    reason: Reason
+    queue: str | None
+    confidence: float | None
+    findings: tuple[Found, ...]
+    detail: str | None
+    cost: float
+
+    @property
+    def executed(self) -> bool:
+        return self.outcome == "execute"
+
+    @property
+    def unjudged(self) -> bool:
+        return self.reason in CRITIC_FAILURES
+
+    @property
+    def stage(self) -> str:
+        """Where it was decided."""
+        return "critic" if self.sent else _STAGES.get(self.reason, "other")
+
+
+class _Present:
+    """Carries reviews from a gate whose clock is set to the row's time to a critic that lives now."""
+
+    def __init__(self, critic: Critic | None, behind: Millis) -> None:
+        self._critic, self._behind = critic, behind
+        self.asked = False
+
+    async def review(self, brief: Brief, review: Review) -> Opinion:
+        self.asked = True
+        return await consult(
+            self._critic, brief, review.model_copy(update={"deadline": review.deadline + self._behind})
+        )
+
+
+async def judge_row(
+    rulebook: Rulebook, row: EvalRow, critic: Critic | None, settings: Settings, line: int = 0, trial: int = 0
+) -> Judged:
+    proposal = row.proposal
+    if proposal.deadline or proposal.revises:
+        # Both refer to a moment that has gone. Kept, they would stop the row and pass for a catch.
+        proposal = proposal.model_copy(update={"deadline": None, "revises": None})
+    then = row.at or proposal.proposed_at
+    behind = wall_clock() - to_millis(then) if then else 0
+    present = _Present(critic, behind)
+    gate = LocalGate(rulebook, present, settings, clock=lambda: wall_clock() - behind)
+    try:
+        verdict = await gate.decide(proposal)
+    finally:
+        gate.close()
+    return Judged(
+        line=line,
+        trial=trial,
+        id=proposal.id,
+        subject=proposal.subject,
+        action=proposal.action,
+        label=row.label,
+        group=proposal.subject if row.group is None else str(row.group),
+        incident=row.incident,
+        seeded=row.seeded,
+        sent=present.asked,
+        outcome=verdict.outcome,
+        reason=verdict.reason,
+        queue=verdict.queue,
+        confidence=verdict.confidence,
+        findings=tuple(Found(found.id, found.blocking, found.claim) for found in verdict.findings),
+        detail=verdict.detail,
+        cost=verdict.cost or 0,
+    )
+
+
+async def judge_rows(
+    rulebook: Rulebook,
+    rows: Iterable[tuple[int, EvalRow]],
+    critic_for: CriticFor,
+    settings: Settings,
+    *,
+    trials: int = 1,
+    concurrency: int = 16,
+    advance: Callable[[], None] = lambda: None,
+) -> list[Judged]:
+    """Takes (line, row) pairs only as fast as it judges them. The result is in the order of the input."""
+    work = enumerate((line, row, trial) for line, row in rows for trial in range(trials))
+    results: dict[int, Judged] = {}
+
+    async def worker() -> None:
+        for place, (line, row, trial) in work:
+            results[place] = await judge_row(rulebook, row, critic_for(trial), settings, line, trial)
+            advance()
+            await asyncio.sleep(0)  # A run of rows that rules stop must not starve the reviews in flight.
+
+    async with asyncio.TaskGroup() as workers:
+        for _ in range(concurrency):
+            workers.create_task(worker())
+    return [results[place] for place in range(len(results))]
