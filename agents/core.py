@@ -48,11 +48,17 @@ class Core:
                 f"These limits are new or changed, and would not count what has already executed: {', '.join(names)}. "
                 "Start with --accept-empty-windows to let them count from now."
             )
-        state.rulebook, state.settings = rulebook, settings
         if (meta.policy, meta.settings) == (policy.digest, settings):
+            state.rulebook, state.settings = rulebook, settings
             return None
-        configuration = Configuration(policy=policy, settings=settings, accept_empty_windows=accept_empty_windows)
-        step = self._begin(Event.of(configuration), now)
+        event = Event.of(Configuration(policy=policy, settings=settings, accept_empty_windows=accept_empty_windows))
+        if len(event.body) > settings.max_enclosed:
+            raise Incompatible(
+                f"The policy has {len(event.body):,} bytes, and an audit record has room for "
+                f"{settings.max_enclosed:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."
+            )
+        state.rulebook, state.settings = rulebook, settings
+        step = self._begin(event, now)
         meta.policy, meta.settings = policy.digest, settings
         meta.meters = {
             meter: limit.window
@@ -136,7 +142,8 @@ class Core:
         return Step(self.state.now, self.state.rulebook.policy.digest, event)
 
     def _finish(self, step: Step) -> Step:
-        if step.subject is not None and self.state.docket.waiting:
+        # Only the end of a review or of a wait lets another case go on, and that is a timer or has a verdict.
+        if step.subject is not None and self.state.docket.waiting and (step.event is None or step.verdict):
             reviews.wake_next(self.state, step.subject)
         return step
 

@@ -85,10 +85,17 @@ class Step:
     """For the critic. They may go out before the commit: an opinion that nobody waits for changes nothing."""
     notice: Receipt | Alarm | None = None
     note: str | None = None
+    _written: tuple[Verdict, bytes] | None = field(default=None, repr=False, compare=False)
+
+    def feedback_record(self) -> bytes:
+        """The verdict as JSON. It is written once, though three topics carry it."""
+        assert self.verdict is not None
+        if self._written is None or self._written[0] is not self.verdict:
+            self._written = self.verdict, wire.dumps(self.verdict)
+        return self._written[1]
 
     def outlet_record(self) -> bytes:
-        assert self.verdict is not None
-        return wire.dumps(self.verdict.on_wire() | self.enclosure)
+        return wire.extend(self.feedback_record(), self.enclosure)
 
 
 def read_record(
@@ -104,6 +111,8 @@ def read_record(
         data = wire.loads(raw)
         if not isinstance(data, dict):
             raise ValueError("the record is not a JSON object")
+        if raw.count(b"{") + raw.count(b"[") > wire.MAX_DEPTH:
+            wire.check_depth(data)
         if channel == "opinions":
             events = [Event.of(opinion, origin) for opinion in OpinionPack.model_validate(data).opinions]
         else:

@@ -45,7 +45,7 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
         case = _case(state, event, record.subject, record.id, record.action, record.sha256, record.content)
         reason = Reason.TOO_LARGE
     else:
-        position = _position(state, event)
+        position = _position(state, event, record.subject)
         case = _case(state, event, record.subject or position, position, record.action, record.sha256, None)
         case.proposed_id, reason = record.id, Reason.MALFORMED
     text = base64.b64decode(record.base64[:4000]).decode(errors="replace") if record.base64 else record.text
@@ -57,14 +57,13 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
 
 def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
     """Nobody can answer proposals that nobody read, so the loss itself becomes a case."""
-    position = _position(state, event)
+    position = _position(state, event, None)
     case = _case(state, event, position, position, None, wire.digest(gap), None)
-    if _is_new(state, step, event, case, None):
-        _open(state, step, case, None, None)
-        detail = f"{gap.topic} no longer had offset {gap.expected}, so the gate went on from {gap.resumed}."
-        escalate(state, step, case, escalation(Reason.INPUT_LOST, detail), None)
-        assert step.verdict and step.verdict.queue
-        step.notice = Alarm(event="input_lost", queue=step.verdict.queue, at=to_time(state.now), verdict=step.verdict)
+    _open(state, step, case, None, None)
+    detail = f"{gap.topic} no longer had offset {gap.expected}, so the gate went on from {gap.resumed}."
+    escalate(state, step, case, escalation(Reason.INPUT_LOST, detail), None)
+    assert step.verdict and step.verdict.queue
+    step.notice = Alarm(event="input_lost", queue=step.verdict.queue, at=to_time(state.now), verdict=step.verdict)
 
 
 def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> None:
@@ -75,7 +74,11 @@ def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> 
             return
         # It may have overtaken its proposal, which must then find the identity closed.
         case = _case(state, event, withdrawal.subject, withdrawal.id, None, "", None)
+        case.agent = withdrawal.agent
         _open(state, step, case, None, None)
+    elif withdrawal.agent not in (None, case.agent):
+        step.note = "Ignored: the proposal is another agent's."
+        return
     end(state, step, case, Ruling("reject", Reason.WITHDRAWN))
 
 
@@ -113,8 +116,13 @@ def _open(state: State, step: Step, case: Case, proposal: Proposal | None, body:
     state.docket.open(case, proposal, body)
 
 
-def _position(state: State, event: Event) -> str:
-    return event.origin.position if event.origin else f"@case:{state.settings.partition}:{state.meta.cases + 1}"
+def _position(state: State, event: Event, subject: str | None) -> str:
+    """An id that nothing has. A position can come twice: offsets start again when a topic is made anew."""
+    if event.origin:
+        key = subject or event.origin.position, event.origin.position
+        if not (state.docket.get(*key) or state.ended(*key)):
+            return event.origin.position
+    return f"@case:{state.settings.partition}:{state.meta.cases + 1}"
 
 
 def _is_new(state: State, step: Step, event: Event, case: Case, proposal: Proposal | None) -> bool:
@@ -126,9 +134,7 @@ def _is_new(state: State, step: Step, event: Event, case: Case, proposal: Propos
         step.verdict = standing(state, case.subject, case.id)
         step.note = "A repeat." if step.verdict else "A repeat of a proposal under review, whose verdict answers both."
         return False
-    case.proposed_id, case.id = case.id, _position(state, event)
-    if state.docket.get(case.subject, case.id):  # Offsets start again when a topic is deleted and made anew.
-        case.id = f"@case:{state.settings.partition}:{case.number}"
+    case.proposed_id, case.id = case.id, _position(state, event, case.subject)
     _open(state, step, case, proposal, event.body)
     detail = f"This subject already has a proposal {case.proposed_id!r}, with other content."
     escalate(state, step, case, escalation(Reason.CONFLICT, detail), proposal)

@@ -171,7 +171,7 @@ def _finding(action: CompiledAction, proposal: Proposal, objection: Objection) -
         claim=clip(objection.claim or (pattern.check if pattern else "")),
         fix=clip(objection.fix or ""),
         blocking=blocking,
-        queue=pattern.queue if pattern and blocking else None,
+        queue=(pattern.queue or action.queue) if pattern and blocking else None,
         located=points_at_something(proposal, location),
         number=number,
     )

@@ -17,7 +17,7 @@ from secondpass.agents.checks import Claim, Stop
 from secondpass.agents.journal import Journal
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Millis
-from secondpass.schemas.policy import format_duration
+from secondpass.schemas.policy import Limit, format_duration
 from secondpass.schemas.state import Table
 from secondpass.schemas.verdict import Finding, Reason
 
@@ -37,6 +37,9 @@ class _Window:
     total: Decimal = _ZERO
     reserved_count: int = 0
     reserved_total: Decimal = _ZERO
+
+
+_EMPTY = _Window()
 
 
 def _key(number: int) -> bytes:
@@ -63,7 +66,7 @@ class Limits:
         held = {place.window: place for place in self._places.get(number, ())}
         found = {}
         for claim in claims:
-            window = self._windows.get(claim.window) or _Window()
+            window = self._windows.get(claim.window, _EMPTY)
             count, total = window.count, window.total
             if own := held.get(claim.window):
                 # Those who did not fit behind this case do not push it out.
@@ -73,6 +76,10 @@ class Limits:
             if excess := _excess(claim, count + 1, EXACT.add(total, claim.amount), settings):
                 found[claim.window] = Reason.LIMIT, _finding(claim, excess, queue)
         return found
+
+    def windows(self, number: int) -> set[str]:
+        """Where this case has a place. Call `breaches` first, which drops those that have expired."""
+        return {place.window for place in self._places.get(number, ())}
 
     def hold(self, number: int, claims: Sequence[Claim], breached: dict[str, Stop], now: Millis) -> None:
         places = [
@@ -140,15 +147,18 @@ class Limits:
 def _excess(claim: Claim, count: int, total: Decimal, settings: Settings) -> str | None:
     limit = claim.limit
     shares = settings.partitions if limit.scope == "all" else 1
-    span = format_duration(limit.window) + (f" on one of {shares} partitions that share it" if shares > 1 else "")
     if limit.max_count is not None:
         each, spare = divmod(limit.max_count, shares)
         if count > each + (settings.partition < spare):
-            return f"This would make {count} within {span}; the limit is {limit.max_count}."
+            return f"This would make {count} within {_span(limit, shares)}; the limit is {limit.max_count}."
     if limit.max_sum is not None and EXACT.multiply(total, shares) > exact(limit.max_sum):
         amount = f"{total.normalize():f}" if total < 10**15 else f"{total:.3e}"
-        return f"This would total {amount} within {span}; the limit is {limit.max_sum}."
+        return f"This would total {amount} within {_span(limit, shares)}; the limit is {limit.max_sum}."
     return None
+
+
+def _span(limit: Limit, shares: int) -> str:
+    return format_duration(limit.window) + (f" on one of {shares} partitions that share it" if shares > 1 else "")
 
 
 def _finding(claim: Claim, excess: str, queue: str) -> Finding:

@@ -23,7 +23,7 @@ class Screening:
     """What types, rules, limits, sources, plan gates and the brake say of a proposal right now."""
 
     def __init__(self, state: State, case: Case, proposal: Proposal, body: bytes) -> None:
-        inspection = checks.inspect(state.rulebook, proposal, body, state.now)
+        inspection = _inspect(state, case, proposal, body)
         queue = home_queue(state, case)
         self.claims = inspection.claims
         self.breached = state.limits.breaches(case.number, self.claims, state.settings, queue, state.now)
@@ -36,6 +36,17 @@ class Screening:
 
     def hold(self, state: State, case: Case) -> None:
         state.limits.hold(case.number, self.claims, self.breached, state.now)
+
+
+def _inspect(state: State, case: Case, proposal: Proposal, body: bytes) -> checks.Inspection:
+    """A survivor is screened again when its approval comes. Its rules need not run twice if they cannot differ."""
+    asked = state.rulebook.policy.digest, body
+    if (known := state.docket.inspections.get(case.number)) and known[0] == asked:
+        return known[1]
+    inspection = checks.inspect(state.rulebook, proposal, body, state.now)
+    if inspection.timeless and not inspection.stops and case.phase != "escalated":
+        state.docket.inspections[case.number] = asked, inspection
+    return inspection
 
 
 def stopped_by(stops: Sequence[Stop]) -> Ruling:
@@ -58,7 +69,7 @@ def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Pro
     if case.expires_at is None:
         case.escalated_at, case.expires_at = now, now + policy.queues[queue].expires_after
         if proposal and proposal.expires_at:
-            case.expires_at = min(case.expires_at, to_millis(proposal.expires_at))
+            case.expires_at = min(case.expires_at, max(now, to_millis(proposal.expires_at)))
     case.changed_at, case.approvals, case.claimed_by = now, [], None
     enqueue(state, step, case, queue, _fields(state, case, ruling, proposal) | fields)
 

@@ -10,7 +10,7 @@ from secondpass.agents import reviews
 from secondpass.agents.events import Event, Step
 from secondpass.agents.intake import standing
 from secondpass.agents.judgement import Ruling
-from secondpass.agents.outcomes import Screening, end, enqueue, escalate, stopped_by
+from secondpass.agents.outcomes import Screening, end, enqueue, escalate, home_queue, stopped_by
 from secondpass.agents.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.base import to_time
@@ -20,6 +20,16 @@ from secondpass.schemas.state import Case, Pause, Table, identity
 from secondpass.schemas.verdict import DISMISS_ONLY, REVIEWABLE_AGAIN, Finding, Reason, Verdict
 
 CLAIM_LASTS = 15 * 60_000
+_NOT_SCREENED = frozenset(
+    {
+        Reason.CRITIC_REJECTED,
+        Reason.LOW_CONFIDENCE,
+        Reason.REVISIONS_EXHAUSTED,
+        Reason.RESUBMITTED,
+        Reason.UNKNOWN_PARENT,
+    }
+)
+"""Judgements that screening the case again would not repeat."""
 _Answer = tuple[str, str]
 """A receipt's status and detail."""
 
@@ -43,16 +53,19 @@ def resolve(state: State, step: Step, event: Event, resolution: Resolution) -> N
 
 def brake(state: State, step: Step, order: Brake) -> None:
     before = state.meta.pauses
-    state.meta.pauses = [pause for pause in before if (pause.action, pause.agent) != (order.action, order.agent)]
+    pauses = [pause for pause in before if (pause.action, pause.agent) != (order.action, order.agent)]
     if order.brake == "pause":
-        state.meta.pauses.append(
-            Pause(action=order.action, agent=order.agent, by=order.by, note=order.note, at=state.now)
-        )
+        # All pauses share one state record. There is always room to pause everything.
+        if (order.action or order.agent) and len(wire.dumps(pauses)) > state.settings.max_bytes:
+            detail = "There are too many pauses to keep another. Resume some, or pause everything."
+            return _receipt(state, step, order.request_id, status="refused", refusal="invalid", detail=detail)
+        pauses.append(Pause(action=order.action, agent=order.agent, by=order.by, note=order.note, at=state.now))
         detail = "Paused."
     else:
-        detail = "Resumed." if len(state.meta.pauses) < len(before) else "There was no such pause."
-        detail += f" Other pauses still in force: {len(state.meta.pauses)}." if state.meta.pauses else ""
-    _receipt(state, step, order.request_id, status="applied", detail=detail)
+        detail = "Resumed." if len(pauses) < len(before) else "There was no such pause."
+        detail += f" Other pauses still in force: {len(pauses)}." if pauses else ""
+    state.meta.pauses = pauses
+    return _receipt(state, step, order.request_id, status="applied", detail=detail)
 
 
 def on_timer(state: State, step: Step, case: Case) -> None:
@@ -62,7 +75,7 @@ def on_timer(state: State, step: Step, case: Case) -> None:
     if state.now >= case.expires_at:
         return end(state, step, case, Ruling("expired", Reason.EXPIRED, case.verdict.findings))
     spec = state.rulebook.policy.queues.get(queue)
-    target = spec.on_breach if spec else state.rulebook.policy.default_queue
+    target = spec.on_breach if spec else home_queue(state, case)
     if target:
         enqueue(state, step, case, target, dict(case.verdict))
     else:
@@ -139,7 +152,7 @@ def _require_a_fresh_look(event: Event, resolution: Resolution, case: Case, verd
         fresh = resolution.revision == verdict.revision
     else:
         sent = event.origin.timestamp if event.origin else None
-        fresh = (case.changed_at == case.escalated_at and verdict.revision == 1) or (sent or 0) > case.changed_at
+        fresh = verdict.revision == 1 or (sent or 0) > case.changed_at
     if not fresh:
         raise _Refused("changed", "The case has changed since it was looked at. Look again.")
 
@@ -152,13 +165,16 @@ def _approve(state: State, step: Step, resolution: Resolution, case: Case, verdi
     proposal, body = _edited(state, case, before, resolution.arguments)
     screening = Screening(state, case, proposal, body)
     seen = {_mark(finding) for finding in verdict.findings}
+    edited = proposal.digest != case.digest
+    if edited:  # An edit can move it to another window of the same limit, such as another order's.
+        held = state.limits.windows(case.number)
+        seen -= {_mark(finding) for window, (_, finding) in screening.breached.items() if window not in held}
     unseen = [stop for stop in screening.stops if _mark(stop[1]) not in seen]
     for _, finding in screening.stops:
         if finding.overridable is False and (finding.kind == "type" or _mark(finding) in seen):
             refusal: Refusal = "invalid" if finding.kind == "type" else "not_approvable"
             raise _Refused(refusal, f"Nobody may approve past {finding.id}: {finding.claim}")
 
-    edited = proposal.digest != case.digest
     if edited:
         if case.original_arguments is None:
             case.original_arguments = before.arguments
@@ -167,28 +183,42 @@ def _approve(state: State, step: Step, resolution: Resolution, case: Case, verdi
     if unseen:
         screening.hold(state, case)
         ruling = stopped_by(screening.stops)
-        # The critic's objections and the warning of age were not checked again, so the next person sees them too.
-        kept = [finding for finding in verdict.findings if finding.kind == "pattern" or finding.id == "stale"]
+        findings = [*ruling.findings, *_lasting(verdict)]
         queues = [finding.queue for _, finding in unseen if finding.queue]
-        escalate(state, step, case, replace(ruling, findings=[*ruling.findings, *kept], queues=queues), proposal)
+        escalate(state, step, case, replace(ruling, findings=findings, queues=queues), proposal)
         return "escalated", f"Not executed: there are new findings ({', '.join(stop[1].id for stop in unseen)})."
 
-    if any(name.casefold() == resolution.by.casefold() for name in case.approvals):
+    if any(name.strip().casefold() == resolution.by.strip().casefold() for name in case.approvals):
         raise _Refused("forbidden", f"{resolution.by} has approved already; the second approver must be someone else.")
     case.approvals.append(resolution.by)
     specs = state.rulebook.policy.queues
-    if len(case.approvals) < max((specs[name].approvers for name in queues_of(verdict) if name in specs), default=1):
+    # The policy may have renamed a queue, or given a rule to another, since the case was escalated.
+    names = queues_of(verdict) | {finding.queue for _, finding in screening.stops if finding.queue}
+    if len(case.approvals) < max((specs.get(name) or specs[home_queue(state, case)]).approvers for name in names):
         case.claimed_by = None
         if edited:
             assert verdict.queue
             screening.hold(state, case)
             case.changed_at = state.now
-            queue = verdict.queue if verdict.queue in specs else state.rulebook.policy.default_queue
+            queue = verdict.queue if verdict.queue in specs else home_queue(state, case)
             enqueue(state, step, case, queue, dict(verdict) | {"digest": case.digest, "arguments": proposal.arguments})
         return "needs_approver", "Approved once. This queue needs a second approver."
     ruling = Ruling("execute", Reason.HUMAN, verdict.findings, detail=resolution.note)
     end(state, step, case, ruling, proposal, claims=screening.claims, request=resolution.request_id, by=case.approvals)
     return "applied", "Approved."
+
+
+def _lasting(verdict: Verdict) -> list[Finding]:
+    """What a fresh screening cannot find again, and the next person must still see: judgements, and age."""
+    kept = [
+        finding
+        for finding in verdict.findings
+        if finding.kind == "pattern" or (finding.kind == "gate" and finding.id not in ("paused", "checks"))
+    ]
+    if verdict.reason in _NOT_SCREENED and not any(finding.blocking for finding in kept):
+        claim = " ".join(filter(None, (verdict.reason.meaning, verdict.detail)))
+        kept.append(Finding(id=verdict.reason.value, kind="gate", claim=claim))
+    return kept
 
 
 def _mark(finding: Finding) -> tuple[str, ...]:
@@ -213,7 +243,8 @@ def _edited(state: State, case: Case, proposal: Proposal, arguments: dict[str, A
 
 def _review_again(state: State, step: Step, case: Case, verdict: Verdict) -> _Answer:
     # An edit or a first approval has put the case in people's hands, and a stale one needs a person's eyes.
-    if verdict.reason not in REVIEWABLE_AGAIN or case.original_arguments is not None or case.approvals:
+    in_hand = case.original_arguments is not None or case.approvals
+    if verdict.reason not in REVIEWABLE_AGAIN or _lasting(verdict) or in_hand:
         raise _Refused("not_approvable", "Only a case that nobody has judged can be sent back for review.")
     case.changed_at, case.claimed_by = state.now, None
     reviews.proceed(state, step, case, state.docket.proposal(case))

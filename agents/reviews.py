@@ -14,11 +14,11 @@ from secondpass.agents.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Asked
 from secondpass.schemas.base import Millis, to_millis
-from secondpass.schemas.policy import Revise
+from secondpass.schemas.policy import Revise, format_duration
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import ModelTier, Opinion, Review
 from secondpass.schemas.state import Case, Rounds
-from secondpass.schemas.verdict import CRITIC_FAILURES, Reason
+from secondpass.schemas.verdict import CRITIC_FAILURES, Finding, Reason
 
 _JUDGED = (Reason.CRITIC_REJECTED, Reason.LOW_CONFIDENCE, Reason.REVISIONS_EXHAUSTED)
 
@@ -63,13 +63,22 @@ def hear(state: State, step: Step, opinion: Opinion) -> None:
     else:
         case.opinions.append(opinion)
         _count(state, step, case, overdue=False)
+        if step.verdict is None and len(wire.dumps(case.opinions)) > state.settings.max_bytes:
+            # The votes so far wait in one state record, which must fit its topic.
+            lost = {"status": "truncated", "answer": None, "model": None, "error": "The votes are too long to keep."}
+            case.opinions[-1] = opinion.model_copy(update=lost)
 
 
 def on_timer(state: State, step: Step, case: Case) -> None:
     """A deadline has passed, a waiting case's turn has come, or the policy has changed under a review."""
     if case.phase == "reviewing" and case.policy == state.rulebook.policy.digest:
         return _count(state, step, case, overdue=True)
-    return proceed(state, step, case, state.docket.proposal(case))
+    proposal = state.docket.proposal(case)
+    screening = _screen(state, case, proposal)
+    if state.now > _patience(state, case) + state.settings.timeout:  # The gate was down; a fast track must not run now.
+        claim = f"It waited at the gate for more than {format_duration(state.rulebook.policy.max_age)}."
+        screening.stops.append((Reason.STALE, Finding(id="stale", kind="gate", claim=claim)))
+    return proceed(state, step, case, proposal, screening)
 
 
 def outstanding(state: State, case: Case) -> list[Review]:
@@ -85,13 +94,11 @@ def wake_next(state: State, subject: str) -> None:
     waiting = state.docket.lane(subject, "waiting")
     if not waiting or len(state.docket.lane(subject, "reviewing")) >= state.settings.subject_reviews:
         return
-    for case in sorted(waiting.values(), key=lambda case: case.number):
-        if case.wake_at is not None and case.wake_at <= state.now:
-            return
-        if not _awaited(state, case):
-            case.wake_at = state.now
-            state.docket.save(case)
-            return
+    twins, rounds = _blockers(state, subject, None)
+    free = [number for number, case in waiting.items() if case.fingerprint not in twins and case.action not in rounds]
+    if free and ((case := waiting[min(free)]).wake_at or 0) > state.now:
+        case.wake_at = state.now
+        state.docket.save(case)
 
 
 def _screen(state: State, case: Case, proposal: Proposal) -> Screening:
@@ -105,12 +112,14 @@ def _max_rounds(action: CompiledAction) -> int:
 def _chain(state: State, proposal: Proposal) -> Rounds | None:
     """The rounds that this proposal continues. Kept by subject and action: no choice of parent resets them."""
     rounds = state.rounds(proposal.subject, proposal.action)
-    return rounds if rounds and (rounds.open or proposal.revises or _with_a_person(state, proposal, rounds)) else None
+    return rounds if rounds and (rounds.open or proposal.revises or _unsettled(state, proposal, rounds)) else None
 
 
-def _with_a_person(state: State, proposal: Proposal, rounds: Rounds) -> bool:
-    last = state.docket.get(proposal.subject, rounds.ids[-1])
-    return last is not None and last.phase == "escalated"
+def _unsettled(state: State, proposal: Proposal, rounds: Rounds) -> bool:
+    """Whether the last round went to a person who has not decided. Withdrawing it settles nothing."""
+    last = proposal.subject, rounds.ids[-1]
+    ended = state.ended(*last)
+    return ended.reason == Reason.WITHDRAWN if ended else state.docket.get(*last) is not None
 
 
 def _barred(state: State, action: CompiledAction, case: Case, proposal: Proposal) -> Ruling | None:
@@ -134,22 +143,36 @@ def _fast_tracked(state: State, action: CompiledAction, proposal: Proposal) -> b
     return declared and not judgement.doubts_itself(action, proposal, ["execute"]) and not _chain(state, proposal)
 
 
+def _blockers(state: State, subject: str, but: Case | None) -> tuple[dict[str, str], dict[str | None, str]]:
+    """The ids under review: by fingerprint, and by action where a round is open."""
+    # In order of arrival, since a lane's own order does not survive a restore.
+    others = [case for _, case in sorted(state.docket.lane(subject, "reviewing").items()) if case is not but]
+    latest = {case.action: case.id for case in others}
+    rounds = {name: id for name, id in latest.items() if (found := state.rounds(subject, name or "")) and found.open}
+    return {case.fingerprint: case.id for case in others}, rounds
+
+
 def _awaited(state: State, case: Case) -> str | None:
-    others = [other for other in state.docket.lane(case.subject, "reviewing").values() if other is not case]
+    reviewing = state.docket.lane(case.subject, "reviewing")
+    others = len(reviewing) - (case.number in reviewing)
     if not others:
         return None
-    rounds = state.rounds(case.subject, case.action or "")
-    for other in others:
-        if other.fingerprint == case.fingerprint:
-            return f"the verdict on its twin {other.id!r}"
-        if rounds and rounds.open and other.action == case.action:
-            return f"the verdict on {other.id!r}, in the same round"
-    return "its turn among the subject's reviews" if len(others) >= state.settings.subject_reviews else None
+    twins, rounds = _blockers(state, case.subject, case)
+    if case.fingerprint in twins:
+        return f"the verdict on its twin {twins[case.fingerprint]!r}"
+    if case.action in rounds:
+        return f"the verdict on {rounds[case.action]!r}, in the same round"
+    return "its turn among the subject's reviews" if others >= state.settings.subject_reviews else None
+
+
+def _patience(state: State, case: Case) -> Millis:
+    """Until when a case may wait for its turn."""
+    return max(case.arrived_at, case.changed_at) + state.rulebook.policy.max_age
 
 
 def _wait(state: State, step: Step, case: Case, proposal: Proposal, awaited: str) -> None:
     waiting = state.docket.lane(case.subject, "waiting")
-    give_up_at = _bounded(case, proposal, max(case.arrived_at, case.changed_at) + state.rulebook.policy.max_age)
+    give_up_at = _bounded(case, proposal, _patience(state, case))
     if state.now >= give_up_at:
         return _conclude(state, step, case, proposal, escalation(Reason.CRITIC_TIMEOUT, f"It waited for {awaited}."))
     if case.number not in waiting and len(waiting) >= state.settings.subject_backlog:
@@ -174,6 +197,10 @@ def _ask(state: State, step: Step, case: Case, proposal: Proposal, action: Compi
     policy, text, timeout = state.rulebook.policy, wire.dumps(view), _timeout(state, proposal)
     if action.max_context and len(text) > action.max_context:
         detail = f"The evidence has {len(text):,} bytes; the policy allows {action.max_context:,}."
+        return _conclude(state, step, case, proposal, escalation(Reason.CONTEXT_TOO_LARGE, detail))
+    # A review carries the evidence as a string, in which each quote and backslash is escaped once more.
+    if action.brief_bytes + len(text) + text.count(b'"') + text.count(b"\\") > state.settings.max_enclosed:
+        detail = f"The evidence has {len(text):,} bytes, and does not fit in a record for the critic."
         return _conclude(state, step, case, proposal, escalation(Reason.CONTEXT_TOO_LARGE, detail))
     if policy.budget and state.spent(policy.budget) * state.settings.partitions >= policy.budget.max_cost:
         return _conclude(state, step, case, proposal, escalation(Reason.BUDGET))

@@ -34,6 +34,7 @@ class CompiledAction:
     strict: bool
     brief: Brief
     brief_digest: str
+    brief_bytes: int
     hidden: list[list[str]]
     max_context: int | None
 
@@ -96,6 +97,7 @@ def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
         strict=(action.posture or policy.posture) == "strict",
         brief=brief,
         brief_digest=wire.digest(brief),
+        brief_bytes=len(wire.dumps(brief)),
         hidden=[path.split(".") for path in (*policy.context.hide, *action.context.hide)],
         max_context=action.context.max_bytes or policy.context.max_bytes,
     )

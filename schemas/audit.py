@@ -74,6 +74,11 @@ class Settings(Message):
     subject_backlog: int = 1000
     """How many of them may wait. The rest escalate."""
 
+    @property
+    def max_enclosed(self) -> int:
+        """The most that one record may enclose of a policy or of evidence. It leaves 8 KB for its other fields."""
+        return self.max_bytes * 3 // 2 + 40 * 1024
+
 
 class Configuration(Message):
     """A policy coming into force on one partition."""

@@ -13,8 +13,9 @@ import orjson
 from secondpass.schemas.base import Message, clip
 
 MAX_RECORD_BYTES = 4 * 1024 * 1024
-MAX_DEPTH = 200
-"""The parser's own bound on nesting."""
+MAX_DEPTH = 100
+"""For inputs. Outputs and state wrap them a few levels deeper, and parsers give up at 128 (serde) or 200 (pydantic)."""
+_WRITER_DEPTH = 254
 
 # Folds every number to zeros and `e`, so that a substring search finds the few that a double may not hold.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
@@ -57,6 +58,16 @@ def _check_numbers(raw: bytes) -> None:
         raise NotJson("a number in arguments has more digits than a double holds; round it or send it as a string")
 
 
+def check_depth(value: object) -> None:
+    """Walking the value would cost more than parsing it, so it is padded until the writer's own bound is ours."""
+    for _ in range(_WRITER_DEPTH - MAX_DEPTH):
+        value = [value]
+    try:
+        orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        raise NotJson(f"nested deeper than {MAX_DEPTH} levels") from None
+
+
 def _encode(value: object) -> object:
     if isinstance(value, Message):
         return value.on_wire()
@@ -64,7 +75,13 @@ def _encode(value: object) -> object:
 
 
 def dumps(value: object) -> bytes:
-    return orjson.dumps(value, _encode, orjson.OPT_UTC_Z)
+    # orjson's result holds on to its whole buffer, 4 KB or more. A copy is as small as it looks.
+    return bytes(memoryview(orjson.dumps(value, _encode, orjson.OPT_UTC_Z)))
+
+
+def extend(document: bytes, fields: dict[str, Any]) -> bytes:
+    """Adds fields to a JSON object that `dumps` wrote, without writing the rest again."""
+    return b"%s,%s" % (document[:-1], dumps(fields)[1:]) if fields else document
 
 
 def digest(value: object) -> str:
