@@ -1,1 +1,1 @@
-"""Reading the audit trail: telling, exporting, verifying, replaying and backtesting it. Nothing here writes to Kafka."""
+"""Reads the audit trail, to tell, export, verify, replay and backtest it. Nothing here writes to Kafka."""

@@ -1,6 +1,6 @@
 """What an audit record means for the action that it is about."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ValidationError
 
@@ -9,6 +9,8 @@ from secondpass.schemas.resolution import Receipt, Resolution
 from secondpass.schemas.verdict import Reason, Verdict
 
 Identity = tuple[str | None, str | None]
+Said = Literal["incident", "wrong", "right", "nothing"]
+"""What people later said of the gate's decision."""
 RESOLUTION = b'"event":"resolution"'
 """In the bytes of every resolution's record."""
 
@@ -44,3 +46,11 @@ def escalation_was_right(resolution: Resolution, ending: Verdict) -> bool:
     if resolution.justified is not None:
         return resolution.justified
     return ending.outcome == "reject" or ending.arguments is not None
+
+
+def said(record: AuditRecord) -> Said | None:
+    if not (resolution := applied_resolution(record)):
+        return None
+    if ending := new_verdict(record):
+        return "right" if escalation_was_right(resolution, ending) else "wrong"
+    return "incident" if resolution.decision == "incident" else "right"

@@ -13,12 +13,12 @@ import shutil
 import sys
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, TypeVar
 
 import orjson
 from pydantic import ValidationError
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from secondpass.streams.cluster import Cluster
     from secondpass.streams.reading import Reader
 
+Result = TypeVar("Result")
 _SETTLING = (0.1, 0.4, 1.5)
 """Seconds to wait, in turn, for a commit that shows on one topic to show on the other."""
 
@@ -224,3 +225,13 @@ async def open_trail(place: "Cluster | Path", *, heads: bool = False) -> AsyncIt
     known = await _heads(place) if heads else []
     async with read(place, "audit") as reader:
         yield TopicSource(place, reader, known)
+
+
+def on_trail(place: "Cluster | Path", work: Callable[[Source], Awaitable[Result]], *, heads: bool = False) -> Result:
+    """`open_trail`, for a command."""
+
+    async def run() -> Result:
+        async with open_trail(place, heads=heads) as trail:
+            return await work(trail)
+
+    return asyncio.run(run())

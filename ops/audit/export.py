@@ -1,0 +1,168 @@
+"""Writes the trail, or a part of it, as JSON Lines or as CSV."""
+
+import base64
+import csv
+import io
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO, Any
+
+import orjson
+
+from secondpass.ops.audit import meaning
+from secondpass.ops.audit.manifest import MARK, Closing, Opening
+from secondpass.ops.audit.mask import Mask
+from secondpass.ops.audit.source import Entry, Source
+from secondpass.ops.terminal import printable
+from secondpass.schemas import wire
+from secondpass.schemas.audit import AuditRecord
+from secondpass.schemas.base import clip
+
+COLUMNS = (
+    *("at", "partition", "seq", "event", "subject", "id", "agent", "action", "arguments", "outcome", "reason", "queue"),
+    *("flagged", "repeat", "confidence", "findings", "decision", "by", "detail", "cost", "policy", "hash"),
+)
+_LONGEST_CELL = 32_000
+"""Excel holds 32,767 characters."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    since: datetime | None = None
+    until: datetime | None = None
+    subjects: Sequence[str] = ()
+    outcomes: Sequence[str] = ()
+    queues: Sequence[str] = ()
+
+    def describe(self) -> list[str]:
+        """Leaves the subjects unnamed: they may be what is masked."""
+        times = [f"{name} {time.isoformat()}" for name, time in (("since", self.since), ("until", self.until)) if time]
+        named = [*(f"outcome {name}" for name in self.outcomes), *(f"queue {name}" for name in self.queues)]
+        return [*times, *(["by subject"] if self.subjects else []), *named]
+
+    def admits(self, record: AuditRecord, queue: str | None) -> bool:
+        """`queue` is where the action stood before this record."""
+        verdict = meaning.new_verdict(record)
+        return (
+            (self.since is None or record.at >= self.since)
+            and (self.until is None or record.at < self.until)
+            and (not self.subjects or record.subject in self.subjects)
+            and (not self.outcomes or (verdict is not None and verdict.outcome in self.outcomes))
+            and (not self.queues or queue in self.queues or (verdict is not None and verdict.queue in self.queues))
+        )
+
+
+@dataclass
+class _OpenAction:
+    proposal: Entry | None = None
+    queue: str | None = None
+    written: bool = False
+
+
+class Export:
+    def __init__(self, trail: Source, selection: Selection, masked: Sequence[str] = ()) -> None:
+        self._trail, self._selection, self._masked = trail, selection, list(masked)
+        self.mask = Mask(masked) if masked else None
+        self.written = self.left_out = 0
+        """`left_out` counts entries that are not audit records, which only a whole export keeps."""
+
+    async def write_lines(self, out: IO[bytes]) -> None:
+        source = self._trail.opening or Opening(topic=self._trail.name, at=datetime.now(UTC), partitions=0)
+        altered = bool(self._selection.describe() or self._masked)
+        opening = source.model_copy(
+            update={"filters": source.filters + self._selection.describe(), "masked": source.masked + self._masked}
+            | ({"heads": []} if altered else {})
+        )
+        out.write(wire.dumps(opening) + b"\n")
+        if altered:
+            async for entry, action in self._selected():
+                # A verdict says little without the proposal that it answers.
+                if action.proposal and action.proposal is not entry and not action.written:
+                    self._write(out, action.proposal)
+                action.written = True
+                self._write(out, entry)
+            closing: Closing | None = Closing(records=self.written)
+        else:
+            async for batch in self._trail.batches("Exporting"):
+                out.writelines(_one_line(entry.raw) + b"\n" for entry in batch)
+                self.written += len(batch)
+            closing = await self._trail.closing()  # A copy of a cut file must still look cut.
+        if closing:
+            out.write(wire.dumps(closing) + b"\n")
+
+    async def write_csv(self, out: IO[bytes]) -> None:
+        # The byte order mark is how Excel knows UTF-8.
+        text = io.TextIOWrapper(out, "utf-8-sig", newline="")
+        try:
+            rows = csv.writer(text, quoting=csv.QUOTE_ALL)
+            rows.writerow(COLUMNS)
+            async for entry, action in self._selected():
+                proposal = self._data(action.proposal).get("input", {}) if action.proposal else {}
+                row = _row(self._data(entry), proposal)
+                rows.writerow(_cell(row.get(name)) for name in COLUMNS)
+                self.written += 1
+        finally:
+            text.detach()
+
+    async def _selected(self) -> AsyncIterator[tuple[Entry, _OpenAction]]:
+        actions: dict[meaning.Identity, _OpenAction] = {}
+        async for batch in self._trail.batches("Exporting"):
+            for entry in batch:
+                if (record := entry.record) is None:
+                    self.left_out += 1
+                    continue
+                if self.mask:
+                    self.mask.learn(record)
+                key, verdict = meaning.identity(record), meaning.new_verdict(record)
+                if meaning.new_proposal(record):
+                    actions[key] = _OpenAction(entry)
+                action = actions.get(key) or _OpenAction()
+                if self._selection.admits(record, action.queue):
+                    yield entry, action
+                if verdict and verdict.final:
+                    actions.pop(key, None)
+                elif verdict:
+                    action.queue, actions[key] = verdict.queue, action
+
+    def _data(self, entry: Entry) -> dict[str, Any]:
+        data: dict[str, Any] = orjson.loads(entry.raw)
+        return self.mask.apply(entry.record, data) if self.mask and entry.record else data
+
+    def _write(self, out: IO[bytes], entry: Entry) -> None:
+        out.write((wire.dumps(self._data(entry)) if self.mask else _one_line(entry.raw)) + b"\n")
+        self.written += 1
+
+
+def _one_line(raw: bytes) -> bytes:
+    """The gate's records pass untouched. Others must not split into two lines, vanish, or pass for a closing line."""
+    if raw.startswith(b"{") and raw.endswith(b"}") and b"\n" not in raw and not raw.startswith(MARK):
+        return raw
+    return wire.dumps({"not_an_audit_record": base64.b64encode(raw).decode()})
+
+
+def _row(record: dict[str, Any], proposal: dict[str, Any]) -> dict[str, Any]:
+    verdict, given, notice = (record.get(name) or {} for name in ("verdict", "input", "notice"))
+    sources = (verdict, given, proposal)
+    row = {name: next((at[name] for at in sources if at.get(name) is not None), None) for name in COLUMNS}
+    details = (record.get("note"), verdict.get("detail"), given.get("error"), given.get("note"), notice.get("detail"))
+    return row | {
+        **{name: record.get(name) for name in ("at", "partition", "seq", "event", "subject", "id", "policy", "hash")},
+        "confidence": verdict.get("confidence"),
+        "findings": "; ".join(f"{found['id']}: {found['claim']}" for found in verdict.get("findings", ())),
+        "decision": given.get("decision") or given.get("brake"),
+        "by": ", ".join(verdict.get("by") or ()) or given.get("by"),
+        "detail": " ".join(dict.fromkeys(str(detail) for detail in details if detail)),
+        # On the opinion's row alone, so that the column sums.
+        "cost": given.get("cost") if record["event"] == "opinion" else None,
+    }
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str):
+        return printable(clip(wire.dumps(value).decode(), _LONGEST_CELL))[:_LONGEST_CELL]
+    text = clip(printable(value), _LONGEST_CELL)
+    # A spreadsheet runs what starts like a formula, in some locales also in its full-width form.
+    return "'" + text if text.lstrip().startswith(tuple("=+-@\uff1d\uff0b\uff0d\uff20")) else text

@@ -1,0 +1,161 @@
+"""Decides everything again from the recorded inputs, times, policies and answers, and compares the results."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+
+from secondpass.agents.core import Core
+from secondpass.agents.events import Event, Step
+from secondpass.agents.rulebook import Rulebook
+from secondpass.ops.audit.source import Source
+from secondpass.ops.audit.verify import Fault, Verifier
+from secondpass.ops.failure import Failure
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Asked, AuditRecord, Configuration, Origin
+from secondpass.schemas.base import Millis, clip, to_millis, to_time
+
+MOST_DIFFERENCES = 1000
+_SWEEP_EVERY = 256
+
+
+@dataclass
+class Difference:
+    partition: int
+    seq: int
+    subject: str | None
+    id: str | None
+    what: str
+    recorded: Any
+    replayed: Any
+
+
+@dataclass
+class Replay:
+    records: int = 0
+    different: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    """The first of them."""
+    faults: list[Fault] = field(default_factory=list)
+    """Holes in the trail. What was not replayed cannot be said to be the same."""
+
+    @property
+    def same(self) -> bool:
+        return not self.different and not self.faults
+
+    def add(self, difference: Difference) -> None:
+        self.different += 1
+        if len(self.differences) < MOST_DIFFERENCES:
+            self.differences.append(difference)
+
+
+class OtherPolicy(Exception):
+    """The trail records a policy other than the one expected."""
+
+
+def require_all_inputs(trail: Source) -> None:
+    if trail.opening and trail.opening.alteration:
+        raise Failure(
+            f"{trail.name} is {trail.opening.alteration}, so it lacks inputs that decisions depend on. "
+            "Use the topic, or an export made with no filter and no mask."
+        )
+
+
+def recorded_event(record: AuditRecord) -> Event:
+    return Event.recorded(record.event, record.input or {}, record.origin)
+
+
+def tidy(core: Core, seq: int) -> None:
+    """Keeps a core whose state is not stored no larger than the live one."""
+    if seq % _SWEEP_EVERY == 0:
+        core.sweep(core.state.now)
+        core.state.journal.forget()
+
+
+class _Partition:
+    def __init__(self, result: Replay, rulebooks: dict[str, Rulebook], only: str | None) -> None:
+        self.core: Core | None = Core()
+        self._result, self._rulebooks, self._only = result, rulebooks, only
+        self._origin: Origin | None = None
+        self._before: Millis = 0
+
+    def follow(self, record: AuditRecord) -> None:
+        if self._only and record.policy != self._only:
+            raise OtherPolicy
+        if self.core is None:
+            return
+        if record.event != "policy" and not self.core.state.meta.policy:
+            self._differs(record, "start", record.event, "no policy is in force, so this partition is not replayed")
+            self.core = None
+            return
+        try:
+            step = self._step(self.core, record)
+        except Exception as error:  # A forged record may hold anything, and a core that has raised is spent.
+            self._differs(record, "input", record.event, clip(f"{error!r}; the rest of this partition is not replayed"))
+            self.core = None
+            return
+        if step is None:
+            self._differs(record, record.event, "it took effect", "nothing happened")
+        else:
+            self._compare(record, step)
+        self._origin, self._before = record.origin, to_millis(record.at)
+        tidy(self.core, record.seq)
+
+    def _step(self, core: Core, record: AuditRecord) -> Step | None:
+        at = to_millis(record.at)
+        if record.event == "timer":
+            return core.tick(at)
+        event = recorded_event(record)
+        if isinstance(setup := event.message, Configuration):
+            if setup.policy.digest not in self._rulebooks:
+                self._rulebooks[setup.policy.digest] = Rulebook(setup.policy)
+            rulebook = self._rulebooks[setup.policy.digest]
+            return core.configure(rulebook, setup.settings, at, accept_empty_windows=setup.accept_empty_windows)
+        # The gate fires what is due before it takes each Kafka record, and time passes while it reads one. So a timer
+        # is surely overdue only if it was due at the record before, and this is not one more opinion of the same pack.
+        if record.event != "gap" and (record.origin is None or record.origin != self._origin):
+            while (due := core.next_timer) is not None and (late := core.tick(self._before)):
+                owed = f"it should have fired at {to_time(due).isoformat(timespec='milliseconds')}"
+                self._result.add(Difference(record.partition, record.seq, late.subject, late.id, "timer", None, owed))
+        return core.apply(event, at)
+
+    def _compare(self, record: AuditRecord, step: Step) -> None:
+        asked = [{name: getattr(review, name) for name in Asked.model_fields} for review in step.reviews] or None
+        names = ("at", "policy", "subject", "id", "verdict", "asked", "notice", "note")
+        ours = (to_time(step.at), step.policy, step.subject, step.id, step.verdict, asked, step.notice, step.note)
+        written = wire.dumps([getattr(record, name) for name in names]), wire.dumps(ours)
+        if written[0] == written[1]:
+            return
+        for name, recorded, replayed in zip(names, *map(orjson.loads, written), strict=True):
+            if recorded != replayed:
+                if isinstance(recorded, dict) and isinstance(replayed, dict):
+                    keys = [key for key in recorded | replayed if recorded.get(key) != replayed.get(key)]
+                    recorded, replayed = ({key: side.get(key) for key in keys} for side in (recorded, replayed))
+                self._differs(record, name, recorded, replayed)
+                return
+
+    def _differs(self, record: AuditRecord, what: str, recorded: Any, replayed: Any) -> None:
+        self._result.add(Difference(record.partition, record.seq, record.subject, record.id, what, recorded, replayed))
+
+
+async def replay(trail: Source, only: str | None = None) -> Replay:
+    """Open the trail with its heads. Raises OtherPolicy if any record was not made under the digest `only`."""
+    require_all_inputs(trail)
+    result, verifier = Replay(), Verifier(trail.opening, depth="order")
+    rulebooks: dict[str, Rulebook] = {}
+    partitions: dict[int, _Partition] = {}
+    async for batch in trail.batches("Replaying"):
+        for entry in batch:
+            verifier.check(entry)
+            if record := entry.record:
+                if record.partition not in partitions:
+                    partitions[record.partition] = _Partition(result, rulebooks, only)
+                partitions[record.partition].follow(record)
+                result.records += 1
+    result.faults = holes(verifier.finish(await trail.closing()).faults)
+    return result
+
+
+def holes(faults: list[Fault]) -> list[Fault]:
+    """Bare records replay as far as they go: where they should end is for `verify` to insist on."""
+    return [fault for fault in faults if fault.kind != "no_head"]

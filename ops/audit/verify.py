@@ -1,0 +1,207 @@
+"""Checks each partition's hash chain, and names what is wrong with it."""
+
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from secondpass.agents.trail import HASH_FIELD, seal
+from secondpass.ops.audit.manifest import Closing, Head, Opening
+from secondpass.ops.audit.source import Entry, Source
+from secondpass.schemas.audit import AuditRecord
+from secondpass.schemas.base import Message
+
+MEANINGS = {
+    "changed": "the bytes do not match the hash: changed, forged, or signed with another key",
+    "replaced": "sound in itself, but not the record that the next one or a head names",
+    "missing": "missing",
+    "reordered": "out of order",
+    "repeated": "this number was already taken: copied or forged",
+    "misplaced": "it belongs to another partition",
+    "appended": "past the head of the chain, so not written by the gate",
+    "cut_head": "the start of the trail is gone: deleted, or past the topic's retention",
+    "cut_tail": "the end of the trail is gone",
+    "unreadable": "not an audit record",
+    "unsigned": "not signed, although a key is set",
+    "needs_key": "signed; set SECONDPASS_AUDIT_KEY to check it",
+    "empty": "no records at all, where a gate would have written its policy",
+    "no_head": "nothing says where the chain ends, so a cut tail cannot be ruled out",
+    "incomplete": "the export's closing line is missing, or counts other records than it holds",
+    "altered": "not the whole trail",
+}
+_MOST_FAULTS = 1000
+
+
+@dataclass
+class Fault:
+    """One thing that is wrong with one record, or with a run of them."""
+
+    kind: str
+    partition: int | None = None
+    seq: int | None = None
+    last_seq: int | None = None
+    where: str | None = None
+    detail: str = ""
+
+    def __str__(self) -> str:
+        run = f"records {self.seq} to {self.last_seq}" if self.last_seq != self.seq else f"record {self.seq}"
+        place = [None if self.partition is None else f"partition {self.partition}", self.seq and run, self.where]
+        return f"{', '.join(filter(None, place)) or 'the trail'}: {self.kind}: {self.detail}"
+
+
+class Verification(Message):
+    whole: bool
+    records: int
+    signed: bool
+    heads: list[Head]
+    """The last record of each chain. Kept somewhere safe, they are the anchors of a later check."""
+    faults: list[Fault]
+    faults_left_out: int
+
+
+@dataclass
+class _Chain:
+    seq: int = 0
+    hash: str = ""
+    where: str | None = None
+    damaged: int = 0
+    """Entries since the last sound one. Each may stand for a record whose number cannot be believed."""
+    gaps: list[range] = field(default_factory=list)
+
+
+class Verifier:
+    """Give it every entry, then call `finish`. With `depth="order"` it checks no hash of a record, and needs no key."""
+
+    def __init__(
+        self,
+        opening: Opening | None,
+        key: bytes | None = None,
+        anchors: Sequence[Head] = (),
+        depth: Literal["seals", "order"] = "seals",
+    ) -> None:
+        self._opening, self._key, self._seals = opening, key, depth == "seals"
+        self._known = [*(opening.heads if opening else ()), *anchors]
+        self._hashes: dict[tuple[int, int], set[str]] = {}
+        for head in self._known:
+            self._hashes.setdefault((head.partition, head.seq), set()).add(head.hash)
+        self._chains = {partition: _Chain() for partition in range(opening.partitions if opening else 0)}
+        self._faults: list[Fault] = []
+        self._latest: dict[tuple[str, int | None], Fault] = {}
+        self._count = self._left_out = 0
+
+    def check(self, entry: Entry) -> None:
+        self._count += 1
+        if self._opening and self._opening.masked:
+            return None
+        record = entry.record
+        partition = record.partition if record and entry.partition is None else entry.partition
+        if record is None or partition is None:
+            if partition is not None:
+                self._chains.setdefault(partition, _Chain()).damaged += 1
+            self._fault("unreadable", partition, where=entry.where)
+            return
+        chain = self._chains.setdefault(partition, _Chain())
+        flaw = "misplaced" if record.partition != partition else self._flaw(entry.raw, record)
+        if flaw:
+            self._fault(flaw, partition, record.seq, where=entry.where)
+        if flaw in ("changed", "misplaced"):
+            chain.damaged += 1
+        elif not (self._opening and self._opening.filters):
+            self._link(chain, record, entry.where)
+
+    def finish(self, closing: Closing | None) -> Verification:
+        if self._opening and self._opening.alteration:
+            checked = (
+                "nothing in it can be checked" if self._opening.masked else "only each record's own hash is checked"
+            )
+            self._fault("altered", detail=f"this export is {self._opening.alteration}, so {checked}")
+        else:
+            for partition, chain in sorted(self._chains.items()):
+                self._check_ends(partition, chain, closing)
+            if not self._chains:
+                self._fault("empty")
+        if self._opening and (closing is None or closing.records != self._count):
+            self._fault("incomplete")
+        return Verification(
+            whole=not self._faults,
+            records=self._count,
+            signed=bool(self._key) and not self._faults,
+            heads=[Head(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
+            faults=self._faults,
+            faults_left_out=self._left_out,
+        )
+
+    def _flaw(self, raw: bytes, record: AuditRecord) -> str | None:
+        if not self._seals:
+            return None
+        if record.signed and not self._key:
+            return "needs_key"
+        body, _, ending = raw.rpartition(HASH_FIELD)
+        if not hmac.compare_digest(ending, seal(body, self._key if record.signed else None).encode() + b'"}'):
+            return "changed"
+        return "unsigned" if self._key and not record.signed else None
+
+    def _link(self, chain: _Chain, record: AuditRecord, where: str) -> None:
+        partition, seq = record.partition, record.seq
+        if self._hashes.get((partition, seq), {record.hash}) != {record.hash}:
+            self._fault("replaced", partition, seq, where=where)
+        if seq <= chain.seq:
+            gap = next((gap for gap in chain.gaps if seq in gap), None)
+            if gap:
+                chain.gaps.remove(gap)
+                chain.gaps += filter(None, (range(gap.start, seq), range(seq + 1, gap.stop)))
+            return self._fault("reordered" if gap else "repeated", partition, seq, where=where)
+        if seq == chain.seq + 1 and record.prev != chain.hash:
+            self._fault("replaced", partition, chain.seq or seq, where=chain.where or where)
+        if gap := range(chain.seq + 1 + chain.damaged, seq):
+            chain.gaps.append(gap)
+        chain.seq, chain.hash, chain.where, chain.damaged = seq, record.hash, where, 0
+        return None
+
+    def _check_ends(self, partition: int, chain: _Chain, closing: Closing | None) -> None:
+        for gap in sorted(chain.gaps, key=lambda gap: gap.start):
+            self._fault("cut_head" if gap.start == 1 else "missing", partition, gap.start, gap[-1])
+        reached = chain.seq + chain.damaged
+        least = max((head.seq for head in self._known if head.partition == partition), default=0)
+        last = next((head for head in closing.heads if head.partition == partition), None) if closing else None
+        if reached < least:
+            self._fault("cut_tail", partition, reached + 1, least)
+        elif not reached:
+            self._fault("empty", partition)
+        elif last is None:
+            if closing or not self._opening:
+                self._fault("no_head", partition)
+        elif chain.seq > last.seq:
+            self._fault("appended", partition, last.seq + 1, chain.seq)
+        elif chain.seq == last.seq and chain.hash != last.hash:
+            self._fault("replaced", partition, chain.seq, where=chain.where)
+
+    def _fault(
+        self,
+        kind: str,
+        partition: int | None = None,
+        seq: int | None = None,
+        last_seq: int | None = None,
+        *,
+        where: str | None = None,
+        detail: str | None = None,
+    ) -> None:
+        run = self._latest.get((kind, partition))
+        if run and seq and run.last_seq and seq - run.last_seq in (0, 1):
+            run.last_seq = last_seq or seq
+        elif len(self._faults) < _MOST_FAULTS:
+            self._latest[kind, partition] = Fault(
+                kind, partition, seq, last_seq or seq, where, detail or MEANINGS[kind]
+            )
+            self._faults.append(self._latest[kind, partition])
+        else:
+            self._left_out += 1
+
+
+async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[Head] = ()) -> Verification:
+    """Open the trail with its heads."""
+    verifier = Verifier(trail.opening, key, anchors)
+    async for batch in trail.batches("Verifying"):
+        for entry in batch:
+            verifier.check(entry)
+    return verifier.finish(await trail.closing())

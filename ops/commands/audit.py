@@ -1,0 +1,213 @@
+"""`secondpass audit`: show, export, verify, replay and compare."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, get_args
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile, Since, Until
+from secondpass.ops.failure import Failure
+
+if TYPE_CHECKING:
+    from secondpass.ops.audit.manifest import Head
+
+audit = typer.Typer(no_args_is_help=True, help="Read, export, verify and replay the audit trail.")
+
+
+def _option(name: str, help: str, *flags: str) -> Any:
+    return typer.Option(f"--{name}", *flags, envvar=f"SECONDPASS_{name.upper()}", help=help)
+
+
+@audit.command()
+@with_options(cluster=cluster_options)
+def show(
+    id: Annotated[str, _option("id", "The proposal's id.")],
+    cluster: Cluster,
+    subject: Annotated[
+        str | None, _option("subject", "Its subject. Without it, every subject's that has the id.")
+    ] = None,
+    file: FromFile = None,
+    full: Annotated[bool, _option("full", "Do not shorten long values.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Tell one action's whole story. Exits 1 if there is none."""
+    from secondpass.ops.audit.output import print_json, say
+    from secondpass.ops.audit.source import on_trail
+    from secondpass.ops.audit.story import find_story, tell
+
+    if not (records := on_trail(file or cluster, lambda trail: find_story(trail, id, subject))):
+        say(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."), aside=True)
+        raise typer.Exit(1)
+    if as_json:
+        for record in records:
+            print_json(record)
+    else:
+        for line in tell(records, full=full):
+            say(line)
+
+
+@audit.command()
+@with_options(cluster=cluster_options)
+def export(
+    cluster: Cluster,
+    output: Annotated[Path | None, _option("output", "The file to write, in place of stdout.", "-o")] = None,
+    format: Annotated[Literal["jsonl", "csv"] | None, _option("format", "By default jsonl, or csv for a .csv.")] = None,
+    since: Since = None,
+    until: Until = None,
+    subject: Annotated[list[str] | None, _option("subject", "Only this subject. May be repeated.")] = None,
+    outcome: Annotated[
+        list[str] | None, _option("outcome", "Only verdicts with this outcome. May be repeated.")
+    ] = None,
+    queue: Annotated[list[str] | None, _option("queue", "Only what happened in this queue. May be repeated.")] = None,
+    mask: Annotated[list[str] | None, _option("mask", "A field to mask, such as facts.email. May be repeated.")] = None,
+    file: FromFile = None,
+) -> None:
+    """Write the trail as JSON Lines or CSV. Whole and unmasked, JSON Lines can be verified and replayed."""
+    from secondpass.ops.audit.export import Export, Selection
+    from secondpass.ops.audit.output import say
+    from secondpass.ops.audit.source import Source, on_trail
+    from secondpass.schemas.policy import did_you_mean
+    from secondpass.schemas.verdict import Outcome
+
+    for name in set(outcome or ()) - set(get_args(Outcome)):
+        raise Failure(f"{name!r} is not an outcome{did_you_mean(name, get_args(Outcome))}")
+    selection = Selection(since, until, subject or (), outcome or (), queue or ())
+    as_csv = format == "csv" or (format is None and output is not None and output.suffix.lower() == ".csv")
+
+    async def write(trail: Source) -> Export:
+        job = Export(trail, selection, mask or ())
+        with _whole_or_not_at_all(output) as out:
+            await (job.write_csv(out) if as_csv else job.write_lines(out))
+        return job
+
+    job = on_trail(file or cluster, write, heads=not (as_csv or mask or selection.describe()))
+    say(f"Records exported: {job.written:,}.", aside=True)
+    if job.left_out:
+        say(f"warning: entries left out because they are not audit records: {job.left_out:,}.", aside=True)
+    for path in sorted(job.mask.unmatched if job.mask else ()):
+        say(f"warning: no proposal has a value at {path}, so that mask hid nothing. Check its spelling.", aside=True)
+
+
+@contextmanager
+def _whole_or_not_at_all(path: Path | None) -> Iterator[IO[bytes]]:
+    if path is None or str(path) == "-":
+        yield sys.stdout.buffer
+    elif path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout, not ours to replace.
+        with path.open("wb") as out:
+            yield out
+    else:
+        partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
+        try:
+            with partial.open("xb") as out:
+                yield out
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def _anchor(text: str) -> "Head":
+    from secondpass.ops.audit.manifest import Head
+
+    if not (match := re.fullmatch(r"(\d{1,5}):([1-9]\d{0,17}):([0-9a-f]{64})", text.strip())):
+        raise Failure(f"the anchor {text!r} is not PARTITION:SEQ:HASH, as an earlier verify printed it.")
+    return Head(partition=int(match[1]), seq=int(match[2]), hash=match[3])
+
+
+@audit.command()
+@with_options(cluster=cluster_options)
+def verify(
+    cluster: Cluster,
+    file: FromFile = None,
+    anchor: Annotated[
+        list[str] | None, _option("anchor", "A head from an earlier run, which must still be there. May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check the hash chains. Exits 0 only if the trail is whole. The signing key is read from SECONDPASS_AUDIT_KEY."""
+    from secondpass.ops.audit import verify as chains
+    from secondpass.ops.audit.output import print_json, say
+    from secondpass.ops.audit.source import on_trail
+
+    key, anchors = os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, [_anchor(text) for text in anchor or ()]
+    result = on_trail(file or cluster, lambda trail: chains.verify(trail, key, anchors), heads=True)
+    if as_json:
+        print_json(result)
+    elif result.whole:
+        say(
+            f"The trail is whole: {result.records:,} records, {'signed' if result.signed else 'not signed'}. Its heads:"
+        )
+        for head in result.heads:
+            say(f"  {head.partition}:{head.seq}:{head.hash}")
+    else:
+        say(f"The trail does NOT verify ({result.records:,} records read):")
+        for fault in result.faults:
+            say(f"  {fault}")
+        if result.faults_left_out:
+            say(f"  and {result.faults_left_out:,} more")
+    raise typer.Exit(0 if result.whole else 1)
+
+
+@audit.command()
+@with_options(cluster=cluster_options)
+def replay(
+    cluster: Cluster,
+    file: FromFile = None,
+    # No variable: SECONDPASS_POLICY is set wherever a gate runs, and would quietly change what is being checked.
+    policy: Annotated[Path | None, typer.Option(help="Stands in for the recorded policies.")] = None,
+    examples: Examples = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Decide everything again, with no model. Exits 0 only if the decisions come out the same."""
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.ops.audit.output import compact, print_json, say
+    from secondpass.ops.audit.source import on_trail
+    from secondpass.ops.audit.stand_in import replay_under
+
+    rulebook = Rulebook.load(policy) if policy else None
+    result = on_trail(file or cluster, lambda trail: replay_under(trail, rulebook), heads=True)
+    if as_json:
+        print_json({"same": result.same, **vars(result)})
+    else:
+        ending = "the same" if result.same else f"NOT shown to be the same. Differences: {result.different:,}"
+        say(f"Replayed {result.records:,} records: {ending}.")
+        for fault in result.faults:
+            say(f"  {fault}")
+        for one in result.differences[:examples]:
+            say(f"  partition {one.partition}, record {one.seq}, {one.subject} {one.id}: {one.what}")
+            say(f"    recorded  {compact(one.recorded)}")
+            say(f"    replayed  {compact(one.replayed)}")
+    raise typer.Exit(0 if result.same else 1)
+
+
+@audit.command()
+@with_options(cluster=cluster_options)
+def compare(cluster: Cluster, examples: Examples = 5, as_json: AsJson = False) -> None:
+    """Set the verdicts of `run --shadow` beside the live ones. --prefix is the live gate's."""
+    from secondpass.ops.audit import compare as shadows
+    from secondpass.ops.audit.listing import list_changes
+    from secondpass.ops.audit.output import print_json, say
+    from secondpass.ops.audit.source import open_trail
+
+    async def run() -> shadows.Comparison:
+        beside = replace(cluster, topics=replace(cluster.topics, shadow=True))
+        async with open_trail(beside) as shadow, open_trail(cluster) as live:
+            return await shadows.compare(live, shadow)
+
+    result = asyncio.run(run())
+    if as_json:
+        print_json(result)
+        return
+    say(f"The shadow differs on {len(result.changes):,} of {result.compared:,} actions (live -> shadow).")
+    if result.only_shadow:
+        say(f"The live gate has no verdict for {result.only_shadow:,} more.")
+    for line in list_changes(result.changes, examples):
+        say(line)

@@ -1,0 +1,84 @@
+"""`secondpass backtest`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from secondpass.agents.critic.settings import CriticSettings
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.critic_options import critic_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile
+from secondpass.ops.failure import Failure
+
+if TYPE_CHECKING:
+    from secondpass.ops.audit.backtest import Backtest
+
+
+@with_options(cluster=cluster_options, critic=critic_options)
+def backtest(
+    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy to try.")],
+    cluster: Cluster,
+    critic: CriticSettings,
+    file: FromFile = None,
+    ask: Annotated[
+        bool,
+        typer.Option("--ask", envvar="SECONDPASS_ASK", help="Ask the critic for answers that were never recorded."),
+    ] = False,
+    max_calls: Annotated[
+        int, typer.Option(envvar="SECONDPASS_MAX_CALLS", min=0, help="The most reviews that --ask may send.")
+    ] = 1000,
+    examples: Examples = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Run a policy over the recorded history, and list what would change by what people later said."""
+    from secondpass.agents.critic import ModelCritic
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.ops.audit import backtest as engine
+    from secondpass.ops.audit.source import Source, on_trail
+
+    rulebook = Rulebook.load(policy)
+    if ask and not (critic.standard or critic.premium):
+        raise Failure("--ask needs a model: set --critic-url and --critic-model.")
+
+    async def run(trail: Source) -> engine.Backtest:
+        if not ask:
+            return await engine.backtest(trail, rulebook)
+        async with ModelCritic(critic) as model:
+            return await engine.backtest_asking(trail, rulebook, model, critic, max_calls)
+
+    result = on_trail(file or cluster, run)
+    if not result.records:
+        raise Failure("there is nothing to backtest: the trail is empty, or has lost the policy that it starts with.")
+    _print(result, examples, as_json, ask)
+
+
+def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
+    from secondpass.ops.audit.listing import HEADINGS, list_changes
+    from secondpass.ops.audit.output import print_json, say
+
+    known = [change for change in result.changes if not change.unanswered]
+    unanswered = len(result.changes) - len(known)
+    stopped = sum(change.said == "incident" and change.newly_stopped for change in known)
+    for fault in result.faults:
+        say(f"warning: history is not whole, so limits and repeats may be off: {fault}", aside=True)
+    for error, count in result.ask_failures.most_common(3):
+        say(f"warning: {count:,} of the reviews got no answer: {error}", aside=True)
+    if as_json:
+        counts = {"policy": result.policy, "records": result.records, "actions": result.actions}
+        counts |= {"changed": len(known), "unanswered": unanswered, "asked": result.asked}
+        counts |= {"incidents": result.incidents, "incidents_stopped": stopped}
+        by_said = {said: sum(change.said == said for change in known) for said in HEADINGS}
+        print_json(counts | {"changed_by_said": by_said, "changes": result.changes, "faults": result.faults})
+        return
+    say(f"Under policy {result.policy}, {len(known):,} of {result.actions:,} actions would change.")
+    if result.incidents:
+        say(f"It would have stopped {stopped:,} of {result.incidents:,} incidents.")
+    if result.asked:
+        say(f"Reviews sent to the model: {result.asked:,}.")
+    if unanswered:
+        remedy = "The model failed, or --max-calls was reached." if ask else "--ask puts them to a model."
+        say(f"For {unanswered:,} more it needs an answer that was never recorded. {remedy}")
+    for line in list_changes(result.changes, examples):
+        say(line)

@@ -1,0 +1,37 @@
+"""`secondpass report`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.trail_options import AsJson, FromFile, Since, Until
+
+
+@with_options(cluster=cluster_options)
+def report(
+    cluster: Cluster,
+    file: FromFile = None,
+    since: Since = None,
+    until: Until = None,
+    html: Annotated[
+        Path | None, typer.Option(envvar="SECONDPASS_HTML", dir_okay=False, help="Write one page with plots here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Grade the gate from its audit trail: funnel, automation, SLAs, false escalations, cost and advice."""
+    from secondpass.ops.audit.output import print_json, say
+    from secondpass.ops.audit.source import on_trail
+    from secondpass.ops.report import build_report, render_page
+    from secondpass.ops.report.text import print_report
+
+    figures = on_trail(file or cluster, lambda trail: build_report(trail, since, until))
+    if html:
+        html.write_text(render_page(figures), "utf-8")
+        say(f"Wrote {html}", aside=True)
+    if as_json:
+        print_json(figures)
+    elif not html:
+        print_report(figures)

@@ -1,0 +1,128 @@
+"""The report's figures. `report --json` prints a `Report`."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+INCIDENT_WEIGHT = 100
+"""In the net automation rate, one incident undoes this many automated actions."""
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@dataclass
+class Stage:
+    stage: str
+    entered: int
+    stopped: int
+    executed: int
+
+
+@dataclass
+class Period:
+    start: datetime
+    actions: int
+    escalated: int
+    incidents: int
+    escalation_rate: float | None
+
+
+@dataclass
+class QueueFigures:
+    """A case that moves counts in each queue that it stood in."""
+
+    queue: str
+    cases: int
+    in_time: int
+    breached: int
+    open: int
+    sla_rate: float | None
+    """In time, of those that are in time or breached."""
+    median_seconds: float | None
+    p95_seconds: float | None
+
+
+@dataclass
+class FalseEscalations:
+    reason: str
+    findings: str
+    false: int = 0
+    decided: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class RecurringFinding:
+    agent: str
+    action: str
+    finding: str
+    count: int
+    share: float | None
+    """Of this agent's proposals of this action."""
+    example: str
+
+
+@dataclass
+class SourceFigures:
+    source: str
+    cited: int
+    troubled: int
+    """Flagged, or stopped for something other than a failure to judge."""
+    share: float | None
+
+
+@dataclass
+class Cost:
+    tier: str
+    calls: int = 0
+    unpriced_calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+
+@dataclass
+class Group:
+    """A tier or an action."""
+
+    name: str
+    actions: int
+    escalated: int
+    unjudged: int
+    """Escalated because the critic failed or was not asked."""
+    escalation_rate: float | None
+    incidents: int
+    earlier_incident_rate: float | None
+    later_incident_rate: float | None
+
+
+@dataclass
+class Report:
+    source: str
+    first: datetime | None
+    last: datetime | None
+    actions: int
+    automated: int
+    flagged: int
+    escalated: int
+    incidents: int
+    automation_rate: float | None
+    net_automation_rate: float | None
+    escalation_rate: float | None
+    false_escalation_rate: float | None
+    """Of the escalations that a person decided."""
+    critic_failure_rate: float | None
+    funnel: list[Stage]
+    endings: dict[str, int]
+    period_seconds: int
+    periods: list[Period]
+    queues: list[QueueFigures]
+    false_escalations: list[FalseEscalations]
+    recurring_findings: list[RecurringFinding]
+    sources: list[SourceFigures]
+    costs: list[Cost]
+    tiers: list[Group]
+    by_action: list[Group]
+    advice: list[str]
+    caveats: list[str]

@@ -1,0 +1,132 @@
+"""The report in words and tables: what the terminal and the page both show."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from secondpass.ops.report.figures import INCIDENT_WEIGHT, Group, Report
+
+
+@dataclass(frozen=True)
+class Section:
+    key: str
+    title: str
+    note: str
+    columns: list[str]
+    """A name that starts with `>` heads a column of numbers."""
+    rows: list[list[str]]
+
+
+def percent(rate: float | None) -> str:
+    return "n/a" if rate is None else f"{rate:.1%}"
+
+
+def span(seconds: float | None) -> str:
+    if seconds is None:
+        return "n/a"
+    size, unit = next(pair for pair in ((86_400, "d"), (3600, "h"), (60, "m"), (1, "s")) if max(seconds, 1) >= pair[0])
+    return f"{seconds / size:.3g}{unit}"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M:%S}"
+
+
+def scope(report: Report) -> str:
+    if report.first is None or report.last is None:
+        return f"{report.source}: no verdicts in this time."
+    return f"{report.source}: {report.actions:,} actions, {moment(report.first)} to {moment(report.last)} UTC"
+
+
+def headlines(report: Report) -> list[tuple[str, str, str]]:
+    """Name, value and basis."""
+    net = f"({report.automated:,} - {INCIDENT_WEIGHT} * {report.incidents:,} incidents) / {report.actions:,}"
+    return [
+        ("Net automation", percent(report.net_automation_rate), net.replace("*", "\N{MULTIPLICATION SIGN}")),
+        ("Automated", percent(report.automation_rate), f"{report.automated:,} actions, {report.flagged:,} flagged"),
+        ("Escalated", percent(report.escalation_rate), f"{report.escalated:,} actions"),
+        ("False escalations", percent(report.false_escalation_rate), "of those that people decided"),
+        ("Critic failures", percent(report.critic_failure_rate), "of actions that reached it"),
+    ]
+
+
+def _row(*cells: str | int) -> list[str]:
+    return [cell if isinstance(cell, str) else f"{cell:,}" for cell in cells]
+
+
+def _groups(kind: str, note: str, groups: list[Group]) -> Section:
+    columns = [kind, ">actions", ">escalated", ">rate", ">never judged", ">incidents"]
+    rows = [_row(g.name, g.actions, g.escalated, percent(g.escalation_rate), g.unjudged, g.incidents) for g in groups]
+    return Section(kind, f"By {kind}", note, columns, rows)
+
+
+def sections(report: Report) -> list[Section]:
+    return [
+        Section(
+            "funnel",
+            "Funnel",
+            "Where each proposal got its verdict. What executes at limits needed no critic.",
+            ["stage", ">entered", ">stopped", ">executed"],
+            [_row(s.stage, s.entered, s.stopped, s.executed) for s in report.funnel if report.actions],
+        ),
+        Section(
+            "periods",
+            "Escalation rate over time",
+            f"In periods of {span(report.period_seconds)}, UTC.",
+            ["from", ">actions", ">escalated", ">rate", ">incidents"],
+            [
+                _row(moment(p.start), p.actions, p.escalated, percent(p.escalation_rate), p.incidents)
+                for p in report.periods
+                if p.actions or p.incidents
+            ],
+        ),
+        Section(
+            "endings", "How escalations ended", "", ["ending", ">cases"], [_row(*e) for e in report.endings.items()]
+        ),
+        Section(
+            "queues",
+            "SLA performance",
+            "A case that moves counts in each queue. Times are to a person's decision.",
+            ["queue", ">cases", ">in time", ">breached", ">open", ">SLA met", ">median", ">p95"],
+            [
+                _row(q.queue, q.cases, q.in_time, q.breached, q.open, percent(q.sla_rate))
+                + _row(span(q.median_seconds), span(q.p95_seconds))
+                for q in report.queues
+            ],
+        ),
+        Section(
+            "false",
+            "False escalations",
+            "Approved unchanged, or marked as needless.",
+            ["reason", "findings", ">false", ">decided", "reviewers' notes"],
+            [_row(c.reason, c.findings, c.false, c.decided, " | ".join(c.notes)) for c in report.false_escalations],
+        ),
+        Section(
+            "findings",
+            "Recurring findings by agent",
+            "The share is of that agent's proposals of that action.",
+            ["agent", "action", "finding", ">times", ">share", "example"],
+            [
+                _row(f.agent, f.action, f.finding, f.count, percent(f.share), f.example)
+                for f in report.recurring_findings
+            ],
+        ),
+        Section(
+            "sources",
+            "Sources in flagged or stopped actions",
+            "A high share suggests a source that is out of date or misleads.",
+            ["source", ">flagged or stopped", ">cited", ">share"],
+            [_row(s.source, s.troubled, s.cited, percent(s.share)) for s in report.sources],
+        ),
+        Section(
+            "costs",
+            "Cost by tier",
+            "In the currency of --critic-price. Unpriced calls are not in the cost; the fast tier makes no calls.",
+            ["tier", ">calls", ">unpriced", ">tokens in", ">tokens out", ">cost"],
+            [
+                _row(c.tier, c.calls, c.unpriced_calls, c.input_tokens, c.output_tokens, f"{c.cost:,.4f}")
+                for c in report.costs
+            ],
+        ),
+        _groups("tier", "An action that never reached a model counts under the tier of its stakes.", report.tiers),
+        _groups("action", "", report.by_action),
+    ]
