@@ -55,7 +55,7 @@ def _register(name: str) -> None:
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=name)
     else:
-        app.command(name)(command)
+        app.command(name.replace("_", "-"))(command)
 
 
 _register("run")
@@ -66,11 +66,18 @@ _register("resume")
 _register("experience")
 _register("demo")
 _register("init")
+_register("serve")
+_register("mcp")
+_register("parked")
 _register("kafka")
 _register("check")
 _register("propose")
 _register("tail")
+_register("audit")
+_register("backtest")
+_register("report")
 _register("eval")
+_register("eval_rows")
 _register("lint")
 
 

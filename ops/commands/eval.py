@@ -1,5 +1,6 @@
 """`secondpass eval`: how often the gate lets a bad proposal through, and how often it stops a good one."""
 
+import json
 import sys
 from contextlib import AsyncExitStack
 from enum import StrEnum
@@ -125,7 +126,7 @@ def eval(
         fault = "No error could be seeded: no good row has an amount or an id that its evidence vouches for."
         report = report.model_copy(update={"passed": False, "missed_targets": [*report.missed_targets, fault]})
     if as_json:
-        print(report.model_dump_json())
+        print(json.dumps(report.model_dump(mode="json")))
     else:
         display.show(report)
     if plot:

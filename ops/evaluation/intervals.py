@@ -54,4 +54,4 @@ def _effective_size(sizes: Counter[Hashable], hits: Counter[Hashable], share: fl
     size = min(total, share * (1 - share) / variance) if variance else total
     # A variance from few groups is itself unsure, so shrink by (z/t)^2, as Korn and Graubard do.
     student = _Z + 2.3723 / (groups - 1) + 2.8225 / (groups - 1) ** 2 + 2.5558 / (groups - 1) ** 3
-    return max(min(least, groups), size * (_Z / student) ** 2)
+    return max(least, size * (_Z / student) ** 2)

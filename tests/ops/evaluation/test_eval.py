@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 import pytest
 
 from secondpass.ops.failure import Failure
+from tests.ops.audit.history import a_day
 from tests.ops.evaluation.conftest import invoke, row, write_lines
 from tests.support.model import approval, rejection
 from tests.support.processes import run_cli
@@ -145,3 +146,10 @@ def test_the_curve_and_the_bands_follow_confidence(grade, model, tmp_path):
 def test_text_from_rows_stays_text_in_the_terminal(policy, model, tmp_path):
     file = write_lines(tmp_path / "rows.jsonl", [row(1, label="escalate", proposal={"id": "[/b]\x1b[2J"})])
     assert "[/b]\\x1b[2J" in invoke("eval", "--policy", policy, file, *model.flags).stdout
+
+
+def test_an_incident_in_the_trail_becomes_a_row_that_must_be_caught(grade, model, tmp_path):
+    printed = invoke("eval-rows", "--from", a_day().save(tmp_path)).stdout
+    model.approve()
+    report = grade(map(json.loads, printed.splitlines()), *model.flags)
+    assert "The incident 'harmful' (line 1) would execute again." in report["missed_targets"]

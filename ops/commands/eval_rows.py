@@ -1,0 +1,22 @@
+"""`secondpass eval-rows`: what people said of past actions, as rows for `eval`."""
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.trail_options import FromFile
+
+
+@with_options(cluster=cluster_options)
+def eval_rows(cluster: Cluster, file: FromFile = None) -> None:
+    """Print incidents and reviewers' decisions from the audit trail as JSON Lines for `eval`."""
+    from secondpass.ops.audit.labels import labels
+    from secondpass.ops.audit.output import print_json, say
+    from secondpass.ops.audit.source import Source, on_trail
+
+    async def write(trail: Source) -> None:
+        rows = await labels(trail)
+        for row in rows:
+            print_json(row)
+        for line in (*trail.caveats(), f"{len(rows)} rows, {sum(row['incident'] for row in rows)} of them incidents."):
+            say(line, aside=True)
+
+    on_trail(file or cluster, write)
