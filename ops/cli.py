@@ -69,6 +69,9 @@ _register("init")
 _register("serve")
 _register("mcp")
 _register("parked")
+_register("doctor")
+_register("topics")
+_register("acls")
 _register("kafka")
 _register("check")
 _register("propose")
@@ -96,7 +99,7 @@ def _explain(error: BaseException) -> str | None:
         case Failure() | PolicyError() | Incompatible() | NoGate():
             return str(error)
         case KafkaConnectionError():
-            return f"cannot reach Kafka ({error}). Check --broker, or start a local one with `secondpass kafka`."
+            return f"cannot reach Kafka ({error}). See `secondpass doctor`; `secondpass kafka` starts a local one."
         case KafkaError():
             return f"Kafka: {error}"
         case OSError() if error.filename and error.strerror:

@@ -46,6 +46,10 @@ class Gate:
         answering = {partition for partition, owner in self.owners.items() if owner.tenure}
         return self._settled.is_set() and answering >= self._assigned
 
+    @property
+    def partitions(self) -> int:
+        return self._options.settings.partitions
+
     def in_review(self) -> int:
         return sum(owner.tenure.core.state.docket.in_review for owner in self.owners.values() if owner.tenure)
 

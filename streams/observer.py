@@ -20,3 +20,26 @@ class Observer:
 
     def reviewed(self, review: Review, opinion: Opinion) -> None:
         """The critic has an opinion, which the gate has yet to see."""
+
+
+class Observers(Observer):
+    """Tells each of several."""
+
+    def __init__(self, observers: Sequence[Observer]) -> None:
+        self._observers = observers
+
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+        for observer in self._observers:
+            observer.committed(partition, steps, seconds)
+
+    def took_over(self, partition: int, seconds: float) -> None:
+        for observer in self._observers:
+            observer.took_over(partition, seconds)
+
+    def dropped(self, partition: int, error: BaseException) -> None:
+        for observer in self._observers:
+            observer.dropped(partition, error)
+
+    def reviewed(self, review: Review, opinion: Opinion) -> None:
+        for observer in self._observers:
+            observer.reviewed(review, opinion)

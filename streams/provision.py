@@ -8,7 +8,7 @@ from typing import Any
 
 from aiokafka.admin import NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
 
 from secondpass.agents.core import Incompatible
 from secondpass.schemas.policy import Policy
@@ -21,6 +21,7 @@ INPUTS = ("proposed", "rerouted", "opinions", "resolutions", "results")
 _HOUR = 3_600_000
 _SETTINGS: dict[str, dict[str, object]] = {
     "audit": {"retention.ms": -1, "retention.bytes": -1},
+    "parked": {"retention.ms": -1, "retention.bytes": -1},
     # The active segment is never compacted, so it must roll for the state to level off.
     "state": {
         "cleanup.policy": "compact",
@@ -48,16 +49,16 @@ async def provision(
     """Returns the number of partitions. Safe to run from several workers at once."""
     topics = {cluster.topics[name]: name for name in names(policy)}
     async with running(cluster.admin()) as admin:
-        counts = await _partition_counts(admin, topics)
-        _require_one_count(counts, partitions)
+        counts = await partition_counts(admin, topics)
+        require_one_count(counts, partitions)
         if missing := topics.keys() - counts.keys():
             count = next(iter(counts.values()), partitions or DEFAULT_PARTITIONS)
             replicas = replication or min(3, len((await admin.describe_cluster())["brokers"]))
-            await _create(admin, [_new_topic(topic, topics[topic], count, replicas) for topic in sorted(missing)])
+            await _create(admin, [new_topic(topic, topics[topic], count, replicas) for topic in sorted(missing)])
             async with asyncio.timeout(60):
-                while len(counts := await _partition_counts(admin, topics)) < len(topics):
+                while len(counts := await partition_counts(admin, topics)) < len(topics):
                     await asyncio.sleep(0.05)
-            _require_one_count(counts, partitions)
+            require_one_count(counts, partitions)
         state = cluster.topics["state"]
         if (cleanup := (await topic_settings(admin, [state]))[state]["cleanup.policy"]) != "compact":
             raise Incompatible(
@@ -84,7 +85,7 @@ async def room(cluster: Cluster, policy: Policy) -> int:
     return min(MAX_MESSAGE_BYTES, *(int(topic["max.message.bytes"]) for topic in settings.values()))
 
 
-async def _partition_counts(admin: Any, topics: Iterable[str]) -> dict[str, int]:
+async def partition_counts(admin: Any, topics: Iterable[str]) -> dict[str, int]:
     # All topics, because asking by name makes some brokers create them, with the wrong settings.
     wanted = set(topics)
     found = await admin.describe_topics()
@@ -93,7 +94,7 @@ async def _partition_counts(admin: Any, topics: Iterable[str]) -> dict[str, int]
     }
 
 
-def _require_one_count(counts: dict[str, int], asked: int | None) -> None:
+def require_one_count(counts: dict[str, int], asked: int | None) -> None:
     if not counts:
         return
     [(usual, _)] = Counter(counts.values()).most_common(1)
@@ -110,7 +111,7 @@ def _require_one_count(counts: dict[str, int], asked: int | None) -> None:
         )
 
 
-def _new_topic(topic: str, name: str, partitions: int, replicas: int) -> NewTopic:
+def new_topic(topic: str, name: str, partitions: int, replicas: int) -> NewTopic:
     usual = {
         "max.message.bytes": MAX_MESSAGE_BYTES,
         "min.insync.replicas": min(2, replicas),
@@ -122,6 +123,11 @@ def _new_topic(topic: str, name: str, partitions: int, replicas: int) -> NewTopi
 
 async def _create(admin: Any, topics: list[NewTopic]) -> None:
     for topic, code, *message in (await admin.create_topics(topics, timeout_ms=60_000)).topic_errors:
+        if code == TopicAuthorizationFailedError.errno:
+            raise Incompatible(
+                f"{topic} is missing or hidden from us, and we may not create it. "
+                "An admin can run `secondpass topics`; `secondpass doctor` checks the rights."
+            )
         if code not in (0, TopicAlreadyExistsError.errno):
             raise for_code(code)(f"cannot create {topic}: {''.join(filter(None, message))}")
     log.info("made %d topics", len(topics))

@@ -47,18 +47,33 @@ def run(
         bool, _option("SHADOW", "Judge live proposals, but write only an audit trail, under <prefix>.shadow.")
     ] = False,
     log_level: Annotated[Literal["debug", "info", "warning"], _option("LOG_LEVEL", "How much to log.")] = "info",
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Log JSON lines.")] = False,
+    monitor: Annotated[
+        str | None, _option("MONITOR", "Serve /metrics, /healthz and /readyz on HOST:PORT, or on a loopback PORT.")
+    ] = None,
+    traces_url: Annotated[
+        str | None, _option("TRACES_URL", "Send spans to this OTLP/HTTP URL, which ends in /v1/traces.")
+    ] = None,
 ) -> None:
     """Run the gate and the critic on Kafka. Makes missing topics. SECONDPASS_AUDIT_KEY signs the audit."""
     from secondpass.agents.rulebook import Rulebook
     from secondpass.ops.runtime import run_until_signalled, start_logging
+    from secondpass.ops.webhooks.delivery import webhooks_of
+    from secondpass.ops.worker import Worker
     from secondpass.schemas.audit import Settings
     from secondpass.streams.owner import GateOptions
-    from secondpass.streams.service import Service
 
-    start_logging(log_level)
+    start_logging(log_level, as_json=as_json)
     rulebook = Rulebook.load(policy)
     if role != "gate":
         _check_models(rulebook.policy, critic)
+    if traces_url and not traces_url.startswith(("http://", "https://")):
+        raise typer.BadParameter("must start with http:// or https://", param_hint="--traces-url")
+    webhooks = webhooks_of(rulebook.policy) if role != "critic" and not shadow else []
+    if any(hook.key is None for hook in webhooks):
+        log.warning("webhooks go unsigned; set SECONDPASS_WEBHOOK_KEY if the receiver can check a signature")
+    if cluster.security.protocol == "SASL_PLAINTEXT":
+        log.warning("signing in to Kafka without TLS, so the network can read all that is sent; see --tls")
     options = GateOptions(
         cluster=replace(cluster, topics=replace(cluster.topics, shadow=shadow)),
         rulebook=rulebook,
@@ -68,7 +83,15 @@ def run(
         accept_empty_windows=accept_empty_windows,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
     )
-    run_until_signalled(Service(options, critic, role, partitions=partitions, replication=replication).run)
+    address = _address(monitor) if monitor else None
+    run_until_signalled(Worker(options, critic, role, partitions, replication, address, traces_url, webhooks).run)
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 65_536):
+        raise typer.BadParameter(f"{text!r} is neither HOST:PORT nor PORT", param_hint="--monitor")
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 def _seconds(text: str) -> float:

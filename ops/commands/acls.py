@@ -1,0 +1,62 @@
+"""`secondpass acls`: the least rights that each role needs."""
+
+import json
+import re
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+
+_WHO = "gate, critic, agent, caller, executor, reviewer, auditor or shadow, as in agent=User:support-bot."
+
+
+@with_options(cluster=cluster_options)
+def acls(
+    cluster: Cluster,
+    who: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[ROLE=PRINCIPAL]...", help=f"{_WHO} With none, every role, as User:<prefix>-<role>."),
+    ] = None,
+    create: Annotated[bool, typer.Option("--gate-creates", help="Let the gate make its own topics.")] = False,
+    apply: Annotated[bool, typer.Option("--apply", help="Add them to the cluster. None is ever removed.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+) -> None:
+    """Print each role's Kafka ACLs as kafka-acls commands, or apply them."""
+    import asyncio
+
+    from secondpass.streams.acls import ROLES, allow, grants
+
+    if apply and not who:
+        raise typer.BadParameter("name who is to get them, as in gate=User:gate", param_hint="--apply")
+    pairs = [_pair(text, list(ROLES)) for text in who or [f"{role}={cluster.topics.prefix}-{role}" for role in ROLES]]
+    given = [(role, principal, grants(role, cluster.topics, create=create)) for role, principal in pairs]
+    if apply:
+        wanted = [(principal, grant) for _, principal, some in given for grant in some]
+        asyncio.run(allow(cluster, wanted))
+        print(
+            f"{len(wanted)} ACLs are in place. Check each principal with `secondpass doctor --role`.", file=sys.stderr
+        )
+    for role, principal, some in given:
+        if as_json:
+            for grant in some:
+                print(json.dumps({"role": role, "principal": principal, **grant._asdict()}))
+        elif not apply:
+            print(f"# {role}")
+            resources: dict[tuple[str, bool], list[str]] = {}
+            for grant in some:
+                resources.setdefault((grant.operation, grant.prefixed), []).extend([f"--{grant.kind}", grant.name])
+            for (operation, prefixed), named in resources.items():
+                words = ["--bootstrap-server", cluster.brokers, "--add", "--allow-principal", principal]
+                words += ["--operation", operation, "--resource-pattern-type", "prefixed" if prefixed else "literal"]
+                print(f'kafka-acls.sh "$@" {shlex.join(words + named)}')
+
+
+def _pair(text: str, roles: list[str]) -> tuple[str, str]:
+    role, _, principal = text.partition("=")
+    if role not in roles or not principal.strip() or not principal.isprintable():
+        raise typer.BadParameter(f"{text!r} is not ROLE=PRINCIPAL, with a role of {', '.join(roles)}")
+    return role, principal if re.match(r"(User|Group):.", principal) else f"User:{principal}"

@@ -1,0 +1,51 @@
+"""`secondpass topics`: makes the topics, for clusters where the gate may not."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+
+
+@with_options(cluster=cluster_options)
+def topics(
+    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy, which names the queues.")],
+    cluster: Cluster,
+    partitions: Annotated[
+        int | None, typer.Option(envvar="SECONDPASS_PARTITIONS", min=1, help="4 if unsaid. It is for good.")
+    ] = None,
+    replication: Annotated[
+        int | None, typer.Option(envvar="SECONDPASS_REPLICATION", min=1, help="Up to 3 if unsaid.")
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print kafka-topics commands; contact nobody.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+) -> None:
+    """Make the topics that a policy needs and that are missing. Those that exist are left as they are."""
+    import asyncio
+
+    from secondpass.agents.rulebook import Rulebook
+    from secondpass.streams.durability import hazards
+    from secondpass.streams.provision import DEFAULT_PARTITIONS, names, new_topic, provision
+
+    loaded = Rulebook.load(policy).policy
+    if dry_run:
+        count, replicas = partitions or DEFAULT_PARTITIONS, replication or 3
+        for name in names(loaded):
+            topic = cluster.topics[name]
+            settings = new_topic(topic, name, count, replicas).topic_configs
+            words = ["--bootstrap-server", cluster.brokers, "--create", "--if-not-exists", "--topic", topic]
+            words += ["--partitions", str(count), "--replication-factor", str(replicas)]
+            words += [word for key, value in settings.items() for word in ("--config", f"{key}={value}")]
+            row = {"topic": topic, "partitions": count, "replication": replicas, "settings": settings}
+            print(json.dumps(row) if as_json else f'kafka-topics.sh "$@" {shlex.join(words)}')
+        return
+    count = asyncio.run(provision(cluster, loaded, partitions, replication))
+    for topic in map(cluster.topics.__getitem__, names(loaded)):
+        print(json.dumps({"topic": topic, "partitions": count}) if as_json else topic)
+    for hazard in asyncio.run(hazards(cluster, loaded)):
+        print(f"unsafe for production: {hazard}", file=sys.stderr)

@@ -1,0 +1,152 @@
+"""Counts what a worker does, for Prometheus.
+
+Counting is on the path of every verdict, so it is plain dictionaries on the event loop's thread, with none of the
+client library's locks. Gauges are read from the service when it is scraped.
+"""
+
+import time
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.core import Metric as Family
+
+from secondpass.agents.events import Step
+from secondpass.ops.monitoring.catalogue import Metric
+from secondpass.ops.monitoring.stopwatch import Stopwatch
+from secondpass.schemas.policy import Policy
+from secondpass.schemas.resolution import Alarm
+from secondpass.schemas.review import Opinion, Review
+from secondpass.schemas.verdict import Result
+from secondpass.streams.observer import Observer
+from secondpass.streams.service import Service
+
+OTHER = "(other)"
+"""Stands for an action or a queue that the policy does not list."""
+_BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 30, 60, 300)
+Labels = tuple[str, ...]
+
+
+class _Histogram:
+    def __init__(self) -> None:
+        self.counts, self.sum = [0] * (len(_BOUNDS) + 1), 0.0
+
+    def add(self, seconds: float) -> None:
+        self.counts[bisect_left(_BOUNDS, seconds)] += 1
+        self.sum += seconds
+
+
+class Metrics(Observer):
+    def __init__(self, policy: Policy, role: str) -> None:
+        self._policy, self._role, self._stopwatch = policy, role, Stopwatch()
+        self._values: dict[Metric, dict[Labels, float]] = {metric: defaultdict(float) for metric in Metric}
+        self._times: dict[Metric, dict[Labels, _Histogram]] = {metric: defaultdict(_Histogram) for metric in Metric}
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+        if role != "critic":
+            # Prometheus sees no increase in a series that is born at 1, and for these the first is what matters.
+            self.count(Metric.DROPS, by=0)
+            for status in ("succeeded", "failed", "unknown"):
+                self.count(Metric.RESULTS, status, by=0)
+            self.count(Metric.ENDINGS, "expired", "expired", by=0)
+            for queue in policy.queues:
+                self.count(Metric.ALARMS, "sla_breach", queue, by=0)
+                self.count(Metric.ALARMS, "input_lost", queue, by=0)
+
+    def count(self, metric: Metric, *labels: str, by: float = 1) -> None:
+        self._values[metric][labels] += by
+
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+        self._times[Metric.COMMIT_SECONDS][()].add(seconds)
+        now, actions = time.time(), self._policy.actions
+        verdicts, latency = self._values[Metric.VERDICTS], self._times[Metric.VERDICT_SECONDS][()]
+        for first, began in self._stopwatch.first_verdicts(partition, steps):
+            verdicts[first.action if first.action in actions else OTHER, first.outcome, first.reason] += 1
+            if began is not None:
+                latency.add(max(0.0, now - began / 1000))
+        for step in steps:
+            if step.notice is not None and isinstance(step.notice, Alarm):
+                self.count(Metric.ALARMS, step.notice.event, self._queue(step.notice.queue))
+            if (verdict := step.verdict) is None:
+                continue
+            if step.event and type(step.event.message) is Result:
+                self.count(Metric.RESULTS, step.event.message.status)
+            elif verdict.repeat:
+                self.count(Metric.REPEATS)
+            else:
+                if verdict.revision > 1 and verdict.final:
+                    self.count(Metric.ENDINGS, verdict.outcome, verdict.reason)
+                if verdict.flagged:
+                    self.count(Metric.FLAGGED, verdict.action if verdict.action in actions else OTHER)
+
+    def took_over(self, partition: int, seconds: float) -> None:
+        self._stopwatch.forget(partition)
+        self._times[Metric.TAKEOVER_SECONDS][()].add(seconds)
+
+    def dropped(self, partition: int, error: BaseException) -> None:
+        self.count(Metric.DROPS)
+
+    def reviewed(self, review: Review, opinion: Opinion) -> None:
+        model = "fallback" if opinion.fallback else opinion.tier
+        self.count(Metric.OPINIONS, model, opinion.status)
+        self.count(Metric.COST, model, by=opinion.cost or 0)
+        self.count(Metric.TOKENS, model, "input", by=opinion.input_tokens or 0)
+        self.count(Metric.TOKENS, model, "cached", by=opinion.cached_tokens or 0)
+        self.count(Metric.TOKENS, model, "output", by=opinion.output_tokens or 0)
+        if opinion.latency_ms is not None:
+            self._times[Metric.CRITIC_SECONDS][model,].add(opinion.latency_ms / 1000)
+
+    def render(self, service: Service) -> bytes:
+        """Prometheus's text format. Must be called on the event loop."""
+        for metric in Metric:
+            if metric.kind == "gauge":
+                self._values[metric].clear()
+        self.count(Metric.READY, self._role, by=service.ready)
+        if service.critic and service.model:
+            self.count(Metric.IN_FLIGHT, by=service.critic.in_flight)
+            for model, state in service.model.breakers.items():
+                self.count(Metric.BREAKER_OPEN, "standard" if model == "critic" else model, by=state == "open")
+        if service.gate:
+            self._gauge_gate(service)
+        return generate_latest(self._registry)
+
+    def _gauge_gate(self, service: Service) -> None:
+        assert service.gate is not None
+        states = [owner.tenure.core.state for owner in service.gate.owners.values() if owner.tenure]
+        self.count(Metric.POLICY, self._policy.name, self._policy.digest)
+        self.count(Metric.PARTITIONS, by=service.gate.partitions)
+        self.count(Metric.ANSWERING, by=len(states))
+        self.count(Metric.PAUSES, by=max((len(state.meta.pauses) for state in states), default=0))
+        self.count(Metric.UNDECIDED, "reviewing", by=sum(state.docket.in_review for state in states))
+        self.count(Metric.UNDECIDED, "waiting", by=sum(state.docket.waiting for state in states))
+        waiting, overdue = self._values[Metric.OPEN_CASES], self._values[Metric.OVERDUE_CASES]
+        for queue in self._policy.queues:
+            waiting[queue,] = overdue[queue,] = 0
+        for state in states:
+            for case in state.docket:
+                if case.phase == "escalated" and case.verdict:
+                    labels = (self._queue(case.verdict.queue),)
+                    waiting[labels] += 1
+                    overdue[labels] += case.breached
+
+    def collect(self) -> Iterator[Family]:
+        for metric in Metric:
+            if metric.kind == "histogram":
+                histograms = HistogramMetricFamily(metric.series, metric.meaning, labels=metric.labels)
+                for labels, times in self._times[metric].items():
+                    bounds = [*(str(float(bound)) for bound in _BOUNDS), "+Inf"]
+                    histograms.add_metric(labels, list(zip(bounds, accumulate(times.counts), strict=True)), times.sum)
+                yield histograms
+            else:
+                make = CounterMetricFamily if metric.kind == "counter" else GaugeMetricFamily
+                family = make(metric.series, metric.meaning, labels=metric.labels)
+                for labels, value in self._values[metric].items():
+                    family.add_metric([str(label) for label in labels], value)
+                yield family
+
+    def _queue(self, name: str | None) -> str:
+        return name if name is not None and name in self._policy.queues else OTHER

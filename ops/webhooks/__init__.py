@@ -1,0 +1,1 @@
+"""Calls the URL that a queue names when the gate raises an alarm."""
