@@ -1,0 +1,63 @@
+"""`secondpass parked`: the approved actions that an executor has set aside."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import printable
+
+parked = typer.Typer(no_args_is_help=True, help="List, retry or skip the actions that an executor has parked.")
+
+Name = Annotated[str, typer.Option("--executor", envvar="SECONDPASS_EXECUTOR", help="The executor's name.")]
+Subject = Annotated[str, typer.Option(help="The action's subject.")]
+Id = Annotated[str, typer.Option(help="The action's id.")]
+
+
+@parked.command("list")
+@with_options(cluster=cluster_options)
+def list_parked(
+    cluster: Cluster,
+    name: Name = "default",
+    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+) -> None:
+    """One line for each, every subject's in order."""
+    import asyncio
+
+    from secondpass.schemas import wire
+    from secondpass.streams import executor
+
+    actions = asyncio.run(executor.parked(cluster, name))
+    for action in actions:
+        line = f"{action.event:6}  {action.subject}  {action.id}  {action.detail or ''}"
+        print(wire.dumps(action).decode() if as_json else printable(line))
+    if not actions:
+        typer.echo(printable(f"The executor {name!r} has nothing parked."), err=True)
+
+
+@parked.command()
+@with_options(cluster=cluster_options)
+def retry(cluster: Cluster, subject: Subject, id: Id, name: Name = "default") -> None:
+    """Try it again, and then go on with the actions behind it."""
+    _release(cluster, subject, id, "retry", name)
+
+
+@parked.command()
+@with_options(cluster=cluster_options)
+def skip(cluster: Cluster, subject: Subject, id: Id, name: Name = "default") -> None:
+    """Drop it for good, and then go on with the actions behind it."""
+    _release(cluster, subject, id, "skip", name)
+
+
+def _release(cluster: Cluster, subject: str, id: str, how: Literal["retry", "skip"], name: str) -> None:
+    import asyncio
+
+    from secondpass.streams.executor import release
+
+    try:
+        asyncio.run(release(cluster, subject, id, how, name))
+    except LookupError as error:
+        raise Failure(str(error)) from None
+    typer.echo(f"Asked the executor to {how} it. `secondpass parked list` shows when it has.", err=True)

@@ -1,0 +1,79 @@
+"""`secondpass serve`: an HTTP way in."""
+
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from secondpass.ops.commands.cluster_options import Cluster, cluster_options
+from secondpass.ops.commands.groups import with_options
+from secondpass.ops.failure import Failure
+from secondpass.schemas import wire
+from secondpass.schemas.policy import parse_duration
+
+if TYPE_CHECKING:
+    import asyncio
+
+log = logging.getLogger(__name__)
+
+
+@with_options(cluster=cluster_options)
+def serve(
+    cluster: Cluster,
+    host: Annotated[
+        str, typer.Option(envvar="SECONDPASS_SERVE_HOST", help="Any other interface than loopback needs --tokens.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(envvar="SECONDPASS_SERVE_PORT", min=0, max=65535, help="0 picks a free one.")
+    ] = 8700,
+    tokens: Annotated[
+        Path | None, typer.Option(envvar="SECONDPASS_TOKENS", help="A file of AGENT TOKEN lines.")
+    ] = None,
+    max_bytes: Annotated[
+        int, typer.Option(envvar="SECONDPASS_MAX_BYTES", min=1, max=wire.MAX_RECORD_BYTES, help="The largest body.")
+    ] = 1 << 20,
+    rate: Annotated[int, typer.Option(envvar="SECONDPASS_RATE", min=1, help="Requests a second, per agent.")] = 100,
+    at_once: Annotated[
+        int, typer.Option(envvar="SECONDPASS_AT_ONCE", min=1, help="Requests that one agent may have waiting.")
+    ] = 1000,
+    history: Annotated[
+        str, typer.Option(envvar="SECONDPASS_HISTORY", help="How far back to read verdicts at start, for polling.")
+    ] = "24h",
+    openapi: Annotated[bool, typer.Option("--openapi", help="Print the OpenAPI document and exit.")] = False,
+) -> None:
+    """Take proposals over HTTP, for agents that have no Kafka client."""
+    from aiohttp import web
+
+    from secondpass.ops.runtime import run_until_signalled, start_logging
+    from secondpass.ops.serve.access import Tokens
+    from secondpass.ops.serve.api import Limits, application, is_loopback
+    from secondpass.ops.serve.openapi import document
+    from secondpass.streams.client.link import KafkaLink
+
+    if openapi:
+        print(wire.dumps(document()).decode())
+        return
+    if tokens is None and not is_loopback(host):
+        raise Failure(f"anyone who can reach {host!r} could propose as any agent; give --tokens, or leave out --host")
+    try:
+        link = KafkaLink(cluster, history=parse_duration(history) / 1000)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--history") from None
+    known = Tokens(tokens) if tokens else None
+
+    async def main(stop: "asyncio.Event") -> None:
+        app = application(link, known, Limits(max_bytes, rate, at_once))
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=5)
+        log.info("reading the verdicts of the last %s", history)
+        await runner.setup()
+        try:
+            site = web.TCPSite(runner, host, port)
+            await site.start()
+            log.info("ready: http://%s:%d", f"[{host}]" if ":" in host else host, runner.addresses[0][1])
+            await stop.wait()
+        finally:
+            await runner.cleanup()
+
+    start_logging()
+    run_until_signalled(main)

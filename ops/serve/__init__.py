@@ -1,0 +1,1 @@
+"""An HTTP way in, for agents that have no Kafka client."""
