@@ -1,5 +1,6 @@
 """`secondpass demo`: the whole system, with nothing to set up."""
 
+import json
 import signal
 import uuid
 from contextlib import ExitStack
@@ -23,6 +24,13 @@ def demo(
     prefix: Annotated[
         str | None, typer.Option(envvar="SECONDPASS_DEMO_PREFIX", help="For its topics, which must be new.")
     ] = None,
+    console: Annotated[
+        bool,
+        typer.Option("--console", envvar="SECONDPASS_DEMO_CONSOLE", help="Then serve cases to work, until Ctrl-C."),
+    ] = False,
+    port: Annotated[
+        int, typer.Option(envvar="SECONDPASS_DEMO_PORT", min=0, max=65535, help="The console's; 0 picks a free one.")
+    ] = 0,
     as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print the verdicts.")] = False,
 ) -> None:
     """Watch five refunds go through the gate, on a local Apache Kafka that lasts as long as the demo."""
@@ -36,6 +44,16 @@ def demo(
     async def play() -> None:
         async with running_system(cluster, critic) as system:
             await tell(system, Printer(as_json))
+            if console:
+                from secondpass.ops.commands.pause import login
+                from secondpass.ops.console import Options, serving
+                from secondpass.ops.demo.backlog import fill_queues
+
+                await fill_queues(system)
+                async with serving(cluster, Options(port=port, local_name=login())) as url:
+                    words = f"\nThe console is at {url}, with cases to work. Ctrl-C stops the demo."
+                    print(json.dumps({"url": url}) if as_json else words, flush=True)
+                    await asyncio.Event().wait()
 
     start_logging("error")
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))

@@ -1,26 +1,18 @@
 """Serves the report. Making it reads the audit trail, so everyone shares one copy for a short while."""
 
 import asyncio
-import base64
-import hashlib
-import re
 import time
 
 from aiohttp import web
 
 from secondpass.ops.console.api import require
-from secondpass.ops.console.guard import NOTHING_ALLOWED, Problem
+from secondpass.ops.console.guard import Problem
 from secondpass.ops.console.signin import SignIn
 from secondpass.ops.failure import Failure
+from secondpass.ops.report import CONTENT_SECURITY_POLICY, report_page
 from secondpass.streams.cluster import Cluster, NoGate
 
 _FRESH_SECONDS = 30
-
-
-def _make(cluster: Cluster) -> str:
-    from secondpass.ops.report import report_page
-
-    return asyncio.run(report_page(cluster))
 
 
 class ReportRoute:
@@ -34,11 +26,9 @@ class ReportRoute:
             if time.monotonic() >= self._fresh_until:
                 try:
                     # On a loop of its own, so that a long trail does not hold up people's decisions.
-                    self._page = await asyncio.to_thread(_make, self._cluster)
+                    self._page = await asyncio.to_thread(lambda: asyncio.run(report_page(self._cluster)))
                 except (Failure, NoGate) as error:
                     raise Problem(503, str(error)) from None
                 self._fresh_until = time.monotonic() + _FRESH_SECONDS
-        style = re.search(r"<style[^>]*>(.*?)</style>", self._page, re.DOTALL)
-        digest = base64.b64encode(hashlib.sha256(style[1].encode() if style else b"").digest()).decode()
-        headers = {"Content-Security-Policy": f"{NOTHING_ALLOWED}; style-src 'sha256-{digest}'"}
+        headers = {"Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'"}
         return web.Response(text=self._page, content_type="text/html", headers=headers)

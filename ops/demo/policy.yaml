@@ -41,3 +41,10 @@ actions:
         queue: finance
       - id: not-asked-for
         check: The customer never asked for this refund, or took the request back.
+
+  add_note:
+    criticality: low
+    description: Adds a note to the customer's file.
+    patterns:
+      - id: invented-detail
+        check: The note states something that the conversation does not.

@@ -27,6 +27,8 @@ class StandIn:
         if self.down:
             return Reply(delay=math.inf)
         arguments = request.evidence["arguments"]
+        if "amount" not in arguments:  # A note, of which it is never sure.
+            return Reply({**APPROVE, "confidence": 0.55})
         item, amount = arguments["item"], arguments["amount"]
         price = request.evidence["facts"]["order"]["prices"][item]
         if amount == price:
