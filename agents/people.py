@@ -241,10 +241,15 @@ def _edited(state: State, case: Case, proposal: Proposal, arguments: dict[str, A
     return proposal, body
 
 
-def _review_again(state: State, step: Step, case: Case, verdict: Verdict) -> _Answer:
+def is_unjudged(case: Case, verdict: Verdict) -> bool:
+    """Whether it may be sent back for review."""
     # An edit or a first approval has put the case in people's hands, and a stale one needs a person's eyes.
     in_hand = case.original_arguments is not None or case.approvals
-    if verdict.reason not in REVIEWABLE_AGAIN or _lasting(verdict) or in_hand:
+    return verdict.reason in REVIEWABLE_AGAIN and not (_lasting(verdict) or in_hand)
+
+
+def _review_again(state: State, step: Step, case: Case, verdict: Verdict) -> _Answer:
+    if not is_unjudged(case, verdict):
         raise _Refused("not_approvable", "Only a case that nobody has judged can be sent back for review.")
     case.changed_at, case.claimed_by = state.now, None
     reviews.proceed(state, step, case, state.docket.proposal(case))

@@ -66,7 +66,6 @@ class Cases:
     def absorb(self, partition: int, records: Iterable[tuple[bytes, bytes | None]]) -> None:
         """Takes one partition's records, in order."""
         touched: dict[bytes, None] = {}
-        closed: dict[bytes, bytes | None] = {}
         for key, value in records:
             if not key or key[0] not in self._letters:
                 continue
@@ -76,10 +75,12 @@ class Cases:
                     touched[name] = None
                     _store(self._cases, name, value)
                 case Table.BODY:
-                    touched[name], closed[name] = None, self._bodies.get(name)
+                    touched[name] = None
+                    if value is None and name in self.index and name in self._bodies:
+                        self.history.note_arguments(name, orjson.loads(self._bodies[name])["arguments"])
                     _store(self._bodies, name, value)
                 case Table.ENDED:
-                    self.history.put(name, value, self._bodies.get(name) or closed.get(name))
+                    self.history.put(name, value)
                 case Table.ROUNDS:
                     _store(self._rounds, name, value)
                 case Table.FLAGGED:

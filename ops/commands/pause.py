@@ -87,7 +87,10 @@ def _brake(
             print_json(receipt)
     else:
         details = " ".join(dict.fromkeys(receipt.detail for receipt in receipts))
-        say(f"For {_scope(action, agent)}, on all {len(receipts)} partitions: {details}")
+        say(f"For {_scope(action, agent)}, on {len(receipts)} partitions: {details}")
+    if refused := sum(receipt.status != "applied" for receipt in receipts):
+        remark(f"Refused on {refused} of {len(receipts)} partitions.")
+        raise typer.Exit(1)
 
 
 def _print_pauses(cluster: Cluster, as_json: bool) -> None:

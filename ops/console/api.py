@@ -139,7 +139,9 @@ class Api:
         receipts = await self._desk.brake(Brake.model_validate(await _body(request) | {"by": reviewer.name}))
         for receipt in receipts:
             await self._cases.catch_up(receipt)
-        return answer({"status": "applied", "detail": " ".join(dict.fromkeys(one.detail for one in receipts))})
+        refused = [receipt for receipt in receipts if receipt.status != "applied"]
+        detail = " ".join(dict.fromkeys(receipt.detail for receipt in refused or receipts))
+        return answer({"status": "refused" if refused else "applied", "detail": detail}, 422 if refused else 200)
 
 
 def require(reviewer: Reviewer, power: Power) -> Reviewer:

@@ -1,5 +1,6 @@
 """Puts the console together, and runs it inside any asyncio program."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from importlib.resources import files
@@ -17,6 +18,7 @@ from secondpass.schemas.wire import MAX_RECORD_BYTES
 from secondpass.streams.cases import Cases, Progress, watch
 from secondpass.streams.cluster import Cluster, running
 from secondpass.streams.desk import Desk
+from secondpass.streams.history import follow_executions
 
 # Spelt out, since the system's own table may call a script text/plain, which a browser then refuses.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -71,6 +73,7 @@ async def serving(
         # No access log: its lines would hold subjects and sign-in codes. The audit has every decision.
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
         await runner.setup()
+        executions = asyncio.create_task(follow_executions(cluster, cases.history))
         try:
             try:
                 await web.TCPSite(runner, options.host, options.port).start()
@@ -79,4 +82,6 @@ async def serving(
                 raise Failure(f"The console cannot listen on {where} ({error.strerror}). Try another port.") from None
             yield options.url or str(URL.build(scheme="http", host=options.host, port=runner.addresses[0][1]))
         finally:
+            executions.cancel()
             await runner.cleanup()
+            await asyncio.wait([executions])

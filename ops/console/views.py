@@ -5,10 +5,9 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from secondpass.agents.people import queues_of
+from secondpass.agents.people import is_unjudged, queues_of
 from secondpass.ops.console.access import Reviewer
 from secondpass.ops.console.fields import as_json, lay_out
-from secondpass.ops.regroup import is_unjudged
 from secondpass.schemas.base import Millis, clip, to_time
 from secondpass.schemas.verdict import DISMISS_ONLY, REVIEWABLE_AGAIN, Reason, Verdict
 from secondpass.streams.case_index import Selection
@@ -70,7 +69,7 @@ def detail(cases: Cases, one: OpenCase, reviewer: Reviewer, now: Millis) -> dict
         "screen": lay_out(proposal, verdict.findings, case.original_arguments) if proposal else None,
         "cannot_edit": (barred := _cannot_edit(verdict, reviewer)),
         "cannot_approve": barred or _cannot_approve(one, reviewer),
-        "can_review": is_unjudged(one),
+        "can_review": is_unjudged(case, verdict),
         "rounds": [past(item) for item in reversed(history) if item.id in earlier],
         "recent": [past(item) for item in history if item.id not in earlier],
         "also_open": [row(other, now) for other in others if other.case.id != case.id],

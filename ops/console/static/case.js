@@ -53,7 +53,7 @@ export async function next() {
 
 function why(item, title) {
   const { verdict } = item;
-  const confidence = verdict.confidence !== null && `Confidence ${Math.floor(verdict.confidence * 1000 + 1e-6) / 10}%.`;
+  const confidence = verdict.confidence !== null && !/^Confidence/.test(verdict.detail) && `Confidence ${verdict.confidence}.`;
   const ids = [...new Set(verdict.findings.map((found) => found.id))];
   return h(
     `section.why.${item.unjudged ? "unjudged" : ""}`,

@@ -97,7 +97,7 @@ export function history(subject, items) {
       past.arguments && h("code.quiet", past.arguments),
       h(
         "p.line.quiet",
-        past.by.length ? `By ${past.by.join(" and ")}` : past.meaning,
+        past.by.length ? `By ${past.by.join(" and ")}` : past.reason === "approved" ? "By the gate" : past.meaning,
         past.result && chip(`Result: ${words(past.result)}`),
         past.outcome === "execute" && may("incidents") && button("Mark as incident", incident, { kind: "link" }),
       ),

@@ -82,7 +82,7 @@ function drawRows(page, route, unjudged) {
         item.summary && h("span.summary", item.summary),
         h(
           "span.line",
-          chip(words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),
+          chip(item.reason === "approved" ? "approved with a doubt" : words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),
           !route.queue && item.queue && chip(item.queue),
           item.approvals?.length > 0 && chip("1 of 2 approvals", "good"),
           item.claimed_by && chip(item.claimed_by === me.name ? "Yours" : item.claimed_by, "accent"),

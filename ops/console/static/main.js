@@ -19,7 +19,7 @@ async function arrive() {
   const route = here();
   $("work").dataset.view = route.view ?? "queues";
   $("work").dataset.open = Boolean(route.id);
-  $("search").placeholder = route.view === "subject" ? "A subject, exactly" : "Search subject, id, argument…";
+  $("search").placeholder = route.view === "subject" ? "A subject, exactly" : "Search";
   if (document.activeElement !== $("search")) $("search").value = route.q ?? "";
   await Promise.all([refresh(), show()]);
   $("rows").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
