@@ -43,13 +43,29 @@ async def _bootstrap(self: Any) -> None:
         raise KafkaConnectionError(f"{servers}: {_connection_failure.get('no address')}") from None
 
 
+async def _end_transaction_once(self: Any, node_id: int) -> bool:
+    """Asks again only if the broker has answered. A lost connection is fatal, so the next producer's epoch is new."""
+    backoff = self.handle_response(await self._sender.client.send(node_id, self.create_request(), group=self.group))
+    if backoff is not None:
+        await asyncio.sleep(backoff)
+    return backoff is None
+
+
 def apply() -> None:
+    # A commit names no transaction. If a second try succeeds and the first then arrives, it commits half of the next.
+    sender.EndTxnHandler.do = _end_transaction_once
     # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
     AIOKafkaClient.bootstrap, client_module.create_conn = _bootstrap, _create_conn
     # A transaction that follows another finds it still completing, and would sleep 20 ms: four commits' worth.
     sender.BACKOFF_OVERRIDE = 0.001
     # Compaction can leave a control batch empty, which would crash every read_committed reader that meets it.
     PartitionRecords._contains_abort_marker = _contains_abort_marker
+
+
+def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """An event loop's exception handler. A failed producer leaves its error in many futures that nobody can await."""
+    if not ("future" in context and isinstance(context.get("exception"), KafkaError)):
+        loop.default_exception_handler(context)
 
 
 async def abandon(client: Any, stopping: asyncio.Future[Any]) -> None:

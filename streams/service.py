@@ -11,6 +11,7 @@ from secondpass.streams.critic_app import CriticWorker
 from secondpass.streams.gate import Gate
 from secondpass.streams.observer import Observer
 from secondpass.streams.owner import GateOptions
+from secondpass.streams.patches import ignore_abandoned_futures
 from secondpass.streams.provision import provision
 
 log = logging.getLogger(__name__)
@@ -45,6 +46,7 @@ class Service:
     async def run(self, stop: asyncio.Event) -> None:
         """Makes missing topics, and serves until `stop`. Raises Incompatible if the topics or state forbid it."""
         options, cluster = self._options, self._options.cluster
+        asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
         partitions = await self._provision()
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
