@@ -15,11 +15,20 @@ from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Brake, Resolution
 from secondpass.schemas.review import Brief, Opinion, Review
+from secondpass.schemas.state import GateMeta
 from secondpass.schemas.verdict import Result
 
 
 class Incompatible(Exception):
     """The stored state cannot go on under this policy or these settings. The message says what to do."""
+
+
+def require_same_partitions(meta: GateMeta, partitions: int) -> None:
+    if meta.settings and meta.settings.partitions != partitions:
+        raise Incompatible(
+            f"The topics had {meta.settings.partitions} partitions and now have {partitions}, so subjects would lose "
+            "their limits and remembered ids. Start a gate under a new --prefix and move the agents to it."
+        )
 
 
 class Core:
@@ -37,12 +46,7 @@ class Core:
     ) -> Step | None:
         """Brings a policy into force. There is a step to record only if it or the settings differ from the last."""
         state, meta, policy = self.state, self.state.meta, rulebook.policy
-        if meta.settings and meta.settings.partitions != settings.partitions:
-            raise Incompatible(
-                f"The topics had {meta.settings.partitions} partitions and now have {settings.partitions}, so subjects "
-                "would lose their limits and remembered ids. "
-                "Start a gate under a new --prefix and move the agents to it."
-            )
+        require_same_partitions(meta, settings.partitions)
         if not accept_empty_windows and (names := list(self._uncounted_limits(rulebook, now))):
             raise Incompatible(
                 f"These limits are new or changed, and would not count what has already executed: {', '.join(names)}. "

@@ -66,6 +66,8 @@ async def running(client: Any, patience: float = 2.0) -> AsyncIterator[Any]:
     finally:
         stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
         stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
-        done, _ = await asyncio.wait([stopping], timeout=patience)
-        if not done or stopping.cancelled() or stopping.exception():
-            await patches.abandon(client, stopping)
+        try:
+            await asyncio.wait([stopping], timeout=patience)
+        finally:  # Also if cancelled meanwhile, or the client would go on retrying with nobody to end it.
+            if not stopping.done() or stopping.cancelled() or stopping.exception():
+                await patches.abandon(client, stopping)

@@ -7,6 +7,8 @@ import time
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 
+from aiokafka.errors import KafkaError
+
 from secondpass.agents.core import Core, Incompatible
 from secondpass.agents.rulebook import Rulebook
 from secondpass.agents.trail import Trail
@@ -56,6 +58,8 @@ class Owner:
                 # Fencing shows up under many names, and a commit that timed out may have happened. So all failures are
                 # alike: what is in memory is not to be trusted, and the state topic says what is true.
                 cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                if type(cause) is KafkaError and cause.__cause__:  # aiokafka's "Unexpected error" says nothing.
+                    cause = cause.__cause__
                 log.warning("partition %d will be taken over again: %r", self.partition, cause)
                 log.debug("the failure in full", exc_info=True)
                 self._shared.observer.dropped(self.partition, cause)
@@ -74,7 +78,7 @@ class Owner:
                 writer = await stack.enter_async_context(fence(cluster, partition, provision.outputs(policy), room))
             stored = await restore(cluster, partition, writer)
             meta = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
-            core = Core(stored)
+            core = await asyncio.to_thread(Core, stored)  # It can take seconds, and heartbeats must go on.
             del stored
             offsets = dict(meta.offsets)
             proposals = await stack.enter_async_context(feed(cluster, ["proposed", "rerouted"], partition, offsets))

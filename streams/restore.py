@@ -3,9 +3,10 @@
 import asyncio
 from uuid import uuid4
 
-from secondpass.agents.core import Incompatible
+from secondpass.agents.core import Incompatible, require_same_partitions
+from secondpass.agents.state import GATE_KEY
 from secondpass.schemas import wire
-from secondpass.schemas.state import Table
+from secondpass.schemas.state import GATE_META, Table
 from secondpass.streams.cluster import Cluster
 from secondpass.streams.reading import read
 from secondpass.streams.transactions import Batch, Writer
@@ -32,11 +33,13 @@ async def restore(cluster: Cluster, partition: int, writer: Writer) -> dict[byte
                     stored.pop(record.key, None)
                 else:
                     stored[record.key] = record.value
-            if stored.get(_BARRIER_KEY) == barrier:
+            # Not the key's latest value, which may already be that of a rival who has fenced us in turn.
+            if any(record.value == barrier for record in reversed(records)):
                 break
             patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
     if LOG_KEY not in stored:
         await _require_no_history(cluster, partition)
+        await _require_not_added(cluster)
     return stored
 
 
@@ -47,3 +50,12 @@ async def _require_no_history(cluster: Cluster, partition: int) -> None:
                 f"Partition {partition} has an audit trail but {cluster.topics['state']} is empty, so the gate would "
                 "decide old proposals again. Restore that topic, or start a gate under a new --prefix."
             )
+
+
+async def _require_not_added(cluster: Cluster) -> None:
+    """A partition that was added has no state to say so, and would decide afresh for subjects that others remember."""
+    async with asyncio.timeout(_STALLED), read(cluster, "state") as reader:
+        async for records in reader.to_end():
+            if stored := next((record.value for record in records if record.key == GATE_KEY), None):
+                return require_same_partitions(GATE_META.validate_json(stored), len(reader.ends))
+    return None

@@ -8,6 +8,8 @@ from itertools import zip_longest
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+from aiokafka.structs import RecordMetadata
 
 from secondpass.streams.cluster import Cluster, running
 
@@ -31,6 +33,7 @@ class Batch:
 class Writer:
     def __init__(self, producer: AIOKafkaProducer, cluster: Cluster) -> None:
         self._producer, self._topics = producer, cluster.topics
+        self._state_offset = -1
 
     async def commit(self, batch: Batch) -> None:
         """Returning means that all of it is committed. Raising means nothing at all: it may have been, so the batch
@@ -47,12 +50,19 @@ class Writer:
                         sends.append(await producer.send_batch(records, topic, partition=partition))
                 # aiokafka would commit although a send had failed.
                 for send in sends:
-                    await send
+                    self._require_same_state_topic(await send)
                 await producer.commit_transaction()
         finally:
             for send in sends:
                 if not send.cancel() and not send.cancelled():
                     send.exception()  # Marks it as seen: the first failure speaks for all.
+
+    def _require_same_state_topic(self, written: RecordMetadata) -> None:
+        """Offsets start again in a topic that was deleted and made anew, where our changes would pass for the whole."""
+        if written.topic == self._topics["state"]:
+            if written.offset <= self._state_offset:
+                raise KafkaError(f"{written.topic} went back to offset {written.offset}, so it has lost records")
+            self._state_offset = written.offset
 
     def _pack(self, name: str, partition: int, records: list[Any]) -> list[tuple[Any, str, int]]:
         builders = [self._producer.create_batch()]
@@ -70,7 +80,7 @@ async def fence(cluster: Cluster, partition: int, names: Sequence[str], room: in
         transaction_timeout_ms=TIMEOUT * 1000,
         request_timeout_ms=TIMEOUT * 1000,
         retry_backoff_ms=5,
-        max_batch_size=min(room, 1 << 20),
+        max_batch_size=min(room * 9 // 10, 1 << 19),
     )
     async with running(producer, patience=0.5):
         # Known beforehand, or each first use of a topic would wait for metadata inside a transaction.
