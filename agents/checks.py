@@ -33,6 +33,8 @@ class Claim:
 class Inspection:
     stops: list[Stop] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    timeless: bool = False
+    """Whether the same proposal under the same policy would give the same at any time."""
 
 
 def inspect(rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis) -> Inspection:
@@ -68,12 +70,13 @@ def _evaluate(policy: Policy, action: CompiledAction, proposal: Proposal, has_nu
         "subject": proposal.subject,
         "sources": [source.on_wire() for source in proposal.sources],
         "lists": policy.lists,
-        "now": to_time(now),
     }
+    if timed := action.checks.reads("now") or (action.risky is not None and action.risky.reads("now")):
+        variables["now"] = to_time(now)
     if proposal.agent is not None:  # Left out, so that a rule about agents cannot pass over a nameless one.
         variables["agent"] = proposal.agent
     values = iter(action.checks.evaluate(variables, has_nul=has_nul))
-    result = Inspection()
+    result = Inspection(timeless=not timed)
     for rule, location in zip(action.spec.rules, action.locations, strict=True):
         if (value := next(values)) is not False:
             result.stops.append(_rule_stop(action, rule, location, value))

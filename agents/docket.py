@@ -5,6 +5,7 @@ from heapq import heapify, heappop, heappush
 
 import orjson
 
+from secondpass.agents.checks import Inspection
 from secondpass.agents.journal import Journal
 from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal
@@ -19,6 +20,8 @@ class Docket:
         self._cases: dict[tuple[str, str], Case] = {}
         self._bodies: dict[int, bytes] = {}
         self._parsed: dict[int, Proposal] = {}
+        self.inspections: dict[int, tuple[object, Inspection]] = {}
+        """A cache by case number, emptied as each case leaves the critic."""
         self._timers: list[tuple[Millis, int, str, str]] = []
         self._armed: dict[int, Millis] = {}
         self._lanes: dict[tuple[str, str], dict[int, Case]] = {}
@@ -69,6 +72,7 @@ class Docket:
         if self._bodies.pop(case.number, None) is not None:
             self._journal.delete(Table.BODY.key(name))
         self._parsed.pop(case.number, None)
+        self.inspections.pop(case.number, None)
         self._armed.pop(case.number, None)
         self._move(case, None)
 
@@ -98,6 +102,7 @@ class Docket:
                 heapify(self._timers)
         if case.phase != "reviewing":  # It may wait for hours, and its bytes are several times smaller.
             self._parsed.pop(case.number, None)
+            self.inspections.pop(case.number, None)
         self._move(case, case.phase)
 
     def _move(self, case: Case, phase: str | None) -> None:

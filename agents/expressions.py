@@ -85,6 +85,9 @@ class Expressions:
         self._apart = [_compile(with_values(source, values)) for source in sources]
         self._shape = _shape(references(together))
 
+    def reads(self, variable: str) -> bool:
+        return variable in self._shape
+
     def evaluate(self, variables: Mapping[str, Any], *, has_nul: bool) -> list[Any]:
         """One value or Unknown for each expression. Never raises."""
         if not self._apart:

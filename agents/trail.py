@@ -40,7 +40,7 @@ class Trail:
             "id": step.id,
             "origin": event and event.origin,
             "input": event and orjson.Fragment(event.body),
-            "verdict": step.verdict,
+            "verdict": step.verdict and orjson.Fragment(step.feedback_record()),
             "asked": [{name: getattr(review, name) for name in _ASKED} for review in step.reviews] or None,
             "notice": step.notice,
             "note": step.note,

@@ -83,7 +83,7 @@ class Tenure:
         batch.add("audit", partition, key, self._trail.append(step))
         if step.verdict and not self._shared.shadow:
             headers = [("traceparent", step.verdict.traceparent.encode())] if step.verdict.traceparent else ()
-            batch.add("feedback", partition, key, wire.dumps(step.verdict), headers)
+            batch.add("feedback", partition, key, step.feedback_record(), headers)
             if step.outlet:
                 batch.add(step.outlet, partition, key, step.outlet_record(), headers)
         if step.notice and not self._shared.shadow:
