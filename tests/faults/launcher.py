@@ -1,0 +1,132 @@
+"""`python launcher.py FAULT[,FAULT...] run ...`: the real command, with a fault patched in beneath it.
+
+The patches are to aiokafka and the clock, so the product has no hooks and may be rearranged freely.
+"""
+
+import asyncio
+import gc
+import json
+import os
+import random
+import signal
+import sys
+import time
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.client import AIOKafkaClient
+
+
+def _die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def crash(when, kind, nth):
+    """Dies `before` or `after` a transactional producer's nth request of a kind, such as EndTxn."""
+    send, seen = AIOKafkaClient.send, 0
+
+    async def sending(self, node_id, request, **options):
+        nonlocal seen
+        counts = type(request).__name__.startswith(kind) and getattr(request, "_transactional_id", None)
+        seen += bool(counts)
+        fatal = counts and seen == int(nth)
+        if fatal and when == "before":
+            _die()
+        response = await send(self, node_id, request, **options)
+        if fatal:
+            _die()
+        return response
+
+    AIOKafkaClient.send = sending
+
+
+def crash_half_written():
+    """Dies once the broker has a batch's executions, and not the state that remembers them."""
+    send_batch, executing = AIOKafkaProducer.send_batch, set()
+
+    async def sending(self, batch, topic, **options):
+        if topic.endswith(".state") and self in executing:
+            await self.flush()
+            _die()
+        if topic.endswith(".execute"):
+            executing.add(self)
+        return await send_batch(self, batch, topic, **options)
+
+    AIOKafkaProducer.send_batch = sending
+
+
+def slow_partition(number):
+    """Takes three seconds longer to become that partition's writer."""
+    start = AIOKafkaProducer.start
+
+    async def starting(self):
+        if self._txn_manager and (self._txn_manager.transactional_id or "").endswith(f".{number}"):
+            await asyncio.sleep(3)
+        await start(self)
+
+    AIOKafkaProducer.start = starting
+
+
+def _change_option(client, option, change):
+    construct = client.__init__
+
+    def constructing(self, *arguments, **options):
+        if options.get(option):
+            options[option] = change(options[option])
+        construct(self, *arguments, **options)
+
+    client.__init__ = constructing
+
+
+def split_brain():
+    """Alone in a group of its own, it believes that every partition is its to own."""
+    _change_option(AIOKafkaConsumer, "group_id", lambda group: f"{group}-{os.getpid()}")
+
+
+def no_fencing():
+    _change_option(AIOKafkaProducer, "transactional_id", lambda id: f"{id}-{os.getpid()}")
+
+
+def no_transactions():
+    async def nothing(self):
+        pass
+
+    _change_option(AIOKafkaProducer, "transactional_id", lambda id: None)
+    AIOKafkaProducer.begin_transaction = AIOKafkaProducer.commit_transaction = nothing
+
+
+def clock(behind):
+    """The wall clock starts so many seconds behind, and steps back an hour at each SIGUSR1."""
+    real, error = time.time_ns, [int(behind) * 10**9]
+    time.time_ns = lambda: real() - sum(error)
+    time.time = lambda: time.time_ns() / 1e9
+    signal.signal(signal.SIGUSR1, lambda *_: error.append(3600 * 10**9))
+
+
+def hasty():
+    """Every jittered wait is over at once."""
+    random.uniform = lambda low, high: 0
+
+
+def census():
+    """Prints what the process holds at each SIGUSR2."""
+
+    def count():
+        gc.collect()
+        held = {
+            "tasks": len(asyncio.all_tasks()),
+            "files": len(os.listdir("/dev/fd")),
+            "blocks": sys.getallocatedblocks(),
+        }
+        print("census", json.dumps(held), flush=True)
+
+    signal.signal(signal.SIGUSR2, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(count))
+
+
+if __name__ == "__main__":
+    for fault in sys.argv.pop(1).split(","):
+        function, *arguments = fault.split(":")
+        globals()[function](*arguments)
+
+    from secondpass.ops.cli import main
+
+    main()

@@ -1,0 +1,95 @@
+"""Topics that are too small, lose input, gain partitions or vanish."""
+
+from collections import Counter
+
+import pytest
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import NewPartitions
+
+from tests.faults.scenarios import takeovers
+from tests.support.kafka import admin, create_topics, partition_counts, produce, read_all
+from tests.support.processes import wait_for
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def test_an_output_too_large_for_its_topic_escalates_and_blocks_nothing(rig):
+    def bulky(size):
+        return {"metadata": {"padding": "x" * size}}
+
+    rig.model.approve()
+    create_topics(rig.broker, rig.topic("execute"), partitions=2, settings={"max.message.bytes": 200_000})
+    rig.start(timeout="1m")
+    assert rig.decide(2, **bulky(300_000)) == Counter(too_large=2)
+    assert rig.decide(4, **bulky(60_000)) == Counter(approved=4)
+
+    rig.model.delay(2)
+    under_review = rig.send([rig.refund(**bulky(60_000)) for _ in range(4)])
+    wait_for(lambda: rig.model.in_flight)
+    rig.configure("execute", {"max.message.bytes": 30_000})
+    assert rig.reasons(under_review).keys() <= {"too_large", "approved"}
+    rig.model.delay(0)
+    wait_for(lambda: rig.decide(4, **bulky(60_000)) == Counter(too_large=4))
+    assert rig.decide(100) == Counter(approved=100)
+    rig.check()
+
+
+def test_input_that_expired_unread_raises_an_alarm(rig):
+    rig.partitions = 1
+    rig.model.approve()
+    rig.start("gate").stop()
+    produce(rig.broker, rig.topic("proposed"), [rig.refund() for _ in range(7)])
+    kept = rig.send([rig.refund() for _ in range(3)])
+    client = admin(rig.broker)
+    [deleted] = client.delete_records([TopicPartition(rig.topic("proposed"), 0, 7)]).values()
+    deleted.result(60)
+    rig.start(timeout="1m")
+    assert rig.reasons(kept) == Counter(approved=3)
+    [alarm] = [event for event in rig.check()["events"] if event["event"] == "input_lost"]
+    assert "no longer had offset 0, so the gate went on from 7" in alarm["verdict"]["detail"]
+
+
+def grow(rig, topics, count):
+    client = admin(rig.broker)
+    for grown in client.create_partitions([NewPartitions(topic, count) for topic in topics]).values():
+        grown.result(60)
+    wait_for(lambda: all(partition_counts(rig.broker)[topic] == count for topic in topics))
+
+
+def test_a_changed_partition_count_is_refused_before_any_new_partition_decides(rig):
+    rig.partitions = 1
+    rig.start("gate").stop()
+    grow(rig, [rig.topic("proposed")], 3)
+    assert "proposed has 3" in rig.refusal("gate")
+
+    others = [
+        topic for topic, count in partition_counts(rig.broker).items() if topic.startswith(rig.prefix) and count < 3
+    ]
+    grow(rig, others, 3)
+    rig.partitions = 3
+    # The old partition is the one that knows, and with much state it is the last to be restored.
+    said = rig.refusal("gate", fault="slow_partition:0")
+    assert "had 1 partitions and now have 3" in said
+    assert "new --prefix" in said
+    assert takeovers(rig.workers[-1]) == 0
+
+
+def delete_state(rig):
+    client = admin(rig.broker)
+    client.delete_topics([rig.topic("state")])[rig.topic("state")].result(60)
+    wait_for(lambda: rig.topic("state") not in partition_counts(rig.broker))
+
+
+def test_a_deleted_state_topic_is_refused_while_running_and_at_the_next_start(rig):
+    rig.partitions = 1
+    worker = rig.start("gate")
+    rig.decide(3, amount=250)
+    delete_state(rig)
+    # As another worker would on starting. Written to, it would pass for the whole state.
+    create_topics(rig.broker, rig.topic("state"), settings={"cleanup.policy": "compact"})
+    rig.send([rig.refund(amount=250)])
+    assert worker.wait(60) == 2
+    assert "has an audit trail but" in worker.output
+    delete_state(rig)
+    assert "has an audit trail but" in rig.refusal("gate")
+    assert len(read_all(rig.broker, rig.topic("feedback"))) == 3
