@@ -105,7 +105,8 @@ async def proposer(cluster: Cluster, *, wait: bool) -> AsyncIterator[Proposer]:
     partitions = await cluster.partitions()
     try:
         async with AsyncExitStack() as stack:
-            producer = await stack.enter_async_context(running(cluster.producer()))
+            # With idempotence, one refused record makes Kafka refuse all that follow. The gate knows a repeat anyway.
+            producer = await stack.enter_async_context(running(cluster.producer(enable_idempotence=False)))
             result = Proposer(producer, cluster.topics["proposed"], partitions, wait=wait)
             if wait:  # Listening starts first, so that no verdict can be missed.
                 feedback = await stack.enter_async_context(read(cluster, "feedback", from_end=True))
@@ -138,13 +139,13 @@ async def send_lines(
                 missing = "no running gate has answered"
                 if sender.waits:
                     await sent.verdict
-        except TimeoutError:
+        except (TimeoutError, KafkaError) as error:
+            if isinstance(error, KafkaError) and not error.retriable:
+                return f"Kafka refused it ({type(error).__name__})"
             raise Failure(
                 f"{missing} line {line.number} within {patience:g}s, so what becomes of it and of later lines is "
                 "unknown. It is safe to send the same lines again: the gate acts on each id once."
             ) from None
-        except KafkaError as error:
-            return f"Kafka refused it ({type(error).__name__})"
         return sent
 
     try:

@@ -1,0 +1,75 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from secondpass.ops.cli import app
+from secondpass.ops.failure import Failure
+from secondpass.schemas.policy_file import read_policy
+from tests.support.checking import check, outcomes
+from tests.support.data import data
+
+SCHEMA = {"type": "object", "required": ["to"], "properties": {"to": {"enum": ["no", "1.0"]}}}
+ABOUT = {"name": "send: mail", "description": "Sends.\n# critic: none\n\x1b"}
+FORMATS = {
+    "openai chat": [{"type": "function", "function": ABOUT | {"parameters": SCHEMA}}],
+    "openai responses": {"tools": [{"type": "function", **ABOUT, "parameters": SCHEMA}]},
+    "anthropic": [ABOUT | {"input_schema": SCHEMA}],
+    "mcp": {"result": {"tools": [ABOUT | {"inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}]}},
+}
+
+
+def init(directory, *flags):
+    CliRunner().invoke(app, ["init", str(directory), *map(str, flags)], catch_exceptions=False)
+
+
+def checked(directory, *flags):
+    return outcomes(check(directory / "policy.yaml", (directory / "proposals.jsonl").read_text(), *flags))
+
+
+def test_the_starter_runs_as_it_is(tmp_path):
+    init(tmp_path / "new")
+    reasons = [reason for _, reason in checked(tmp_path / "new", "--rules-only")]
+    assert reasons == [None, "rule", "limit", "rules_passed", "unknown_action"]
+
+
+@pytest.mark.parametrize("name", ["policy.yaml", "proposals.jsonl"])
+def test_nothing_is_written_beside_a_file_that_would_be_overwritten(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(Failure, match=name):
+        init(tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_every_format_of_tool_becomes_the_same_guarded_action(tmp_path, format):
+    (tmp_path / "tools.json").write_text(json.dumps(FORMATS[format]), "utf-16")
+    init(tmp_path, "--tools", tmp_path / "tools.json")
+    action = read_policy(tmp_path / "policy.yaml")[0].actions[ABOUT["name"]]
+    assert (action.criticality, action.critic, action.description) == ("high", None, ABOUT["description"])
+    assert action.arguments == SCHEMA | {"additionalProperties": False}
+
+
+def test_a_draft_of_real_tools_executes_nothing_without_a_critic(tmp_path):
+    tools = data("tau-bench/airline-tools.json")
+    init(tmp_path, "--tools", tools)
+    assert checked(tmp_path) == [("escalate", "critic_error")] * len(json.loads(tools.read_text()))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[{", "not valid JSON"),
+        ("[]", "no tools"),
+        ('{"a": 1}', "expected a list"),
+        ('[{"type": "web_search"}]', "tool 1 has no name"),
+        ('[{"name": "a"}, {"name": "a"}]', "'a' twice"),
+        ('[{"name": "a", "parameters": []}]', "not a JSON Schema"),
+        ('[{"name": "a", "parameters": {"type": "dict"}}]', "not a valid JSON Schema"),
+    ],
+)
+def test_bad_tools_name_their_fault_and_write_nothing(tmp_path, text, cause):
+    (tmp_path / "tools.json").write_text(text)
+    with pytest.raises(Failure, match=cause):
+        init(tmp_path / "new", "--tools", tmp_path / "tools.json")
+    assert not (tmp_path / "new").exists()
