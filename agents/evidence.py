@@ -1,6 +1,7 @@
 """What the critic may see of a proposal."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from secondpass.agents.rulebook import CompiledAction
@@ -30,9 +31,9 @@ def evidence(action: CompiledAction, proposal: Proposal) -> dict[str, Any]:
 
 
 def fingerprint(proposal: Proposal, view: dict[str, Any]) -> str:
-    """Equal for two proposals that put the same question. The agent's own words are not new evidence."""
+    """Equal for two proposals that put the same question."""
     turns = view["conversation"]
-    heard = [turn for turn in turns if _is_heard(turn)] if isinstance(turns, list) else None
+    heard = list(_heard(turns, proposal.action)) if isinstance(turns, list) else None
     return wire.digest([proposal.subject, proposal.digest, view["facts"], view["sources"], heard])[:32]
 
 
@@ -57,9 +58,37 @@ def points_at_something(proposal: Proposal, location: str) -> bool:
     return True
 
 
-def _is_heard(turn: object) -> bool:
-    """A turn that the policy hides whole is no evidence either."""
-    return isinstance(turn, dict) and str(turn.get("role")).lower() not in _AGENT_ROLES
+def _heard(turns: list[Any], action: str) -> Iterator[dict[str, Any]]:
+    """The turns that can be new evidence. The agent's own words cannot, nor what it was told when it tried before."""
+    tries: set[str] = set()
+    for turn in turns:
+        if not isinstance(turn, dict):  # The policy hides it whole.
+            continue
+        role = str(turn.get("role")).lower()
+        if role in _AGENT_ROLES:
+            calls = _objects(turn.get("tool_calls")) + _objects(turn.get("content"))
+            tries.update(str(call["id"]) for call in calls if "id" in call and _tool(call) == action)
+        elif turn.get("type") == "function_call":  # OpenAI's Responses API gives calls and their outputs no role.
+            if _tool(turn) == action:
+                tries.add(str(turn.get("call_id", "")))
+        elif role in ("tool", "function") or turn.get("type") == "function_call_output":
+            if turn.get("name") != action and str(turn.get("tool_call_id") or turn.get("call_id")) not in tries:
+                yield turn
+        elif tries and (blocks := _objects(turn.get("content"))):
+            if rest := [block for block in blocks if str(block.get("tool_use_id")) not in tries]:
+                yield turn if len(rest) == len(blocks) else turn | {"content": rest}
+        else:
+            yield turn
+
+
+def _objects(value: object) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _tool(call: dict[str, Any]) -> object:
+    """OpenAI's format names it one level down; Anthropic's and LangChain's do not."""
+    function = call.get("function")
+    return (function if isinstance(function, dict) else call).get("name")
 
 
 def _is_reasoning(part: object) -> bool:

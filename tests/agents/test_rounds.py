@@ -103,6 +103,33 @@ def test_a_stopped_action_gets_no_second_throw(first, change):
     assert said(gate.propose("b", **{"conversation": ASKED} | change)) == ("escalate", "resubmitted")
 
 
+def tool_turns(form, name):
+    call = {"id": "call-1", "name": name}
+    return {
+        "named": [{"role": "tool", "name": name, "content": "Stopped."}],
+        "openai": [
+            {"role": "assistant", "tool_calls": [{"id": "call-1", "function": {"name": name}}]},
+            {"role": "tool", "tool_call_id": "call-1", "content": "Stopped."},
+        ],
+        "responses": [
+            {"type": "function_call", "call_id": "call-1", "name": name},
+            {"type": "function_call_output", "call_id": "call-1", "output": "Stopped."},
+        ],
+        "anthropic": [
+            {"role": "assistant", "content": [call | {"type": "tool_use"}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call-1", "content": "Stopped."}]},
+        ],
+    }[form]
+
+
+@pytest.mark.parametrize("form", ["named", "openai", "responses", "anthropic"])
+@pytest.mark.parametrize(("tool", "reason"), [("refund", "resubmitted"), ("look_up_order", "approved")])
+def test_the_gates_own_answer_is_not_new_evidence_but_another_tools_is(form, tool, reason):
+    gate = Gate()
+    gate.decide("a", text=NO, conversation=ASKED)
+    assert gate.decide("b", conversation=ASKED + tool_turns(form, tool)).reason == reason
+
+
 def test_new_evidence_earns_a_new_review():
     gate = Gate()
     gate.decide("a", text=NO, conversation=ASKED)
