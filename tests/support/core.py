@@ -1,6 +1,7 @@
 """Drives the decision core as the live gate does, with a clock that the test moves and a dict for a state topic."""
 
 import json
+import os
 from functools import cache
 from itertools import count
 
@@ -33,6 +34,12 @@ PATTERNS = [
 ]
 _NOTICE = TypeAdapter(Notice)
 compiled = cache(Rulebook.parse)
+
+
+def seeds(default):
+    """SECONDPASS_TEST_SEEDS asks for more of them, and SECONDPASS_TEST_FIRST_SEED for others."""
+    first = int(os.environ.get("SECONDPASS_TEST_FIRST_SEED", 0))
+    return range(first, first + int(os.environ.get("SECONDPASS_TEST_SEEDS", default)))
 
 
 def policy(top=None, **action):
@@ -183,9 +190,9 @@ def check_outputs(step, audit, settings):
         assert ReviewPack.model_validate_json(_fitting(wire.dumps(pack), settings)) == pack
 
 
-def replay(audit, core_class=Core):
+def replay(audit):
     """The audit trail that a new core writes when it is given only what this one records."""
-    core, trail, again = core_class(), Trail(0), []
+    core, trail, again = Core(), Trail(0), []
     for line in audit:
         record = json.loads(line)
         parsed = AuditRecord.model_validate(record)

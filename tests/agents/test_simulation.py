@@ -1,0 +1,68 @@
+"""The core under crashes, repeats and reordering, against a reference model.
+
+SECONDPASS_TEST_SEEDS=5000 runs more seeds; SECONDPASS_TEST_FIRST_SEED starts elsewhere.
+"""
+
+from collections import Counter
+from functools import cache
+
+import pytest
+
+from secondpass.agents import people, reviews
+from secondpass.agents.journal import Memory
+from secondpass.agents.limits import Limits
+from secondpass.agents.state import State
+from tests.agents.simulation.world import World
+from tests.support.core import seeds
+
+MOVES = 400
+
+
+@cache
+def endings(seed):
+    return World(seed).run(MOVES)
+
+
+@pytest.mark.parametrize("seed", seeds(25))
+def test_the_core_keeps_its_promises_under_any_faults(seed):
+    assert endings(seed).total() > 0
+
+
+def test_the_simulation_reaches_every_kind_of_ending():
+    seen = sum(map(endings, range(12)), Counter())
+    reasons = {
+        "execute": "approved fast_track human",
+        "escalate": "malformed conflict stale invalid_arguments rule limit paused critic_rejected low_confidence "
+        "resubmitted unknown_parent critic_timeout critic_unparseable overloaded",
+        "revise": "critic_rejected",
+        "reject": "human withdrawn",
+        "expired": "expired",
+    }
+    assert {f"{outcome}/{reason}" for outcome, names in reasons.items() for reason in names.split()} <= set(seen)
+    assert seen["lost steps"] > 0
+
+
+def nothing(*_):
+    return None
+
+
+BROKEN = {
+    "ignores limits": (Limits, "breaches", lambda *_: {}),
+    "forgets limits on restore": (Limits, "restore", nothing),
+    "never gives a place back": (Limits, "release", nothing),
+    "forgets ended ids": (State, "remember", nothing),
+    "forgets what the critic stopped": (State, "note_stopped", nothing),
+    "never frees memory": (Memory, "sweep", nothing),
+    "takes approvals from stale screens": (people, "_require_a_fresh_look", nothing),
+    "takes any finding for a seen one": (people, "_mark", nothing),
+    "lets twins through": (reviews, "_awaited", nothing),
+    "never wakes a waiting case": (reviews, "wake_next", nothing),
+}
+
+
+@pytest.mark.parametrize("fault", BROKEN)
+def test_the_simulation_catches_a_broken_core(fault, monkeypatch):
+    monkeypatch.setattr(*BROKEN[fault])
+    with pytest.raises(AssertionError):
+        for seed in range(30):
+            World(seed).run(MOVES)
