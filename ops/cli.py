@@ -82,6 +82,7 @@ _register("report")
 _register("eval")
 _register("eval_rows")
 _register("lint")
+_register("schemas")
 
 
 def _explain(error: BaseException) -> str | None:
