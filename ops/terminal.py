@@ -18,9 +18,9 @@ def printable(text: str, *, multiline: bool = False) -> str:
 
 
 @contextmanager
-def progress(description: str, total: float | None = None) -> Iterator[Callable[..., None]]:
+def progress(description: str, total: float | None = None, *, hidden: bool = False) -> Iterator[Callable[..., None]]:
     """Show a bar on stderr while the block runs, and yield `advance(steps=1)`. Silent unless stderr is a terminal."""
-    if not sys.stderr.isatty():
+    if hidden or not sys.stderr.isatty():
         yield lambda steps=1: None
         return
 

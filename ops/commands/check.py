@@ -1,7 +1,7 @@
 """`secondpass check`: the gate's verdicts on a file of proposals, with no Kafka."""
 
 import sys
-from contextlib import AsyncExitStack, closing, nullcontext
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -60,7 +60,7 @@ def check(
                 model = await stack.enter_async_context(ModelCritic(critic))
             checker = stack.enter_context(closing(Checker(rulebook, model, settings, independent=independent)))
             # On a terminal the verdicts are their own progress.
-            advance = stack.enter_context(nullcontext(lambda: None) if sys.stdout.isatty() else progress("Checking"))
+            advance = stack.enter_context(progress("Checking", hidden=sys.stdout.isatty()))
 
             def report(verdict: dict[str, Any]) -> None:
                 printer.verdict(verdict)

@@ -1,7 +1,6 @@
 """`secondpass propose`: a file of proposals to a running gate."""
 
 import sys
-from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -58,7 +57,7 @@ def propose(
         async with proposer(cluster, wait=wait) as sender:
             await send_lines(sender, stream_lines(file, MAX_LINE_BYTES), patience, report)
 
-    with nullcontext(lambda: None) if wait and sys.stdout.isatty() else progress("Proposing") as advance:
+    with progress("Proposing", hidden=wait and sys.stdout.isatty()) as advance:
         asyncio.run(run())
     print(printer.summary() if wait else f"Sent {stored:,} to {cluster.topics['proposed']}.", file=sys.stderr)
     if refused:
