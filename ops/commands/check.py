@@ -65,6 +65,8 @@ def check(
             def report(verdict: dict[str, Any]) -> None:
                 printer.verdict(verdict)
                 advance()
+                if (verdict["line"], verdict["reason"]) == (1, "malformed"):
+                    print("Give one proposal a line. `jq -c '.[]'` makes that of a JSON array.", file=sys.stderr)
 
             await checker.run(stream_lines(file), report, 1 if rules_only else min(_AT_ONCE, critic.concurrency))
 

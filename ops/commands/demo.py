@@ -56,6 +56,8 @@ def demo(
                     await asyncio.Event().wait()
 
     start_logging("error")
+    # A shell starts background jobs deaf to SIGINT, which SIGTERM relies on here.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with ExitStack() as stack:
         prefix = prefix or (f"demo-{uuid.uuid4().hex[:6]}" if broker else "demo")

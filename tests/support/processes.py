@@ -8,7 +8,7 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from signal import SIGKILL, SIGTERM
+from signal import SIGINT, SIGKILL, SIGTERM, default_int_handler, signal
 
 from secondpass.ops.local import free_port
 
@@ -18,6 +18,9 @@ __all__ = ["CLI", "Process", "environment", "free_port", "run_cli", "start_cli",
 CLI = (sys.executable, "-P", "-m", "secondpass.ops")
 
 _INHERITED = ("SECONDPASS_CACHE_DIR", "SECONDPASS_MAVEN_URL")
+
+# Run as a shell's background job, we would ignore SIGINT and pass that on to the children that we send it to.
+signal(SIGINT, default_int_handler)
 
 
 def wait_for(condition, timeout=60, what=None):
