@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import orjson
@@ -47,8 +47,9 @@ def _tree(source: str) -> cel_tree.Node:
     return cel_tree.parse(_environment().compile(source, disable_check=True).serialize())
 
 
-def references(source: str) -> list[Reference]:
-    return cel_tree.references(_tree(source))
+@lru_cache(maxsize=1024)
+def references(source: str) -> tuple[Reference, ...]:
+    return tuple(cel_tree.references(_tree(source)))
 
 
 def check(source: str, names: Iterable[str], *, boolean: bool = False) -> None:
@@ -70,8 +71,10 @@ def check(source: str, names: Iterable[str], *, boolean: bool = False) -> None:
 
 def with_values(source: str, values: Mapping[str, str]) -> str:
     """Wraps the source in the named values that it needs. CEL evaluates each once, when first used."""
+    needed = {reference[0] for reference in references(source)} if values else set()
     for name, value in reversed(list(values.items())):
-        if any(reference[0] == name for reference in references(source)):
+        if name in needed:
+            needed.update(reference[0] for reference in references(value))
             source = f"cel.bind({name}, {value}\n, {source}\n)"
     return source
 
