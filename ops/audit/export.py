@@ -74,7 +74,8 @@ class Export:
             update={"filters": source.filters + self._selection.describe(), "masked": source.masked + self._masked}
             | ({"heads": []} if altered else {})
         )
-        out.write(wire.dumps(opening) + b"\n")
+        if altered or self._trail.opening:  # Bare records stay bare.
+            out.write(wire.dumps(opening) + b"\n")
         if altered:
             async for entry, action in self._selected():
                 # A verdict says little without the proposal that it answers.

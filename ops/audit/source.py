@@ -50,10 +50,11 @@ class Entry:
     @cached_property
     def record(self) -> AuditRecord | None:
         try:
-            # Not model_validate_json: wrapped in a record, the deepest proposal is past that parser's bound.
-            return AuditRecord.model_validate(orjson.loads(self.raw))
+            # Not model_validate_json, which lets in numbers that could not be written out again.
+            record = AuditRecord.model_validate(orjson.loads(self.raw))
         except ValueError:
             return None
+        return record if record.at.tzinfo else None
 
 
 class Source(ABC):

@@ -92,7 +92,7 @@ class Verifier:
     def check(self, entry: Entry) -> None:
         self._count += 1
         if self._opening and self._opening.masked:
-            return None
+            return
         record = entry.record
         partition = record.partition if record and entry.partition is None else entry.partition
         if record is None or partition is None:

@@ -9,7 +9,7 @@ from secondpass.agents.core import Core
 from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.events import Event, read_record
 from secondpass.agents.rulebook import Rulebook
-from secondpass.agents.trail import Trail
+from secondpass.agents.trail import HASH_FIELD, Trail, seal
 from secondpass.ops.audit.manifest import Closing, Head, Opening
 from secondpass.ops.audit.source import FileSource
 from secondpass.schemas import wire
@@ -142,3 +142,11 @@ def a_day(key=None):
     history.resolve("harmful", "incident", note="Chargeback.")
     history.wait(86_400)
     return history
+
+
+def resealed(raw, key=None, **changes):
+    """What someone who knows the format would put in a record's place."""
+    record = json.loads(raw) | changes
+    del record["hash"]
+    body = wire.dumps(record)[:-1]
+    return b'%s%s%s"}' % (body, HASH_FIELD, seal(body, key).encode())

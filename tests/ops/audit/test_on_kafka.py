@@ -1,0 +1,127 @@
+"""The commands, on a trail that the real service wrote."""
+
+import json
+
+import pytest
+
+from secondpass.ops.audit.source import open_trail
+from secondpass.ops.audit.verify import verify
+from secondpass.ops.report import report_page
+from secondpass.streams.cluster import Cluster
+from secondpass.streams.topics import Topics, partition_of
+from tests.ops.audit.history import APPROVE, POLICY, a_day, refund, resealed
+from tests.support.kafka import Reader, Writer, create_topics, produce, read_all
+from tests.support.model import ModelServer
+from tests.support.processes import run_cli
+from tests.support.service import service
+
+KEY = {"SECONDPASS_AUDIT_KEY": "a key"}
+
+
+def write_history(broker, prefix, folder, model):
+    """Two runs with two policies, an approval, a timeout, a malformed record, and every proposal rerouted."""
+    (folder / "first.yaml").write_text(POLICY)
+    (folder / "second.yaml").write_text(POLICY.replace("> 500", "> 300"))
+
+    def propose(feedback, *proposals):
+        count = len(feedback.values()) + len(proposals)
+        for one in proposals:
+            wrong = 1 - partition_of(one["subject"], 2) if isinstance(one, dict) else 0
+            produce(broker, f"{prefix}.proposed", [one], partition=wrong)
+        feedback.wait_for_count(count)
+
+    with service(broker, prefix, folder / "first.yaml", *model.flags, env=KEY) as gate:
+        with Reader(broker, f"{prefix}.feedback") as feedback:
+            propose(feedback, refund("fine", 400), refund("large", 600), b"{not json")
+        gate.stop()
+    flags = (*model.flags, "--critic-timeout", "1s")
+    with service(broker, prefix, folder / "second.yaml", *flags, env=KEY) as gate:
+        with Reader(broker, f"{prefix}.feedback") as feedback:
+            feedback.wait_for_count(3)
+            [case] = [verdict for verdict in feedback.values() if verdict["id"] == "large"]
+            said = {"request_id": "q", "decision": "approve", "by": "reviewer"}
+            said |= {name: case[name] for name in ("subject", "id", "digest")}
+            produce(broker, f"{prefix}.resolutions", [said], partition=partition_of("c-large", 2))
+            feedback.wait_for_count(4)
+            model.hang()
+            propose(feedback, refund("silent"), refund("stricter", 400))
+        gate.stop()
+
+
+async def test_the_real_gates_trail_verifies_replays_backtests_and_reports(broker, prefix, tmp_path):
+    def cli(*arguments, code=0, **options):
+        result = run_cli(*arguments, "--broker", broker, "--prefix", prefix, env=KEY, cwd=tmp_path, **options)
+        assert result.returncode == code, result.stdout + result.stderr
+        return result.stdout
+
+    with ModelServer() as model:
+        write_history(broker, prefix, tmp_path, model)
+        model.always(APPROVE)
+        written = len(read_all(broker, prefix=prefix))
+        assert json.loads(cli("audit", "verify", "--json"))["signed"]
+        assert "the same" in cli("audit", "replay")
+        differences = json.loads(cli("audit", "replay", "--policy", "second.yaml", "--json", code=1))["differences"]
+        assert [difference["id"] for difference in differences] == ["fine"]
+        tried = json.loads(cli("backtest", "--policy", "first.yaml", "--ask", *model.flags, "--json"))
+    assert [(change["id"], change["after"]["outcome"]) for change in tried["changes"]] == [("stricter", "execute")]
+    assert "critic_timeout" in cli("audit", "show", "--id", "silent")
+    report = json.loads(cli("report", "--json", "--html", "report.html"))
+    assert (report["actions"], report["automated"], report["endings"]) == (5, 1, {"open": 3, "approved": 1})
+    assert await report_page(Cluster(broker, Topics(prefix))) == (tmp_path / "report.html").read_text()
+
+    cli("audit", "export", "-o", "trail.jsonl")
+    exported = (tmp_path / "trail.jsonl").read_bytes()
+    assert sorted(exported.splitlines()[1:-1]) == sorted(record.value for record in read_all(broker, f"{prefix}.audit"))
+    assert "is whole" in cli("audit", "verify", "--from", "-", input=exported)
+    assert len(read_all(broker, prefix=prefix)) == written
+
+
+def stage(broker, prefix, records, head):
+    create_topics(broker, f"{prefix}.audit", f"{prefix}.state")
+    produce(broker, f"{prefix}.audit", records)
+    if head:
+        commit_head(broker, prefix, head)
+    return Cluster(broker, Topics(prefix))
+
+
+def commit_head(broker, prefix, record):
+    with Writer(broker) as writer:
+        writer.send(f"{prefix}.state", {name: json.loads(record)[name] for name in ("seq", "hash")}, key="m/log")
+        for number in range(200):
+            writer.send(f"{prefix}.state", b"[0,0]", key=f"e/{number}")
+
+
+RECORDS = a_day().records
+FORGED = resealed(RECORDS[-1], seq=len(RECORDS) + 1, prev=json.loads(RECORDS[-1])["hash"])
+
+
+@pytest.mark.parametrize(
+    ("records", "head", "kinds"),
+    [
+        (RECORDS[:-1], RECORDS[-1], ["cut_tail"]),
+        ([*RECORDS, None, FORGED], RECORDS[-1], ["unreadable", "appended"]),
+        ([], None, ["empty"]),
+    ],
+    ids=["cut", "appended", "empty"],
+)
+async def test_the_topics_end_is_checked_against_the_gates_state(broker, prefix, records, head, kinds, monkeypatch):
+    monkeypatch.setattr("secondpass.ops.audit.source._SETTLING", (0.01,))
+    async with open_trail(stage(broker, prefix, records, head), heads=True) as trail:
+        assert [fault.kind for fault in (await verify(trail)).faults] == kinds
+
+
+@pytest.mark.parametrize("behind", ["audit", "state"])
+async def test_a_commit_that_shows_on_one_topic_first_is_no_alarm(broker, prefix, behind):
+    records, head = (RECORDS[:-1], RECORDS[-1]) if behind == "audit" else (RECORDS, RECORDS[-2])
+    async with open_trail(stage(broker, prefix, records, head), heads=True) as trail:
+        if behind == "audit":
+            produce(broker, f"{prefix}.audit", RECORDS[-1:])
+        else:
+            commit_head(broker, prefix, RECORDS[-1])
+        assert (await verify(trail)).faults == []
+
+
+def test_a_missing_trail_is_an_error_and_not_whole(broker, prefix):
+    result = run_cli("audit", "verify", "--broker", broker, "--prefix", prefix)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert f"no topic {prefix}.audit" in result.stderr

@@ -1,0 +1,94 @@
+import json
+import random
+
+import pytest
+
+from secondpass.ops.audit.manifest import Head
+from secondpass.ops.audit.verify import verify
+from secondpass.ops.failure import Failure
+from tests.ops.audit.history import a_day, resealed, source
+
+KEY = b"a key"
+# Line 0 opens the export, so line N is record N.
+LINES, SIGNED = a_day().lines(), a_day(KEY).lines()
+LAST = len(LINES) - 2
+
+
+async def faults(lines, key=None, anchors=()):
+    result = await verify(source(lines), key, anchors)
+    assert result.whole == (not result.faults)
+    return [(fault.kind, fault.seq, fault.last_seq) for fault in result.faults if fault.kind != "incomplete"]
+
+
+def successor(lines, **changes):
+    last = json.loads(lines[-2])
+    return resealed(lines[-2], seq=last["seq"] + 1, prev=last["hash"], **changes)
+
+
+async def test_an_untouched_trail_is_whole():
+    assert (await verify(source(LINES))).whole
+    assert (await verify(source(SIGNED), KEY)).signed
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ([*LINES[:2], LINES[2].replace(b'"amount":10', b'"amount":99'), *LINES[3:]], ("changed", 2, 2)),
+        ([*LINES[:2], LINES[2].replace(b'"seq":2', b'"seq":900'), *LINES[3:]], ("changed", 900, 900)),
+        ([*LINES[:2], resealed(LINES[2], note="x"), *LINES[3:]], ("replaced", 2, 2)),
+        ([*LINES[:-2], resealed(LINES[-2], note="x"), LINES[-1]], ("replaced", LAST, LAST)),
+        ([*LINES[:4], *LINES[7:]], ("missing", 4, 6)),
+        ([*LINES[:4], LINES[5], LINES[4], *LINES[6:]], ("reordered", 4, 4)),
+        ([*LINES[:6], LINES[3], *LINES[6:]], ("repeated", 3, 3)),
+        ([LINES[0], *LINES[3:]], ("cut_head", 1, 2)),
+        ([*LINES[:-4], LINES[-1]], ("cut_tail", LAST - 2, LAST)),
+        (LINES[:-4], ("cut_tail", LAST - 2, LAST)),
+        ([*LINES[:-1], successor(LINES), LINES[-1]], ("appended", LAST + 1, LAST + 1)),
+        ([*LINES, successor(LINES)], ("appended", LAST + 1, LAST + 1)),
+        ([*LINES[:3], b"[]", *LINES[3:]], ("unreadable", None, None)),
+        (LINES[1:-1], ("no_head", None, None)),
+        ([], ("empty", None, None)),
+    ],
+    ids=lambda value: value[0] if isinstance(value, tuple) else "",
+)
+async def test_each_kind_of_damage_is_named_and_nothing_else_is(lines, expected):
+    assert await faults(lines) == [expected]
+
+
+async def test_no_changed_byte_of_a_record_goes_unnoticed():
+    draw = random.Random(1)
+    for _ in range(150):
+        lines, line = list(SIGNED), draw.randint(1, LAST)
+        changed = bytearray(lines[line])
+        changed[draw.randrange(len(changed))] ^= 1 << draw.randrange(8)
+        lines[line] = bytes(changed)
+        assert not (await verify(source(lines), KEY)).whole
+
+
+async def test_with_a_key_only_what_it_signed_passes():
+    assert await faults(LINES, KEY) == [("unsigned", 1, LAST)]
+    assert await faults(SIGNED, b"another") == [("changed", 1, LAST)]
+    assert await faults(SIGNED) == [("needs_key", 1, LAST)]
+    forged = [*SIGNED[:-1], successor(SIGNED, signed=False), SIGNED[-1]]
+    assert ("unsigned", LAST + 1, LAST + 1) in await faults(forged, KEY)
+
+
+async def test_an_anchor_shows_a_tail_that_was_cut_together_with_its_head():
+    history = a_day(KEY)
+    anchor = Head(partition=0, seq=history.trail.seq, hash=history.trail.hash)
+    history.records.pop()
+    history.trail.seq, history.trail.hash = LAST - 1, json.loads(history.records[-1])["hash"]
+    assert await faults(history.lines(), KEY) == []
+    assert await faults(history.lines(), KEY, [anchor]) == [("cut_tail", LAST, LAST)]
+
+
+async def test_an_export_still_verifies_after_windows_has_saved_it():
+    assert (
+        await verify(source([b"\xef\xbb\xbf" + LINES[0] + b"\r", *(line + b"\r" for line in LINES[1:]), b""]))
+    ).whole
+
+
+@pytest.mark.parametrize("text", [b'"at","partition"', LINES[0].decode().encode("utf-16"), LINES[0][:30]])
+def test_another_kind_of_file_is_refused_by_name(text):
+    with pytest.raises(Failure, match=r"trail\.jsonl"):
+        source([text])
