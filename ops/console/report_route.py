@@ -4,6 +4,7 @@ import asyncio
 import time
 
 from aiohttp import web
+from aiokafka.errors import KafkaError
 
 from secondpass.ops.console.api import require
 from secondpass.ops.console.guard import Problem
@@ -27,8 +28,8 @@ class ReportRoute:
                 try:
                     # On a loop of its own, so that a long trail does not hold up people's decisions.
                     self._page = await asyncio.to_thread(lambda: asyncio.run(report_page(self._cluster)))
-                except (Failure, NoGate) as error:
-                    raise Problem(503, str(error)) from None
+                except (Failure, NoGate, KafkaError) as error:
+                    raise Problem(503, f"The audit trail could not be read: {error}") from None
                 self._fresh_until = time.monotonic() + _FRESH_SECONDS
         headers = {"Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'"}
         return web.Response(text=self._page, content_type="text/html", headers=headers)

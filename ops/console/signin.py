@@ -1,5 +1,6 @@
 """Who is asking. Sessions are signed cookies, so any console with the same secret honours them."""
 
+import hashlib
 import hmac
 import secrets
 from typing import Any
@@ -23,7 +24,7 @@ class Cookie:
     def __init__(self, name: str, secret: str, seconds: int, *, secure: bool) -> None:
         # The prefix stops a neighbouring subdomain from planting one.
         self._name = f"__Host-{name}" if secure else name
-        self._signer = URLSafeTimedSerializer(secret, name, signer_kwargs={"digest_method": "sha256"})
+        self._signer = URLSafeTimedSerializer(secret, name, signer_kwargs={"digest_method": hashlib.sha256})
         self._seconds, self._secure = seconds, secure
 
     def read(self, request: web.Request) -> dict[str, Any] | None:
