@@ -1,4 +1,4 @@
-"""The least that each role needs of Kafka. The gate believes whatever its internal topics say, so these are its walls."""
+"""The least that each role needs of Kafka. The gate believes its internal topics, so these are its walls."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple

@@ -7,6 +7,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaClient
 from aiokafka import client as client_module
+from aiokafka.conn import OAuthAuthenticator
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.producer import sender
@@ -15,6 +16,8 @@ ORIGINAL_BACKOFF = sender.BACKOFF_OVERRIDE
 original_contains_abort_marker = PartitionRecords._contains_abort_marker
 original_bootstrap, original_create_conn = AIOKafkaClient.bootstrap, client_module.create_conn
 _connection_failure: ContextVar[str] = ContextVar("connection_failure")
+_HUNG_UP = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
+original_oauth_step = OAuthAuthenticator.step
 
 
 def _contains_abort_marker(self: Any, batch: Any) -> bool:
@@ -25,14 +28,19 @@ def _contains_abort_marker(self: Any, batch: Any) -> bool:
 
 
 async def _create_conn(*arguments: Any, **options: Any) -> Any:
-    _connection_failure.set("the broker hung up, as it does when it refuses a token")
+    _connection_failure.set(_HUNG_UP)
     try:
         return await original_create_conn(*arguments, **options)
     except Exception as error:
         hung_up = type(error) in (KafkaConnectionError, ConnectionResetError)
-        cause = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
-        _connection_failure.set(cause if hung_up else str(error) or type(error).__name__)
+        _connection_failure.set(_HUNG_UP if hung_up else str(error) or type(error).__name__)
         raise
+
+
+async def _oauth_step(self: Any, payload: bytes | None) -> Any:
+    if payload:
+        raise KafkaError(f"the broker refused the token: {payload[:200].decode(errors='replace')}")
+    return await original_oauth_step(self, payload)
 
 
 async def _bootstrap(self: Any) -> None:
@@ -54,6 +62,8 @@ async def _end_transaction_once(self: Any, node_id: int) -> bool:
 def apply() -> None:
     # A commit names no transaction. If a second try succeeds and the first then arrives, it commits half of the next.
     sender.EndTxnHandler.do = _end_transaction_once
+    # A broker refuses a token by answering it (RFC 7628, 3.2.2), which aiokafka takes for success.
+    OAuthAuthenticator.step = _oauth_step
     # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
     AIOKafkaClient.bootstrap, client_module.create_conn = _bootstrap, _create_conn
     # A transaction that follows another finds it still completing, and would sleep 20 ms: four commits' worth.

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 from aiokafka import AIOKafkaClient
+from aiokafka.conn import OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
@@ -157,7 +158,7 @@ async def test_faust_and_aiokafka_both_sign_in(kafka, tmp_path, caplog, way):
 async def test_a_rotated_token_is_used_and_an_expired_one_is_refused(kafka, tmp_path):
     (file := tmp_path / "token").write_text(token("agent", life=-600))
     cluster = signed_in(kafka, "agent", sasl="oauthbearer", oauth_token_file=file)
-    with pytest.raises(KafkaConnectionError, match="token"):
+    with pytest.raises(KafkaConnectionError, match="refused the token"):
         await cluster.partitions()
     file.write_text(token("agent"))
     assert await cluster.partitions() == 1
@@ -181,6 +182,12 @@ async def test_aiokafka_alone_still_hides_the_cause(kafka):
     with pytest.raises(KafkaConnectionError) as raised:
         await patches.original_bootstrap(AIOKafkaClient(bootstrap_servers=kafka.sasl, **options))
     assert "password" not in str(raised.value)
+
+
+async def test_aiokafka_alone_still_takes_a_refused_token_for_success():
+    login = OAuthAuthenticator(sasl_oauth_token_provider=None)
+    login._token_sent = True
+    assert await patches.original_oauth_step(login, b'{"status":"invalid_token"}') is None
 
 
 async def notes_for(cluster, role, policy=None):
