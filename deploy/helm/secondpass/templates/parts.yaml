@@ -1,0 +1,132 @@
+{{- range $name := list "gate" "critic" "console" }}
+{{- $part := index $.Values $name }}
+{{- if int $part.replicas }}
+{{- $this := list $ $name }}
+{{- $fullName := printf "%s-%s" $.Release.Name $name }}
+{{- $labels := include "secondpass.labels" $this }}
+{{- $file := include "secondpass.file" $this }}
+{{- $console := eq $name "console" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $fullName }}
+  labels: {{- $labels | nindent 4 }}
+data:
+  file.yaml: {{ $file | toJson }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $fullName }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  replicas: {{ $part.replicas }}
+  # An old worker leaves only once a new one has been answering for a while.
+  minReadySeconds: 10
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $labels | nindent 8 }}
+      annotations:
+        checksum/file: {{ sha256sum $file }}
+        {{- if not $console }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9464"
+        {{- end }}
+        {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      automountServiceAccountToken: false
+      # Or a Service named secondpass-console would set SECONDPASS_CONSOLE_PORT to a URL.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ $.Values.terminationGracePeriodSeconds }}
+      imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
+      nodeSelector: {{ toJson $.Values.nodeSelector }}
+      tolerations: {{ toJson $.Values.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $labels | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 10001
+        runAsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: {{ $name }}
+          image: "{{ $.Values.image.repository }}:{{ $.Values.image.tag | default $.Chart.AppVersion }}"
+          args: [{{ ternary "console" "run" $console }}]
+          env: {{- include "secondpass.env" $this | trim | nindent 12 }}
+          {{- with $part.secret }}
+          envFrom:
+            - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          ports:
+            - {name: http, containerPort: {{ ternary 8080 9464 $console }}}
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 150
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: {{ ternary "/healthz" "/readyz" $console }}, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{ toJson $part.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: config, mountPath: /etc/secondpass/config, readOnly: true}
+            {{- if $.Values.kafka.caSecret }}
+            - {name: ca, mountPath: /etc/secondpass/ca, readOnly: true}
+            {{- end }}
+            {{- if $part.certSecret }}
+            - {name: cert, mountPath: /etc/secondpass/cert, readOnly: true}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap: {name: {{ $fullName }}}
+        {{- with $.Values.kafka.caSecret }}
+        - name: ca
+          secret:
+            secretName: {{ quote . }}
+            items: [{key: ca.crt, path: ca.crt}]
+        {{- end }}
+        {{- with $part.certSecret }}
+        - name: cert
+          secret: {secretName: {{ quote . }}}
+        {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $fullName }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- $labels | nindent 6 }}
+{{- if $console }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $fullName }}
+  labels: {{- $labels | nindent 4 }}
+spec:
+  selector: {{- $labels | nindent 4 }}
+  ports:
+    - {name: http, port: 80, targetPort: http}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,62 @@
+image:
+  # Build deploy/Dockerfile, and push it to a registry of your own.
+  repository: secondpass
+  # The chart's appVersion, if empty.
+  tag: ""
+  pullSecrets: []
+
+# The policy's text: --set-file policy=policy.yaml. A change rolls the workers.
+policy: ""
+
+kafka:
+  brokers: ""
+  prefix: secondpass
+  # A Secret whose ca.crt is the brokers' authority. Naming one turns TLS on.
+  caSecret: ""
+
+# Variables for every pod, such as SECONDPASS_SASL. Give the model's timeout here: the gate keeps the deadlines.
+env: {}
+
+# Each part takes:
+#   env         its own variables, none of them secret
+#   secret      a Secret whose keys become variables: SECONDPASS_SASL_PASSWORD, SECONDPASS_CRITIC_KEY, ...
+#   certSecret  a kubernetes.io/tls Secret, to sign in to Kafka with
+gate:
+  # Those beyond the number of partitions stand by.
+  replicas: 2
+  env: {}
+  secret: ""
+  certSecret: ""
+  # No CPU limit: a throttled worker misses heartbeats, and loses its partitions.
+  resources:
+    requests: {cpu: 500m, memory: 512Mi}
+    limits: {memory: 2Gi}
+
+critic:
+  replicas: 2
+  env: {}
+  secret: ""
+  certSecret: ""
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+console:
+  replicas: 0
+  # The address that people open. Point your ingress at the Service <release>-console.
+  url: ""
+  # The access file's text: --set-file console.access=access.yaml.
+  access: ""
+  env: {}
+  # Must hold SECONDPASS_CONSOLE_SECRET, so that every replica knows every session.
+  secret: ""
+  certSecret: ""
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# Longer than the model's timeout, so that a critic can finish the reviews that it has begun.
+terminationGracePeriodSeconds: 45
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

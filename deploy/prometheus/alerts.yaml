@@ -1,0 +1,69 @@
+# For one gate. With several in one Prometheus, add a selector for each. docs/runbook.md says what to do.
+groups:
+  - name: secondpass
+    rules:
+      - alert: SecondpassGateDown
+        expr: absent(secondpass_partitions)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: No gate worker is running, so nothing is decided.
+      - alert: SecondpassPartitionsUnowned
+        expr: sum(secondpass_partitions_answering) < max(secondpass_partitions)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: Some partitions have no worker, so their subjects get no verdicts.
+      - alert: SecondpassInputLost
+        expr: sum(increase(secondpass_alarms_total{event="input_lost"}[30m])) > 0
+        labels: {severity: page}
+        annotations:
+          summary: Kafka deleted records before the gate read them.
+      - alert: SecondpassCriticFailing
+        expr: >-
+          sum(rate(secondpass_verdicts_total{reason=~"critic_(timeout|error|unparseable)"}[5m]))
+          / sum(rate(secondpass_verdicts_total[5m])) > 0.1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Over a tenth of proposals escalate because the model did not judge them.
+      - alert: SecondpassVerdictsSlow
+        expr: histogram_quantile(0.95, sum by (le) (rate(secondpass_verdict_seconds_bucket[5m]))) > 15
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Verdicts take longer than a review's deadline, so a backlog is growing.
+      - alert: SecondpassPartitionsFlapping
+        expr: sum(increase(secondpass_partition_drops_total[10m])) > 20
+        labels: {severity: ticket}
+        annotations:
+          summary: Transactions keep failing.
+      - alert: SecondpassCasesOverdue
+        expr: sum(secondpass_overdue_cases) > 0
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Cases have breached their SLA and are still open.
+      - alert: SecondpassWebhookFailing
+        expr: sum(rate(secondpass_webhook_calls_total{result="failed"}[5m])) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: A webhook's receiver keeps refusing alarms.
+      - alert: SecondpassResultsUnknown
+        expr: sum(increase(secondpass_results_total{status="unknown"}[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: An executor cannot tell whether an action happened.
+      - alert: SecondpassStillPaused
+        expr: max(secondpass_pauses) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: A pause is in force, so all that it matches escalates.
+      - alert: SecondpassPoliciesDiffer
+        expr: count(count by (digest) (secondpass_policy_info)) > 1
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: Gate workers run different policies, so a roll-out is stuck.
