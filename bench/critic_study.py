@@ -34,6 +34,8 @@ ROOT = Path(__file__).resolve().parents[1]
 SEED = 7
 SIZES = {"tuning": (20, 20, 0), "reporting": (80, 120, 40)}
 """Bad rows, good rows and seeded errors."""
+THRESHOLDS = {"confident_above": 0.9, "medium": {"unsure": "escalate"}}
+"""Chosen on the tuning tasks. They change no prompt, so `private/policy.yaml` can be edited and scored again."""
 PACKET = 40
 FILE_CHARS = 90_000
 
@@ -56,6 +58,7 @@ def prepare(folder: Path, data: Path) -> None:
         (folder / name).mkdir(parents=True)
     guidance = (data / "retail-policy.md").read_text("utf-8")
     policy = read_policy(ROOT / "examples/retail/policy.yaml")[0].on_wire()
+    policy["thresholds"] = THRESHOLDS
     context = policy.setdefault("context", {})
     context["guidance"] = f"{guidance}\n## For the reviewer\n\n{context.get('guidance', '')}"
     (folder / "private/policy.yaml").write_bytes(wire.dumps(policy))

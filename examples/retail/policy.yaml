@@ -36,11 +36,8 @@ values:
   new_items: indexes(choices).map(i, choices[i][args.new_item_ids[i]])
   surcharge: sum(new_items.map(item, item.price)) - sum(old_items.map(item, item.price))
 
-# A model's confidence is its own scale. With the one in docs/eval.md, right calls were approved well above 0.9 and
-# wrong ones at 0.9 or below. Measure yours with `secondpass eval` before you keep this bar.
-thresholds:
-  confident_above: 0.9
-  medium: {unsure: escalate}
+# The thresholds are the defaults. A model's confidence is its own scale, so measure yours with `secondpass eval`:
+# for the one in docs/eval.md, `thresholds: {confident_above: 0.9, medium: {unsure: escalate}}` halved the misses.
 
 actions:
   cancel_pending_order:
