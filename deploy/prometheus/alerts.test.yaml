@@ -2,7 +2,8 @@
 # In each, all is well for ten minutes and then it is not.
 rule_files: [alerts.yaml]
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_partitions', values: 4x10 stale}
     alert_rule_test:
       - {alertname: SecondpassGateDown, eval_time: 9m, exp_alerts: []}
@@ -12,7 +13,8 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations:
               summary: No gate worker is running, so nothing is decided.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_partitions', values: 4x40}
       - {series: 'secondpass_partitions_answering', values: 4x10 3x30}
     alert_rule_test:
@@ -23,7 +25,8 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations:
               summary: Some partitions have no worker, so their subjects get no verdicts.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_alarms_total{event="input_lost"}', values: 0x10 1x30}
     alert_rule_test:
       - {alertname: SecondpassInputLost, eval_time: 9m, exp_alerts: []}
@@ -33,7 +36,8 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations:
               summary: Kafka deleted records before the gate read them.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_verdicts_total{reason="approved"}', values: 0+100x40}
       - {series: 'secondpass_verdicts_total{reason="critic_timeout"}', values: 0+1x10 60+50x30}
     alert_rule_test:
@@ -44,7 +48,8 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations:
               summary: Over a tenth of proposals escalate because the model did not judge them.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_verdict_seconds_bucket{le="15.0"}', values: 0+100x10 1000x30}
       - {series: 'secondpass_verdict_seconds_bucket{le="60.0"}', values: 0+100x40}
       - {series: 'secondpass_verdict_seconds_bucket{le="+Inf"}', values: 0+100x40}
@@ -56,7 +61,8 @@ tests:
           - exp_labels: {severity: page}
             exp_annotations:
               summary: Verdicts take longer than a review's deadline, so a backlog is growing.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_partition_drops_total', values: 0+1x10 20+10x30}
     alert_rule_test:
       - {alertname: SecondpassPartitionsFlapping, eval_time: 9m, exp_alerts: []}
@@ -66,7 +72,8 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: Transactions keep failing.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_overdue_cases', values: 0x10 2x30}
     alert_rule_test:
       - {alertname: SecondpassCasesOverdue, eval_time: 9m, exp_alerts: []}
@@ -76,7 +83,8 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: Cases have breached their SLA and are still open.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_webhook_calls_total{result="failed"}', values: 0 1x9 2+1x30}
     alert_rule_test:
       - {alertname: SecondpassWebhookFailing, eval_time: 9m, exp_alerts: []}
@@ -86,7 +94,8 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: A webhook's receiver keeps refusing alarms.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_results_total{status="unknown"}', values: 0x10 1x30}
     alert_rule_test:
       - {alertname: SecondpassResultsUnknown, eval_time: 9m, exp_alerts: []}
@@ -96,7 +105,8 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: An executor cannot tell whether an action happened.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_pauses', values: 0x10 1x30}
     alert_rule_test:
       - {alertname: SecondpassStillPaused, eval_time: 9m, exp_alerts: []}
@@ -106,7 +116,8 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: A pause is in force, so all that it matches escalates.
-  - input_series:
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_policy_info{digest="a"}', values: 1x40}
       - {series: 'secondpass_policy_info{digest="b"}', values: _x10 1x30}
     alert_rule_test:
