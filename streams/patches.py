@@ -81,7 +81,7 @@ def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str,
 async def abandon(client: Any, stopping: asyncio.Future[Any]) -> None:
     """Ends a client whose `stop` hangs or fails. aiokafka has no way to give up on what it is retrying."""
     stopping.cancel()
-    owners = [getattr(client, name, None) for name in ("_sender", "_fetcher", "_coordinator")]
+    owners = [getattr(client, name, None) for name in ("_sender", "_message_accumulator", "_fetcher", "_coordinator")]
     for task in asyncio.all_tasks():
         frame = getattr(task.get_coro(), "cr_frame", None)
         if frame is not None and any(owner is not None and frame.f_locals.get("self") is owner for owner in owners):
