@@ -1,0 +1,133 @@
+"""A real gate with a stand-in model, and consoles in front of it."""
+
+import http.client
+import json
+import uuid
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+from secondpass.ops.canned import Reply
+from tests.support.model import approval
+from tests.support.processes import run_cli, start_cli, wait_for
+
+SECRET = "s" * 32
+GRANTS = {
+    "ann": {"queues": "all", "may": ["incidents", "brake", "report"]},
+    "bob": {"queues": "all"},
+    "fay": {"queues": ["finance"]},
+}
+
+
+def token(name):
+    return f"token-of-{name}"
+
+
+def access_file(path, grants=GRANTS):
+    hashed = {name: sha256(token(name).encode()).hexdigest() for name in grants}
+    people = [{"name": name, "token_sha256": hashed[name], **grant} for name, grant in grants.items()]
+    path.write_text(json.dumps({"people": people, "groups": [{"name": "fraud", "queues": ["risk"]}]}))
+    return path
+
+
+def judge(request):
+    """Objects to 980, is never sure of a note, and cannot be understood about 13."""
+    arguments = request.evidence["arguments"]
+    if arguments.get("amount") == 13:
+        return Reply("Ask me later.")
+    if arguments.get("amount") == 980:
+        claim, location = arguments.get("claim", "The strap cost 98."), arguments.get("at", "arguments.amount")
+        finding = {"id": "wrong-amount", "severity": "high", "location": location, "claim": claim, "fix": "Refund 98."}
+        return {"verdict": "reject", "confidence": 0.9, "findings": [finding]}
+    return approval(0.95 if "amount" in arguments else 0.5)
+
+
+def unique():
+    return f"u{uuid.uuid4().hex[:10]}"
+
+
+def naming(verdict):
+    return {"subject": verdict["subject"], "id": verdict["id"]}
+
+
+class Office:
+    """Tests share one, so each uses subjects and agents of its own."""
+
+    def __init__(self, broker, prefix, model, writer, reader):
+        self.prefix, self.model, self._writer, self._reader = prefix, model, writer, reader
+        self.flags = ["--broker", broker, "--prefix", prefix]
+
+    def propose(self, amount=980, **fields):
+        """The verdict."""
+        proposal = {"id": unique(), "subject": unique(), "action": "refund", "arguments": {"amount": amount}} | fields
+        self._writer.send(f"{self.prefix}.proposed", proposal, key=proposal["subject"])
+        self._writer.flush()
+        return self.wait_for("feedback", lambda verdict: verdict.get("proposed_id", verdict["id"]) == proposal["id"])
+
+    def wait_for(self, topic, wanted):
+        def found(_=None):
+            return next(filter(wanted, self._reader.values(f"{self.prefix}.{topic}")), None)
+
+        self._reader.wait_until(found)
+        return found()
+
+    def about(self, topic, verdict):
+        """Every committed record on the topic about this action."""
+        self._reader.read_to_end()
+        records = self._reader.values(f"{self.prefix}.{topic}")
+        return [record for record in records if record.get("id") == verdict["id"]]
+
+    def resolutions(self, verdict):
+        """As the audit has them."""
+        return [record["input"] for record in self.about("audit", verdict) if record["event"] == "resolution"]
+
+    def cli(self, *arguments):
+        return run_cli(*arguments, *self.flags)
+
+    @contextmanager
+    def console(self, *flags, env=None):
+        env = {"SECONDPASS_CONSOLE_SECRET": SECRET} | (env or {})
+        with start_cli("console", "--port", 0, *self.flags, *flags, env=env) as process:
+            yield Console(process.wait_for_line(r"The console is at (\S+)")[1])
+            assert process.stop() == 0
+            assert "Traceback" not in process.output
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+
+class Console(NamedTuple):
+    url: str
+
+    def request(self, method, path, body=None, by="ann", headers=None):
+        usual = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token(by)}"} if by else {})
+        connection = http.client.HTTPConnection(urlsplit(self.url).netloc, timeout=60)
+        try:
+            sent = body if body is None or isinstance(body, str) else json.dumps(body)
+            connection.request(method, path, sent, usual | (headers or {}))
+            response = connection.getresponse()
+            return Answer(response.status, response.headers, response.read().decode())
+        finally:
+            connection.close()
+
+    def get(self, path, by="ann", headers=None, **query):
+        return self.request("GET", f"{path}?{urlencode(query)}", None, by, headers)
+
+    def post(self, path, body, by="ann", headers=None):
+        return self.request("POST", path, body, by, headers)
+
+    def case(self, verdict, by="ann"):
+        """Waits until this console has heard of it."""
+        return wait_for(lambda: (got := self.get("/api/case", by, **naming(verdict))).status == 200 and got.json)
+
+    def resolve(self, verdict, decision, by="ann", headers=None, **fields):
+        seen = {"digest": verdict["digest"], "revision": verdict["revision"]}
+        return self.post("/api/resolve", naming(verdict) | seen | {"decision": decision} | fields, by, headers)

@@ -1,0 +1,89 @@
+import json
+
+from tests.ops.people.office import unique
+from tests.support.kafka import create_topics
+from tests.support.processes import run_cli
+
+
+def lines(result):
+    assert result.returncode == 0, result.stderr
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+def decide(office, command, verdict, *flags, by="ann"):
+    seen = ["--subject", verdict["subject"], "--id", verdict["id"], "--digest", verdict["digest"]]
+    return office.cli("queue", command, *seen, "--by", by, *flags)
+
+
+def test_an_approval_takes_effect_once_and_the_loser_is_told_who_won(office):
+    verdict = office.propose()
+    [listed] = lines(office.cli("queue", "list", "--json", "--subject", verdict["subject"]))
+    assert listed.pop("proposal")["arguments"] == {"amount": 980}
+    assert listed == verdict
+    assert decide(office, "approve", verdict | {"digest": "other"}).returncode == 1
+    assert decide(office, "approve", verdict, "--unjustified", "--note", "It was the watch.").returncode == 0
+    late = decide(office, "reject", verdict, by="bob")
+    assert (late.returncode, "decided by ann" in late.stderr) == (1, True)
+    [executed] = office.about("execute", verdict)
+    assert (executed["reason"], executed["by"], executed["detail"]) == ("human", ["ann"], "It was the watch.")
+    assert office.resolutions(verdict)[1]["justified"] is False
+
+
+def test_an_edit_that_trips_a_rule_prints_the_finding_and_is_no_success(office):
+    verdict = office.propose(subject="\x1b[2J" + unique())
+    rounded = decide(office, "approve", verdict, "--arguments", '{"amount": 0.1234567890123456789}')
+    assert (rounded.returncode, "more digits" in rounded.stderr) == (2, True)
+    edited = decide(office, "approve", verdict, "--arguments", '{"amount": 9800}', "--revision", 1)
+    assert edited.returncode == 1
+    assert "too-much at arguments.amount" in edited.stdout and "(revision 2)" in edited.stdout
+    assert "\x1b" not in edited.stdout
+    assert office.about("execute", verdict) == []
+
+
+def test_a_first_of_two_approvals_is_no_success(office):
+    verdict = office.propose(5, action="transfer")
+    first = decide(office, "approve", verdict, "--json")
+    assert (first.returncode, json.loads(first.stdout)["status"]) == (1, "needs_approver")
+    assert decide(office, "approve", verdict, by="bob").returncode == 0
+
+
+def test_what_a_pause_stopped_executes_after_resume_and_review(office):
+    agent = unique()
+    assert len(lines(office.cli("pause", "--agent", agent, "--json"))) == 2
+    [held] = lines(office.cli("pause", "--list", "--json"))
+    assert (held["agent"], held["partitions"]) == (agent, 2)
+    stopped = [office.propose(98, agent=agent) for _ in range(3)]
+    assert {verdict["reason"] for verdict in stopped} == {"paused"}
+    assert "Resumed." in office.cli("resume", "--agent", agent).stdout
+    assert "Sent 3 of 3" in office.cli("queue", "review", "--agent", agent, "--by", "ann").stderr
+    for verdict in stopped:
+        assert office.wait_for("execute", lambda got, id=verdict["id"]: got["id"] == id)["reason"] == "approved"
+
+
+def test_a_flagged_execution_is_listed_until_someone_has_looked(office):
+    verdict = office.propose(action="note", arguments={"text": "Hm."})
+    which = ["--subject", verdict["subject"], "--id", verdict["id"], "--by", "ann"]
+    assert verdict["id"] in office.cli("queue", "flagged").stdout
+    assert office.cli("queue", "incident", *which, "--note", "Invented.").returncode == 0
+    assert office.cli("queue", "clear", *which).returncode == 1
+    assert [one["decision"] for one in office.resolutions(verdict)] == ["incident", "clear"]
+
+
+def test_experience_adds_up_the_partitions(office):
+    agent = unique()
+    for number in range(6):  # These subjects fall on both partitions.
+        office.propose(subject=f"experience-{number}", agent=agent)
+    office.propose(6000, agent=agent)
+    [record] = lines(office.cli("experience", agent, "--json"))
+    assert [(found["id"], found["count"]) for found in record["findings"]] == [("wrong-amount", 6), ("too-much", 1)]
+    assert '"wrong-amount" was found 6 times, most recently as "The strap cost 98."' in record["paragraph"]
+
+
+def test_silence_from_the_gate_is_reported_as_unknown(broker, prefix):
+    flags = ["--broker", broker, "--prefix", prefix]
+    missing = run_cli("queue", "list", *flags)
+    assert (missing.returncode, "Check --prefix" in missing.stderr, "Traceback" in missing.stderr) == (2, True, False)
+    create_topics(broker, f"{prefix}.events", f"{prefix}.resolutions")
+    for command in (["queue", "approve", "--subject", "s", "--id", "i", "--digest", "d"], ["pause"]):
+        result = run_cli(*command, "--by", "ann", "--timeout", 0.3, *flags)
+        assert (result.returncode, "unknown" in result.stderr, "Traceback" in result.stderr) == (2, True, False)
