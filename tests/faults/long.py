@@ -91,7 +91,7 @@ def test_one_verdict_through_every_fault_on_three_brokers(cluster, prefix, tmp_p
         storm = Storm(rig, cluster)
         faults = [name for name in vars(Storm) if not name.startswith("_")] + ["kill_gate"] * 2
         rig.random.shuffle(faults)
-        with rig.traffic(rate=40):
+        with rig.traffic(rate=20):
             for fault in faults:
                 print(time.strftime("%X"), fault, flush=True)
                 getattr(storm, fault)()

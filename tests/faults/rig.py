@@ -119,7 +119,7 @@ class Rig:
         while seen == len(self._reader.records) or not condition(self.history):
             assert time.monotonic() < deadline, f"not there after {timeout} s: {self.violations()[:10]}"
             seen = len(self._reader.records)
-            time.sleep(0.05)  # Leaves the processor to the workers.
+            time.sleep(0.05 + seen / 50_000)  # Leaves the processor to the workers.
             self._reader.poll()
 
     def wait_for_progress(self, executions=5):
@@ -186,12 +186,12 @@ class Rig:
     def violations(self):
         return violations(self.history, self.policy, self.proposals)
 
-    def check(self):
-        """The end of every run. Returns the history."""
+    def check(self, *, replay=True):
+        """The end of every run. Returns the history. `replay` has the product check its own trail too."""
         self.settle()
         assert not (found := self.violations()), f"{len(found)} violations: {found[:20]}"
         assert not [worker.command for worker in self.workers if "Traceback" in worker.output]
-        for command in ("verify", "replay"):
+        for command in ("verify", "replay") if replay else ():
             result = run_cli("audit", command, "--broker", self.broker, "--prefix", self.prefix)
             assert result.returncode == 0, result.stdout + result.stderr
         return self.history

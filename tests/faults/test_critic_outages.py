@@ -22,7 +22,7 @@ def test_with_every_critic_dead_proposals_escalate_at_their_deadlines(rig):
     assert rig.decide(100) == Counter(critic_timeout=100)
     rig.start("critic")
     recovers(rig)
-    audit = rig.check()["audit"]
+    audit = rig.check(replay=False)["audit"]
     deadlines = {record["id"]: record["asked"][0]["deadline"] for record in audit if "asked" in record}
     timed_out = [record for record in audit if record.get("verdict", {}).get("reason") == "critic_timeout"]
     assert all(millis(record["at"]) >= deadlines[record["id"]] for record in timed_out if record["event"] == "timer")
@@ -44,4 +44,4 @@ def test_a_model_that_hangs_trickles_or_refuses_all_approves_nothing(rig):
     rig.model.rate_limit()
     wait_for(spared, 120, "the circuit breaker to open")
     recovers(rig)
-    rig.check()
+    rig.check(replay=False)

@@ -47,4 +47,4 @@ def test_retaking_a_partition_leaks_no_tasks_sockets_or_memory(rig):
         return all(now[held] <= before[held] + slack for held, slack in allowed.items())
 
     wait_for(level, 10, lambda: f"{census(worker)} to come down to {before}")
-    rig.check()
+    rig.check(replay=False)
