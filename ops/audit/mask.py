@@ -64,7 +64,7 @@ class Mask:
             return [self._envelope(item, values, blind) for item in node]
         if not isinstance(node, dict):
             return node
-        result = {}
+        result: dict[str, Any] = {}
         for key, value in node.items():
             if value is None:
                 result[key] = None

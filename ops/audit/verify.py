@@ -45,7 +45,8 @@ class Fault:
 
     def __str__(self) -> str:
         run = f"records {self.seq} to {self.last_seq}" if self.last_seq != self.seq else f"record {self.seq}"
-        place = [None if self.partition is None else f"partition {self.partition}", self.seq and run, self.where]
+        partition = None if self.partition is None else f"partition {self.partition}"
+        place = [partition, run if self.seq else None, self.where]
         return f"{', '.join(filter(None, place)) or 'the trail'}: {self.kind}: {self.detail}"
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.source import open_trail
 from secondpass.ops.audit.verify import verify
 from secondpass.ops.report import report_page
@@ -125,3 +126,20 @@ def test_a_missing_trail_is_an_error_and_not_whole(broker, prefix):
     result = run_cli("audit", "verify", "--broker", broker, "--prefix", prefix)
     assert (result.returncode, result.stdout) == (2, "")
     assert f"no topic {prefix}.audit" in result.stderr
+
+
+async def test_a_running_shadow_verifies_replays_and_compares(broker, prefix, tmp_path):
+    live = a_day()
+    stage(broker, prefix, live.records, live.records[-1])
+    create_topics(broker, f"{prefix}.proposed")
+    (policy := tmp_path / "stricter.yaml").write_text(POLICY.replace("> 500", "> 300"))
+    with service(broker, prefix, policy, "--shadow", "--role", "gate", partitions=1):
+        produce(broker, f"{prefix}.proposed", [refund("harmful", 400), refund("needless", 600)])
+        with Reader(broker, f"{prefix}.shadow.audit") as audit:
+            audit.wait_for_count(3)
+        produce(broker, f"{prefix}.proposed", [refund(f"busy{number}", 600) for number in range(500)])
+        async with open_trail(Cluster(broker, Topics(f"{prefix}.shadow")), heads=True) as trail:
+            assert (await verify(trail)).faults == []
+            assert (await replay(trail)).same
+    result = json.loads(run_cli("audit", "compare", "--broker", broker, "--prefix", prefix, "--json").stdout)
+    assert (result["compared"], [(c["id"], c["said"]) for c in result["changes"]]) == (2, [("harmful", "incident")])
