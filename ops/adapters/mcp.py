@@ -24,7 +24,7 @@ def proxy(upstream: Client, guard: Guard, unguarded: Collection[str] = ()) -> Se
     passed = {unguarded} if isinstance(unguarded, str) else set(unguarded)
 
     async def list_tools(_: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        listed = await upstream.list_tools(cursor=params and params.cursor, cache_mode="bypass")
+        listed = await upstream.list_tools(cursor=params.cursor if params else None, cache_mode="bypass")
         # A guarded tool may answer with the gate's words, which would not fit its output schema.
         tools = [
             each if each.name in passed else each.model_copy(update={"output_schema": None}) for each in listed.tools

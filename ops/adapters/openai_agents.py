@@ -3,8 +3,16 @@
 from copy import copy
 from typing import Any
 
-from agents import Agent, AgentHooks, FunctionTool, RunContextWrapper, TResponseInputItem
-from agents.tool import maybe_invoke_function_tool_failure_error_function, set_function_tool_failure_error_function
+# By submodule: to a type checker run from the project's root, a bare `agents` is our own folder.
+from agents.agent import Agent
+from agents.items import TResponseInputItem
+from agents.lifecycle import AgentHooksBase
+from agents.run_context import RunContextWrapper
+from agents.tool import (
+    FunctionTool,
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
 from agents.tool_context import ToolContext
 
 from secondpass.schemas import wire
@@ -12,7 +20,7 @@ from secondpass.streams.client import Call, Guard, NotRun, current_verdict
 from secondpass.streams.client.errors import correction
 
 
-class WholeConversation(AgentHooks[Any]):
+class WholeConversation(AgentHooksBase[Any, Agent[Any]]):
     """Lets the critic see this run's earlier tool calls and their outputs. The SDK gives tools only the run's input."""
 
     async def on_llm_start(

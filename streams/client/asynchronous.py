@@ -196,7 +196,7 @@ class AsyncClient:
                 with self._ledger.listen(subject, id) as inbox:
                     yield inbox, progress
         except TimeoutError:
-            waiting = progress.verdict and progress.verdict.outcome
+            waiting = progress.verdict.outcome if progress.verdict else None
             who = {None: "the gate", "escalate": "a person"}.get(waiting, "its executor") if progress.sent else "Kafka"
             cause = f"{who} has not answered in time."
             raise Unknown(subject, id, cause, progress.verdict, sent=progress.sent) from None

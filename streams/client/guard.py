@@ -6,8 +6,8 @@ import inspect
 import logging
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar, cast
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, TypeAlias, TypeVar, cast
 from uuid import uuid4
 
 from secondpass.schemas.proposal import Proposal, Stakes
@@ -49,7 +49,7 @@ class Call:
     """The host's: the framework's run context or, under the decorator, the ignored parameters by name."""
 
 
-FromHost = T | Callable[[Call], T | Awaitable[T]]
+FromHost: TypeAlias = T | Callable[[Call], T | Awaitable[T]]
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Guard:
     """By default, the tool's name."""
     until: Until = "verdict"
     timeout: float | None = TIMEOUT
-    ignore: Collection[str] = field(default=())
+    ignore: Collection[str] = ()
     """For the decorator: parameters that the host fills in, such as a database connection."""
 
     def __call__(self, function: Function) -> Function:

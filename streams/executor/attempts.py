@@ -66,6 +66,7 @@ class Attempts:
         return "unknown", f"Attempt {self._attempts}, the last, raised {cause}."
 
     async def _call(self, handler: Handler, approved: Approved) -> object:
+        output: object
         if inspect.iscoroutinefunction(handler):
             output = handler(approved)
         else:  # No timeout: a thread cannot be stopped, and the next attempt or action would overtake it.

@@ -1,0 +1,184 @@
+"""The client over the real decision core, without Kafka."""
+
+import asyncio
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from secondpass.streams.client import (
+    AsyncClient,
+    Client,
+    Delegated,
+    Embedded,
+    Repeated,
+    Stopped,
+    Unknown,
+    approved_arguments,
+    ledger,
+)
+from secondpass.streams.client.leave import as_sent
+from tests.adoption.shop import EXAMPLE_POLICY, eventually, proposal
+
+LARGE = {"amount": 500}
+
+
+def test_asking_again_is_never_leave_to_act(gate):
+    asked = proposal()
+    assert approved_arguments(asked, gate.propose(asked)) == {"amount": 50}
+    with pytest.raises(Repeated):
+        approved_arguments(asked, gate.propose(asked))
+
+
+async def test_of_many_calls_on_one_id_only_one_may_act(fake):
+    asked = proposal()
+    async with AsyncClient(fake) as client:
+        verdicts = await asyncio.gather(*(client.propose(asked) for _ in range(20)))
+    assert sorted((v.outcome, v.repeat) for v in verdicts) == [("execute", False)] + [("execute", True)] * 19
+
+
+async def test_a_conflict_answers_only_the_call_that_caused_it(fake):
+    first = proposal()
+    calls = [first, first | {"arguments": {"amount": 51}}, first | {"arguments": {"amount": 51}}]
+    async with AsyncClient(fake) as client:
+        original, *conflicts = await asyncio.gather(*(client.propose(each, until="final") for each in calls))
+    assert (original.outcome, original.repeat, original.id) == ("execute", False, first["id"])
+    assert [(v.reason, v.proposed_id) for v in conflicts] == [("conflict", first["id"])] * 2
+    assert conflicts[0].id != conflicts[1].id
+
+
+async def test_dismissing_a_conflict_does_not_end_the_originals_wait(fake):
+    asked = proposal(arguments=LARGE)
+    async with AsyncClient(fake) as client:
+        escalation = await client.propose(asked)
+        waiting = asyncio.create_task(client.propose(asked, until="final"))
+        await eventually(lambda: len(fake.proposals) == 2)
+        fake.reject(await client.propose(asked | {"arguments": {"amount": 501}}))
+        fake.approve(escalation)
+        assert approved_arguments(asked, await waiting) == LARGE
+
+
+def test_a_timeout_is_unknown_and_carries_the_id(gate, fake):
+    asked, fake.down = proposal(), True
+    with pytest.raises(Unknown) as unknown:
+        gate.propose(asked, timeout=0.01)
+    assert (unknown.value.subject, unknown.value.id, unknown.value.verdict) == ("ann", asked["id"], None)
+    fake.down = False
+    assert approved_arguments(asked, gate.propose(asked))
+
+
+def test_an_approval_that_came_while_nobody_waited_is_handed_over_once(gate, fake):
+    asked = proposal(arguments=LARGE)
+    with pytest.raises(Unknown, match="a person has not answered") as unknown:
+        gate.propose(asked, until="final", timeout=0.2)
+    fake.approve(unknown.value.verdict, {"amount": 70})
+    assert approved_arguments(asked, gate.propose(asked)) == {"amount": 70}
+    assert gate.propose(asked).repeat
+
+
+def test_an_approval_that_the_client_had_to_forget_comes_as_a_repeat(gate, fake, monkeypatch):
+    monkeypatch.setattr(ledger, "MAX_UNATTENDED", 1)
+    old, new = proposal(arguments=LARGE), proposal(arguments={"amount": 501})
+    for escalation in [gate.propose(old), gate.propose(new)]:
+        fake.approve(escalation)
+    assert [gate.propose(new).repeat, gate.propose(old).repeat] == [False, True]
+
+
+def test_a_withdrawn_proposal_cannot_be_approved(gate, fake):
+    asked = proposal(arguments=LARGE)
+    escalation = gate.propose(asked)
+    assert gate.withdraw("ann", asked["id"]).reason == "withdrawn"
+    with pytest.raises(AssertionError, match="already ended"):
+        fake.approve(escalation)
+    assert gate.propose(asked).outcome == "reject"
+
+
+def test_a_withdrawal_that_came_first_answers_the_proposal(gate):
+    gate.withdraw("ann", "early")
+    assert gate.propose(proposal(id="early")).reason == "withdrawn"
+
+
+def test_withdrawing_an_approval_that_nobody_took_gives_it_up(gate, fake):
+    asked = proposal(arguments=LARGE)
+    fake.approve(gate.propose(asked))
+    assert gate.withdraw("ann", asked["id"]).repeat
+    assert [result.status for result in fake.results] == ["failed"]
+    assert gate.propose(asked).repeat
+
+
+async def test_the_gate_ignores_a_withdrawal_in_another_agents_name(fake):
+    asked = proposal(arguments=LARGE)
+    async with AsyncClient(fake, agent="owner") as client:
+        await client.propose(asked)
+        with pytest.raises(Unknown):
+            await client.withdraw("ann", asked["id"], agent="other", timeout=0.05)
+        assert (await client.withdraw("ann", asked["id"], agent="owner")).repeat is False
+
+
+@pytest.mark.parametrize("change", [{"arguments": {"amount": 51}}, {"id": "other"}, {"subject": "bob"}])
+def test_an_approval_covers_only_what_was_approved(gate, change):
+    asked = proposal()
+    with pytest.raises(Stopped, match="another action"):
+        approved_arguments(asked | change, gate.propose(asked))
+
+
+def test_an_executors_action_is_never_the_callers(gate, fake):
+    asked = proposal("refund")
+    with pytest.raises(Delegated):
+        approved_arguments(asked, gate.propose(asked))
+    assert [verdict.proposal["arguments"] for verdict in fake.executed] == [asked["arguments"]]
+
+
+def test_an_approval_is_not_acted_on_once_it_has_expired(gate):
+    asked = proposal(expires_at=datetime.now(UTC) + timedelta(hours=1))
+    verdict = gate.propose(asked)
+    with pytest.raises(Stopped, match="expired"):
+        approved_arguments(asked | {"expires_at": datetime.fromtimestamp(time.time() - 1, UTC)}, verdict)
+
+
+@pytest.mark.parametrize("amount", [float("nan"), float("inf"), 2**70, object(), {1: 2}, "\ud800"])
+def test_what_json_would_change_is_refused_before_it_is_sent(gate, fake, amount):
+    with pytest.raises(ValueError):
+        gate.propose(proposal(arguments={"amount": amount}))
+    assert fake.proposals == []
+
+
+def test_a_sent_proposal_shares_nothing_with_the_callers():
+    asked = proposal(arguments={"items": [1]})
+    sent = as_sent(asked)
+    asked["arguments"]["items"].append(2)
+    assert sent.arguments == {"items": [1]}
+
+
+def test_the_revise_loop_changes_the_arguments_and_not_the_facts(gate, fake):
+    fake.object_next("wrong-amount", fix="Pay 5.")
+    asked = proposal()
+    last, verdict = gate.revise(asked, lambda _, verdict: {"amount": 5, "facts": verdict.findings[0].fix})
+    assert approved_arguments(last, verdict) == {"amount": 5, "facts": "Pay 5."}
+    assert (last.revises, last.facts) == (asked["id"], asked["facts"])
+    assert gate.revise(asked, lambda *_: last.arguments)[1].repeat
+
+
+async def test_the_revise_loop_ends_when_the_gate_has_had_enough(fake):
+    async def one_less(before, _):
+        return {"amount": before.arguments["amount"] - 1}
+
+    for _ in range(9):
+        fake.object_next("wrong-amount")
+    async with AsyncClient(fake) as client:
+        _, verdict = await client.revise(proposal(), one_less)
+    assert (verdict.reason, len(fake.proposals)) == ("revisions_exhausted", 3)
+
+
+async def test_closing_ends_every_wait_as_unknown(fake):
+    async with AsyncClient(fake) as client:
+        waiting = asyncio.create_task(client.propose(proposal(arguments=LARGE), until="final", timeout=None))
+        await eventually(lambda: fake.verdicts)
+    with pytest.raises(Unknown, match="closed"):
+        await waiting
+
+
+def test_an_embedded_gate_needs_only_a_policy():
+    with Client(Embedded(EXAMPLE_POLICY)) as client:
+        outcomes = [client.propose(proposal("send_coupon", arguments={"percent": p})).outcome for p in (10, 90)]
+    assert outcomes == ["execute", "escalate"]

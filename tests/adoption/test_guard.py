@@ -1,0 +1,149 @@
+import asyncio
+from decimal import Decimal
+
+import pytest
+from pydantic import BaseModel
+
+from secondpass.ops.testing import FakeGate
+from secondpass.streams.client import (
+    AsyncClient,
+    Client,
+    Delegated,
+    Guard,
+    NothingHappened,
+    Repeated,
+    Stopped,
+    Unknown,
+    current_verdict,
+)
+
+
+class Payee(BaseModel):
+    iban: str
+
+
+@pytest.fixture
+def paid():
+    return []
+
+
+@pytest.fixture
+def pay(gate, paid):
+    @Guard(gate, subject="ann", until="final", timeout=30)
+    def pay(amount: Decimal, to: Payee | None = None, currency: str = "EUR"):
+        paid.append((amount, to))
+        return current_verdict().idempotency_key
+
+    return pay
+
+
+def test_an_approved_call_runs_and_is_reported(pay, paid, fake):
+    assert pay(Decimal("9.10")) == fake.verdicts[0].idempotency_key
+    assert paid == [(Decimal("9.10"), None)]
+    assert fake.proposals[0].arguments == {"amount": 9.1, "currency": "EUR"}
+    assert [result.status for result in fake.results] == ["succeeded"]
+
+
+def test_a_stopped_call_does_not_run_and_says_why(pay, paid, fake):
+    fake.object_next("wrong-amount", "Too high.", "Pay 5.")
+    with pytest.raises(Stopped, match=r"wrong-amount: Too high\. Pay 5\."):
+        pay(Decimal(50))
+    assert (paid, fake.results) == ([], [])
+
+
+def test_a_persons_correction_is_what_runs_in_the_functions_own_types(pay, paid, fake):
+    fake.on_escalation = lambda case: fake.approve(case, {"amount": 9.1, "to": {"iban": "B"}, "currency": "EUR"})
+    pay(Decimal(500), Payee(iban="A"))
+    assert paid == [(Decimal("9.1"), Payee(iban="B"))]
+
+
+@pytest.mark.parametrize("arguments", [{"amount": 5}, {"amount": 5, "currency": "EUR", "extra": 1}])
+def test_a_correction_that_does_not_fit_the_function_does_not_run(pay, paid, fake, arguments):
+    fake.on_escalation = lambda case: fake.approve(case, arguments)
+    with pytest.raises(NothingHappened):
+        pay(Decimal(500))
+    assert (paid, [result.status for result in fake.results]) == ([], ["failed"])
+
+
+def test_an_argument_that_changed_during_review_runs_as_it_was_judged(pay, paid, fake):
+    payee = Payee(iban="A")
+
+    def change_and_approve(case):
+        payee.iban = "B"
+        fake.approve(case)
+
+    fake.on_escalation = change_and_approve
+    pay(Decimal(500), payee)
+    assert paid == [(500, Payee(iban="A"))]
+
+
+def test_silence_does_not_run_the_function(gate, fake):
+    fake.down = True
+    with pytest.raises(Unknown):
+        Guard(gate, subject="ann", action="pay", timeout=0.01)(lambda amount: pytest.fail("ran"))(5)
+
+
+def test_the_function_of_an_executors_action_is_not_run(gate, fake):
+    @Guard(gate, subject="ann", facts={"order": {"total": 9}})
+    def refund(order_id, amount):
+        pytest.fail("ran")
+
+    with pytest.raises(Delegated):
+        refund("A-1", 9)
+    assert (len(fake.executed), fake.results) == (1, [])
+
+
+@pytest.mark.parametrize(("error", "status"), [(NothingHappened("Closed."), "failed"), (OSError("secret"), "unknown")])
+def test_only_a_sure_failure_is_reported_as_failed(gate, fake, error, status):
+    @Guard(gate, subject="ann")
+    def pay(amount):
+        raise error
+
+    with pytest.raises(type(error)):
+        pay(5)
+    assert [(result.status, "secret" in result.detail) for result in fake.results] == [(status, False)]
+
+
+def test_facts_and_stakes_come_from_the_host_whatever_the_arguments_say(gate, fake):
+    class Tools:
+        customer = "bob"
+
+        @Guard(gate, subject=lambda call: call.context["self"].customer, facts={"a": 1}, stakes="high", ignore=["db"])
+        def pay(self, db, amount, facts, stakes):
+            return db
+
+    assert Tools().pay(print, 5, facts={"a": 2}, stakes="fast") is print
+    [sent] = fake.proposals
+    assert (sent.subject, sent.facts, sent.stakes, "db" in sent.arguments) == ("bob", {"a": 1}, "high", False)
+
+
+def test_a_lookup_that_fails_stops_the_call(gate, fake):
+    with pytest.raises(KeyError):
+        Guard(gate, subject="ann", facts=lambda call: {}["order"])(lambda amount: pytest.fail("ran"))(5)
+    assert fake.proposals == []
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+async def test_concurrent_retries_of_an_async_tool_run_it_once(kind):
+    async def subject(_):
+        return "ann"
+
+    client, runs = kind(FakeGate.allowing("pay")), []
+
+    @Guard(client, subject=subject, id="one")
+    async def pay(amount):
+        runs.append(amount)
+
+    outcomes = await asyncio.gather(*(pay(5) for _ in range(5)), return_exceptions=True)
+    assert (runs, sum(isinstance(outcome, Repeated) for outcome in outcomes)) == ([5], 4)
+    if closing := client.close():
+        await closing
+
+
+def test_what_cannot_be_guarded_is_refused_at_once(gate, fake):
+    def generator(amount):
+        yield
+
+    for client, function in [(gate, generator), (gate, lambda **any: 0), (AsyncClient(fake), lambda amount: 0)]:
+        with pytest.raises(TypeError):
+            Guard(client, subject="ann")(function)
