@@ -1,13 +1,12 @@
 """Every patch to a library. Each has a test that fails once the library no longer needs it."""
 
 import asyncio
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any
 
 from aiokafka import AIOKafkaClient
 from aiokafka import client as client_module
-from aiokafka.conn import OAuthAuthenticator
+from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from aiokafka.producer import sender
@@ -17,7 +16,7 @@ original_contains_abort_marker = PartitionRecords._contains_abort_marker
 original_bootstrap, original_create_conn = AIOKafkaClient.bootstrap, client_module.create_conn
 _connection_failure: ContextVar[str] = ContextVar("connection_failure")
 _HUNG_UP = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
-original_oauth_step = OAuthAuthenticator.step
+original_oauth_step, original_close = OAuthAuthenticator.step, AIOKafkaConnection.close
 
 
 def _contains_abort_marker(self: Any, batch: Any) -> bool:
@@ -35,6 +34,12 @@ async def _create_conn(*arguments: Any, **options: Any) -> Any:
         hung_up = type(error) in (KafkaConnectionError, ConnectionResetError)
         _connection_failure.set(_HUNG_UP if hung_up else str(error) or type(error).__name__)
         raise
+
+
+def _close(self: Any, *arguments: Any, **options: Any) -> Any:
+    if self._writer is not None and self._ssl_context is not None:
+        self._writer.transport.abort()
+    return original_close(self, *arguments, **options)
 
 
 async def _oauth_step(self: Any, payload: bytes | None) -> Any:
@@ -62,6 +67,8 @@ async def _end_transaction_once(self: Any, node_id: int) -> bool:
 def apply() -> None:
     # A commit names no transaction. If a second try succeeds and the first then arrives, it commits half of the next.
     sender.EndTxnHandler.do = _end_transaction_once
+    # Closing TLS waits for the broker's goodbye, which does not come while it holds a fetch: seconds on each take-over.
+    AIOKafkaConnection.close = _close
     # A broker refuses a token by answering it (RFC 7628, 3.2.2), which aiokafka takes for success.
     OAuthAuthenticator.step = _oauth_step
     # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
@@ -86,5 +93,8 @@ async def abandon(client: Any, stopping: asyncio.Future[Any]) -> None:
         frame = getattr(task.get_coro(), "cr_frame", None)
         if frame is not None and any(owner is not None and frame.f_locals.get("self") is owner for owner in owners):
             task.cancel()
-    with suppress(Exception):
-        await asyncio.wait_for((getattr(client, "client", None) or client._client).close(), 1)
+    # Never awaited directly: it waits on futures that we have just cancelled, and that would cancel our caller.
+    closing = asyncio.ensure_future((getattr(client, "client", None) or client._client).close())
+    closing.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.wait([closing], timeout=1)
+    closing.cancel()

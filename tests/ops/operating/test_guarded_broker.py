@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
-from aiokafka import AIOKafkaClient
-from aiokafka.conn import OAuthAuthenticator
+from aiokafka import AIOKafkaClient, TopicPartition
+from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
@@ -188,6 +188,21 @@ async def test_aiokafka_alone_still_takes_a_refused_token_for_success():
     login = OAuthAuthenticator(sasl_oauth_token_provider=None)
     login._token_sent = True
     assert await patches.original_oauth_step(login, b'{"status":"invalid_token"}') is None
+
+
+@pytest.mark.parametrize("patched", [True, False])
+async def test_closing_tls_during_a_fetch_needs_the_patch_and_never_cancels_the_caller(kafka, monkeypatch, patched):
+    abandoned, abandon = [], patches.abandon
+    monkeypatch.setattr(patches, "abandon", lambda *arguments: abandoned.append(1) or abandon(*arguments))
+    if not patched:
+        monkeypatch.setattr(AIOKafkaConnection, "close", patches.original_close)
+    consumer = signed_in(kafka, "gate").consumer(fetch_max_wait_ms=30_000, fetch_min_bytes=1 << 20)
+    async with running(consumer, patience=20 if patched else 0.2):
+        consumer.assign([place := TopicPartition("secondpass.rerouted", 0)])
+        await consumer.end_offsets([place])
+        consumer.seek(place, 0)
+        await consumer.getmany(timeout_ms=300)
+    assert bool(abandoned) != patched
 
 
 async def notes_for(cluster, role, policy=None):
