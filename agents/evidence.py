@@ -26,7 +26,7 @@ def evidence(action: CompiledAction, proposal: Proposal) -> dict[str, Any]:
         "sources": [source.on_wire() for source in proposal.sources],
     }
     for path in action.hidden:
-        view = _hide(view, path)
+        view = hide(view, path)
     return view
 
 
@@ -103,12 +103,12 @@ def _spoken(turn: dict[str, Any]) -> dict[str, Any]:
     return turn
 
 
-def _hide(value: Any, path: list[str]) -> Any:
+def hide(value: Any, path: list[str], mark: str = HIDDEN) -> Any:
     if not path:
-        return HIDDEN
+        return mark
     if isinstance(value, list):
         rest = path[1:] if path[0] == "*" else path
-        return [_hide(item, rest) for item in value]
+        return [hide(item, rest, mark) for item in value]
     if isinstance(value, dict):
-        return {key: _hide(item, path[1:]) if path[0] in ("*", key) else item for key, item in value.items()}
+        return {key: hide(item, path[1:], mark) if path[0] in ("*", key) else item for key, item in value.items()}
     return value

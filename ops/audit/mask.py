@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from secondpass.agents.evidence import hide
 from secondpass.ops.audit import meaning
 from secondpass.ops.failure import Failure
 from secondpass.schemas.audit import AuditRecord
@@ -72,7 +73,7 @@ class Mask:
                 result[key] = self._alias(value)
             elif key in _DATA:
                 for path in self._paths.values():
-                    value = _hide(value, path[1:]) if path[0] == key.removeprefix("original_") else value
+                    value = hide(value, path[1:], MASKED) if path[0] == key.removeprefix("original_") else value
                 result[key] = _scrub(value, values)
             elif key in _PROSE:
                 result[key] = ([MASKED] if isinstance(value, list) else MASKED) if blind else _scrub(value, values)
@@ -97,16 +98,6 @@ def _at(node: Any, path: list[str]) -> Iterator[Any]:
         for key, item in node.items():
             if path[0] in ("*", key):
                 yield from _at(item, path[1:])
-
-
-def _hide(node: Any, path: list[str]) -> Any:
-    if not path:
-        return MASKED
-    if isinstance(node, list):
-        return [_hide(item, path[1:] if path[0] == "*" else path) for item in node]
-    if isinstance(node, dict):
-        return {key: _hide(item, path[1:]) if path[0] in ("*", key) else item for key, item in node.items()}
-    return node
 
 
 def _spellings(value: Any) -> Iterator[str]:
