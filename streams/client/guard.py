@@ -4,7 +4,8 @@ import asyncio
 import functools
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar, cast
@@ -119,7 +120,8 @@ class Guard:
             with attempt:
                 return attempt.returned(await invoke(attempt.arguments), failed)
         finally:
-            await self._ask(attempt.report)
+            with attempt.reporting():
+                await self._ask(attempt.report)
 
     def run_blocking(
         self, call: Call, invoke: Callable[[dict[str, Any]], T], failed: Callable[[T], bool] = lambda _: False
@@ -132,7 +134,8 @@ class Guard:
             with attempt:
                 return attempt.returned(invoke(attempt.arguments), failed)
         finally:
-            client.schedule(attempt.report).result()
+            with attempt.reporting():
+                client.schedule(attempt.report).result()
 
     def _blocking_client(self) -> Client:
         if not isinstance(self.client, Client):
@@ -187,7 +190,11 @@ class _Attempt:
         return output
 
     async def report(self, client: AsyncClient) -> None:
+        await client.report(self._verdict, self._status, self._detail, timeout=_REPORT_TIMEOUT)
+
+    @contextmanager
+    def reporting(self) -> Iterator[None]:
         try:
-            await client.report(self._verdict, self._status, self._detail, timeout=_REPORT_TIMEOUT)
+            yield
         except Exception as error:  # The tool has acted. Raising now would invite a second try.
             log.warning("Could not report %r as %s: %s", self._verdict.id, self._status, error)

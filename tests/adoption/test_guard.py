@@ -104,6 +104,16 @@ def test_only_a_sure_failure_is_reported_as_failed(gate, fake, error, status):
     assert [(result.status, "secret" in result.detail) for result in fake.results] == [(status, False)]
 
 
+def test_a_result_that_cannot_be_reported_is_still_returned(gate, caplog):
+    @Guard(gate, subject="ann")
+    def pay(amount):
+        gate.close()
+        return "Paid."
+
+    assert pay(5) == "Paid."
+    assert "Could not report" in caplog.text
+
+
 def test_facts_and_stakes_come_from_the_host_whatever_the_arguments_say(gate, fake):
     class Tools:
         customer = "bob"
