@@ -1,9 +1,11 @@
 """Proposals a second from a backlog, beside the plain Faust app."""
 
+import time
 from collections.abc import Iterator
 
 from bench.rig import Rig, Row, model
 from bench.workloads import Workload
+from tests.support.processes import run_cli
 
 COUNTS = {("refunds", True): 30_000, ("refunds", False): 15_000, ("retail", True): 5000, ("retail", False): 4000}
 
@@ -22,6 +24,23 @@ def rate(broker: str, workload: Workload, url: str, count: int, *, plain: bool) 
     return sum(at > start for at, _ in seen) / (seen[-1][0] - start)
 
 
+def replay(broker: str, url: str, count: int = 15_000) -> Row:
+    """Both include starting the process. The trail is half proposals that rules stop and half reviewed ones."""
+    stopped, reviewed = Workload("refunds", True), Workload("refunds", False)
+    with Rig(broker, stopped.policy) as rig, rig.consumer() as consumer:
+        rig.propose(stopped.proposals(count // 2) + reviewed.proposals(count // 2, start=count))
+        started = time.perf_counter()
+        with rig.secondpass(url):
+            rig.watch(consumer, count)
+            live = time.perf_counter() - started
+        started = time.perf_counter()
+        result = run_cli("audit", "replay", "--broker", broker, "--prefix", rig.prefix)
+        again = time.perf_counter() - started
+    assert result.returncode == 0, result.stdout
+    figure = f"{live / again:.1f} times as fast as the live gate ({again:.1f} against {live:.1f} s)"
+    return Row(f"`audit replay` of {count:,} refunds", figure, "faster", again < live)
+
+
 def measure(broker: str) -> Iterator[Row]:
     with model() as (url, _):
         for (name, stopped), count in COUNTS.items():
@@ -31,3 +50,4 @@ def measure(broker: str) -> Iterator[Row]:
             label = f"{name}, {'stopped by rules' if stopped else 'through an instant model'}"
             figure = f"{ours / theirs:.1f} times the plain Faust app ({ours:,.0f} against {theirs:,.0f} a second)"
             yield Row(f"backlog: {label}", figure, f"{target} times", ours / theirs >= target, (label, ours, theirs))
+        yield replay(broker, url)

@@ -1,4 +1,4 @@
-"""Lists the public interface, one promise a line. `python -m tests.compatibility.surface` adds the new ones to the pin."""
+"""The public interface, one promise a line. `SECONDPASS_TEST_PIN=1 pytest tests/compatibility` pins new ones."""
 
 import inspect
 from importlib import import_module
@@ -74,7 +74,3 @@ def _fields():
 def surface():
     names = {line for module in MODULES for line in _module(module)}
     return names | {*_command("secondpass", typer.main.get_command(app)), *_fields(), *(f"reason {r}" for r in Reason)}
-
-
-if __name__ == "__main__":
-    PIN.write_text("".join(f"{line}\n" for line in sorted(surface() | set(PIN.read_text().splitlines()))))

@@ -54,10 +54,10 @@ def test_open_cases_carry_on(gate):
 
 
 def test_limits_rounds_stopped_actions_and_pauses_still_bind(gate):
-    assert "total 5429.5" in gate.propose("more", 4000).findings[-1].claim
     assert said(gate.propose("again", 980)) == ("escalate", "resubmitted")
     assert gate.decide("second", 2, answer("reject", 0.9, "wrong"), action="report").reason == "revisions_exhausted"
     assert gate.propose("held", 1, agent="runaway").reason == "paused"
+    assert "total 6410.5" in gate.propose("more", 4000).findings[-1].claim
 
 
 @pytest.mark.parametrize("command", ["verify", "replay"])

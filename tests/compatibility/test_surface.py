@@ -1,7 +1,12 @@
+import os
+
 from tests.compatibility.surface import PIN, surface
 
 
 def test_nothing_that_was_released_has_gone_and_nothing_new_is_unpinned():
     pinned, found = set(PIN.read_text().splitlines()), surface()
     assert sorted(pinned - found) == [], "programs rely on these"
-    assert sorted(found - pinned) == [], "pin these with `python -m tests.compatibility.surface`"
+    if os.environ.get("SECONDPASS_TEST_PIN"):
+        PIN.write_text("".join(f"{line}\n" for line in sorted(found)))
+    else:
+        assert sorted(found - pinned) == [], "pin these with `SECONDPASS_TEST_PIN=1 pytest tests/compatibility`"
