@@ -29,8 +29,9 @@ class Tally(NamedTuple):
 
 def terms(text: str, **exact: str | None) -> list[str]:
     """What a case is filed under, and so what a selection looks for: whole words, and exact fields."""
-    words = [*_WORD.findall(text.casefold()), *(f"{name}={value}" for name, value in exact.items() if value)]
-    return list(dict.fromkeys(words))
+    # An empty value still narrows: a script's unset variable must not select every case.
+    fields = (f"{name}={value}" for name, value in exact.items() if value is not None)
+    return list(dict.fromkeys([*_WORD.findall(text.casefold()), *fields]))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -65,6 +65,7 @@ def console(
     import asyncio
 
     from secondpass.ops.console import Access, Options, serving
+    from secondpass.ops.runtime import start_logging
 
     if new_token:
         return _print_token(as_json)
@@ -88,6 +89,7 @@ def console(
             print(json.dumps({"url": address}) if as_json else f"The console is at {address}", flush=True)
             await stop.wait()
 
+    start_logging("warning")
     return run(serve())
 
 

@@ -64,11 +64,19 @@ def list_open(
     from secondpass.schemas.state import Table
 
     cases, now, shown = _snapshot(cluster, Table.CASE, Table.BODY), _now(), 0
-    for (due, _), case, verdict, proposal in islice(cases.select(selection), limit):
+    for one in islice(cases.select(selection), limit):
+        (due, _), case, verdict, proposal = one
+        if not one.whole:
+            remark(f"{case.id} of {case.subject} changed as it was read, and is left out. List again.")
+            continue
         shown += 1
         claimed_by = case.claimed_by if now < case.claimed_until else None
         if as_json:
-            rest = {"proposal": proposal, "original_arguments": case.original_arguments, "raw": case.raw}
+            rest: dict[str, Any] = {
+                "proposal": proposal,
+                "original_arguments": case.original_arguments,
+                "raw": case.raw,
+            }
             rest |= {"approvals": case.approvals or None, "claimed_by": claimed_by}
             print_json(verdict.on_wire() | {name: value for name, value in rest.items() if value is not None})
             continue

@@ -17,7 +17,7 @@ from secondpass.ops.console.signin import SignIn
 from secondpass.ops.edits import read_arguments
 from secondpass.ops.regroup import back_for_review
 from secondpass.schemas import wire
-from secondpass.schemas.base import Millis, Request
+from secondpass.schemas.base import Millis, Name, Request
 from secondpass.schemas.resolution import Brake, Resolution, request_id
 from secondpass.streams.case_index import Rank, Selection
 from secondpass.streams.cases import Cases
@@ -29,8 +29,8 @@ _REFUSED = {"unknown": 404, "forbidden": 403, "invalid": 422, "not_approvable": 
 
 
 class _Filter(Request):
-    queue: str | None = None
-    reason: str | None = None
+    queue: Name | None = None
+    reason: Name | None = None
     subject: str | None = None
     action: str | None = None
     agent: str | None = None

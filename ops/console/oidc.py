@@ -18,7 +18,7 @@ from secondpass.ops.console.signin import SignIn
 log = logging.getLogger(__name__)
 
 
-class _Client(AsyncOAuth2Mixin, AsyncOpenIDMixin, BaseApp):  # type: ignore[misc]
+class _Client(AsyncOAuth2Mixin, AsyncOpenIDMixin, BaseApp):
     """Put together as Authlib's own client for Starlette is."""
 
     client_cls = AsyncOAuth2Client

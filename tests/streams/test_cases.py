@@ -52,6 +52,7 @@ def test_only_what_waits_for_a_person_is_open():
     cases = view(gate)
     assert [one.case.id for one in cases.select(Selection())] == ["stopped"]
     assert [one.case.id for one in cases.select(Selection(search="980 WRONG"))] == ["stopped"]
+    assert list(cases.select(Selection(subject=""))) == []
     assert [past.id for past in cases.history.of("s", gate.now)] == ["executed"]
     assert cases.history.of("s", gate.now + 2 * DAY) == []
 

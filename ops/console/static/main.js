@@ -34,8 +34,9 @@ function step(by) {
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
   if (event.target.matches("input, textarea, select")) {
-    if (event.key === "Escape") event.target.blur();
-    return;
+    if (event.key !== "Escape") return;
+    event.preventDefault(); // Or a search box would empty itself while its search stayed in force.
+    return event.target.blur();
   }
   if (!keysAreOn() || document.querySelector(".decide form")) return;
   const moves = { j: () => step(1), k: () => step(-1), "/": () => $("search").focus(), Escape: () => go(caseLink(null)) };
