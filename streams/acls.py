@@ -61,7 +61,9 @@ class Grant(NamedTuple):
 
 def grants(role: str, topics: Topics, *, create: bool = False) -> list[Grant]:
     """`create` lets the gate make its own topics."""
-    rights = ROLES[role] | ({("topic", "Create"): "*"} if create and role == "gate" else {})
+    rights = dict(ROLES[role])
+    if create and role == "gate":
+        rights["topic", "Create"] = "*"
     return [
         Grant(operation, kind, topics[name.removesuffix("*")], name.endswith("*"))
         for (kind, operation), names in rights.items()

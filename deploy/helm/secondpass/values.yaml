@@ -7,6 +7,8 @@ image:
 
 # The policy's text: --set-file policy=policy.yaml. A change rolls the workers.
 policy: ""
+# Files to put beside it, such as its guidance_file: --set-file 'policyFiles.guidance\.md=guidance.md'.
+policyFiles: {}
 
 kafka:
   brokers: ""

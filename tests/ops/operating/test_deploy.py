@@ -69,6 +69,9 @@ def test_the_chart_needs_a_policy_and_rolls_when_it_changes(tmp_path):
     assert "--set-file policy=" in tool("helm", "template", CHART, *values(tmp_path, policy=""), succeeds=False)
     one, other = (rendered(tmp_path, policy=text)["Deployment", "gate"]["spec"]["template"] for text in "ab")
     assert one != other
+    guided = rendered(tmp_path, policy="a", policyFiles={"guidance.md": "Be fair."})
+    assert guided["ConfigMap", "gate"]["data"] == {"file.yaml": "a", "guidance.md": "Be fair."}
+    assert guided["Deployment", "gate"]["spec"]["template"] != one
 
 
 def moved(variables, files, broker, prefix):

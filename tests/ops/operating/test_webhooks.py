@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 import time
@@ -6,11 +7,14 @@ import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from secondpass.ops.failure import Failure
-from secondpass.ops.webhooks.delivery import webhooks_of
+from secondpass.ops.webhooks import delivery
+from secondpass.ops.webhooks.delivery import GIVE_UP_AFTER, Messenger, webhooks_of
 from secondpass.schemas.policy import Policy
+from secondpass.streams.cluster import Cluster
+from secondpass.streams.topics import Topics
 from tests.ops.operating.policies import POLICY, refund, write_policy
 from tests.ops.operating.servers import receiver
-from tests.support.kafka import Reader, produce
+from tests.support.kafka import Reader, create_topics, produce
 from tests.support.processes import run_cli, wait_for
 from tests.support.service import service
 
@@ -51,6 +55,25 @@ def test_an_alarm_outlasts_a_dead_receiver_and_a_restart_and_holds_up_nothing_el
     assert (message["alarm"]["event"], message["alarm"]["subject"]) == ("sla_breach", subject)
     assert "&lt;!channel&gt;" in message["text"] and not set("<>@[\n") & set(message["text"])
     assert b"arguments" not in delivered.body
+
+
+async def test_a_day_old_alarm_is_given_up_and_a_redirect_is_not_followed(broker, prefix):
+    verdict = {"subject": "s", "action": None, "outcome": "escalate", "reason": "input_lost", "queue": "general"}
+    verdict |= {"confidence": None, "idempotency_key": "k", "digest": "d", "policy": "p", "decided_at": 0}
+    alarm = {"event": "input_lost", "queue": "general"}
+    ages = {"old": GIVE_UP_AFTER + 1, "new": 0}
+    records = [alarm | {"at": time.time() - age, "verdict": verdict | {"id": id}} for id, age in ages.items()]
+    create_topics(broker, f"{prefix}.events")
+    produce(broker, f"{prefix}.events", [b"not an alarm", None, *records])
+    answers, results = iter([(307, b"", {"Location": "/elsewhere"}), (204, b"")]), []
+    with receiver(lambda request: next(answers)) as hook:
+        target = delivery.Webhook("general", f"{hook.url}/hook", None)
+        task = asyncio.create_task(Messenger(Cluster(broker, Topics(prefix)), target, 10, results.append).run())
+        await asyncio.to_thread(wait_for, lambda: "delivered" in results)
+        task.cancel()
+        await asyncio.wait([task])
+    assert results == ["abandoned", "failed", "delivered"]
+    assert [(each.path, json.loads(each.body)["alarm"]["id"]) for each in hook.requests] == [("/hook", "new")] * 2
 
 
 def test_a_named_variable_that_is_unset_stops_start_up(broker, prefix, tmp_path):

@@ -6,14 +6,14 @@
 {{- $labels := include "secondpass.labels" $this }}
 {{- $file := include "secondpass.file" $this }}
 {{- $console := eq $name "console" }}
+{{- $files := merge (dict "file.yaml" $file) (ternary dict $.Values.policyFiles $console) }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ $fullName }}
   labels: {{- $labels | nindent 4 }}
-data:
-  file.yaml: {{ $file | toJson }}
+data: {{ toJson $files }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -32,7 +32,7 @@ spec:
     metadata:
       labels: {{- $labels | nindent 8 }}
       annotations:
-        checksum/file: {{ sha256sum $file }}
+        checksum/files: {{ toJson $files | sha256sum | quote }}
         {{- if not $console }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
