@@ -18,7 +18,7 @@ from secondpass.ops.canned import Reply
 from tests.faults.checker import History, millis, name, violations
 from tests.support import kafka
 from tests.support.model import ModelServer, approval, rejection
-from tests.support.processes import CLI, Process, run_cli
+from tests.support.processes import CLI, Process, start_cli
 from tests.support.service import READY
 
 _HERE = Path(__file__).parent
@@ -191,9 +191,10 @@ class Rig:
         self.settle()
         assert not (found := self.violations()), f"{len(found)} violations: {found[:20]}"
         assert not [worker.command for worker in self.workers if "Traceback" in worker.output]
-        for command in ("verify", "replay") if replay else ():
-            result = run_cli("audit", command, "--broker", self.broker, "--prefix", self.prefix)
-            assert result.returncode == 0, result.stdout + result.stderr
+        if replay:
+            where = "--broker", self.broker, "--prefix", self.prefix
+            with start_cli("audit", "verify", *where) as verifying, start_cli("audit", "replay", *where) as replaying:
+                assert (verifying.wait(300), replaying.wait(300)) == (0, 0)
         return self.history
 
     def _read(self, pattern):
