@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.evaluation import EvalRow
+from secondpass.schemas.parked import Parking
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
@@ -14,8 +15,8 @@ from secondpass.schemas.verdict import Result, Verdict
 
 
 class _Channel(NamedTuple):
-    gate: str
-    """What the gate does with it: `receive` or `send`."""
+    gate: str | None
+    """What the gate does with it: `receive`, `send` or nothing."""
     description: str
     messages: tuple[type[BaseModel], ...]
 
@@ -29,6 +30,7 @@ _CHANNELS = {
     "feedback": _Channel("send", "Every verdict and final outcome, without the evidence.", (Verdict,)),
     "events": _Channel("send", "Answers to resolutions, and alarms.", (Receipt, Alarm)),
     "audit": _Channel("send", "Every input and every decision.", (AuditRecord,)),
+    "parked": _Channel(None, "Approved actions that executors have set aside.", (Parking,)),
 }
 _MESSAGES = list(dict.fromkeys(model for channel in _CHANNELS.values() for model in channel.messages))
 
@@ -66,6 +68,7 @@ def _asyncapi() -> dict[str, Any]:
         "operations": {
             name: {"action": channel.gate, "channel": {"$ref": f"#/channels/{name}"}}
             for name, channel in _CHANNELS.items()
+            if channel.gate
         },
         "components": {"schemas": schemas["$defs"]},
     }
