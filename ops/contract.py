@@ -44,7 +44,8 @@ class _ForAsyncApi(GenerateJsonSchema):
 def documents() -> dict[str, dict[str, Any]]:
     """By file name."""
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
-    schemas = {model.__name__: dialect | model.model_json_schema() for model in (*_MESSAGES, Policy, EvalRow)}
+    models: list[type[BaseModel]] = [*_MESSAGES, Policy, EvalRow]
+    schemas: dict[str, Any] = {model.__name__: dialect | model.model_json_schema() for model in models}
     # A file may name its guidance. Loading replaces the name by the text, so the model never sees this key.
     schemas["Policy"]["$defs"]["Context"]["properties"]["guidance_file"] = {"type": "string"}
     return {f"{name}.schema.json": schema for name, schema in schemas.items()} | {"asyncapi.json": _asyncapi()}

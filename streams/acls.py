@@ -36,7 +36,7 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
         ("topic", "Write"): "results parked",
         ("group", "Read"): "executor.*",
     },
-    "reviewer": {("topic", "Read"): "state events escalate.*", ("topic", "Write"): "resolutions"},
+    "reviewer": {("topic", "Read"): "state events escalate.* execute", ("topic", "Write"): "resolutions"},
     "auditor": {("topic", "Read"): "audit state"},
     "shadow": {
         ("topic", "Read"): "proposed shadow.*",

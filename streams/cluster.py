@@ -29,7 +29,7 @@ class Cluster:
 
     brokers: str = "127.0.0.1:9092"
     topics: Topics = field(default_factory=Topics)
-    security: Security = field(default_factory=Security)
+    security: Security = field(default_factory=Security.from_env)
 
     def consumer(self, **options: Any) -> AIOKafkaConsumer:
         safe = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
