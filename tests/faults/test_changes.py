@@ -1,10 +1,12 @@
 """The policy or the clock changes under a gate that has work in hand."""
 
+import asyncio
 import signal
 from collections import Counter
 
 import pytest
 
+from tests.support.model import approval
 from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.timeout(600)
@@ -18,7 +20,12 @@ def test_pending_reviews_are_judged_by_the_new_policy_and_a_new_limit_must_be_ac
     gate = rig.start("gate", timeout="2m")
     assert rig.decide(1) == Counter(approved=1)
 
-    rig.model.delay(1)
+    async def approve_once_the_gate_is_gone(request):
+        while gate.running:
+            await asyncio.sleep(0.05)
+        return approval()
+
+    rig.model.respond(approve_once_the_gate_is_gone)
     pending = rig.send([rig.refund(amount=amount) for amount in (20, 20, 150, 150)])
     wait_for(lambda: rig.model.in_flight == 4)
     gate.stop()
