@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.text import Text
 
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal import print_json, printable
 from secondpass.schemas import wire
 from secondpass.schemas.verdict import Verdict
 
@@ -80,8 +80,7 @@ class Printer:
             self.text(Text.assemble((f"{verdict.decided_at:%H:%M:%S} ", "dim"), describe(verdict.on_wire())))
 
     def json(self, value: object) -> None:
-        sys.stdout.buffer.write(wire.dumps(value) + b"\n")
-        sys.stdout.buffer.flush()
+        print_json(value, flush=True)
 
     def text(self, text: Text) -> None:
         # Written by us, because rich would turn a closed pipe into exit code 1.

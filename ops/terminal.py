@@ -1,8 +1,12 @@
-"""Writing to a person's terminal: progress on stderr, and untrusted text that stays text."""
+"""Writing to what may be a person's terminal: lines, JSON and progress, in which untrusted text stays text."""
 
+import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from secondpass.schemas import wire
 
 
 def printable(text: str, *, multiline: bool = False) -> str:
@@ -15,6 +19,27 @@ def printable(text: str, *, multiline: bool = False) -> str:
         return text
     kept = "\n\t" if multiline else ""
     return "".join(c if c.isprintable() or c in kept else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(line: str) -> None:
+    print(printable(line))
+
+
+def remark(line: str) -> None:
+    print(printable(line), file=sys.stderr)
+
+
+def compact(value: object) -> str:
+    return wire.dumps(value).decode()
+
+
+def print_json(value: object, *, flush: bool = False) -> None:
+    """In ASCII, since JSON lets through control characters that a terminal would obey."""
+    text = compact(value)
+    if not (text.isascii() and text.isprintable()):
+        # Character by character, so that numbers stay as they were written.
+        text = re.sub(r"[^ -~]+", lambda found: json.dumps(found[0])[1:-1], text)
+    print(text, flush=flush)
 
 
 @contextmanager

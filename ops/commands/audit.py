@@ -16,6 +16,7 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile, Since, Until
 from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import compact, print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.manifest import Head
@@ -40,12 +41,11 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Tell one action's whole story. Exits 1 if there is none."""
-    from secondpass.ops.audit.output import print_json, say
     from secondpass.ops.audit.source import on_trail
     from secondpass.ops.audit.story import find_story, tell
 
     if not (records := on_trail(file or cluster, lambda trail: find_story(trail, id, subject))):
-        say(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."), aside=True)
+        remark(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."))
         raise typer.Exit(1)
     if as_json:
         for record in records:
@@ -73,7 +73,6 @@ def export(
 ) -> None:
     """Write the trail as JSON Lines or CSV. Whole and unmasked, JSON Lines can be verified and replayed."""
     from secondpass.ops.audit.export import Export, Selection
-    from secondpass.ops.audit.output import say
     from secondpass.ops.audit.source import Source, on_trail
     from secondpass.schemas.policy import did_you_mean
     from secondpass.schemas.verdict import Outcome
@@ -90,11 +89,11 @@ def export(
         return job
 
     job = on_trail(file or cluster, write, heads=not (as_csv or mask or selection.describe()))
-    say(f"Records exported: {job.written:,}.", aside=True)
+    remark(f"Records exported: {job.written:,}.")
     if job.left_out:
-        say(f"warning: entries left out because they are not audit records: {job.left_out:,}.", aside=True)
+        remark(f"warning: entries left out because they are not audit records: {job.left_out:,}.")
     for path in sorted(job.mask.unmatched if job.mask else ()):
-        say(f"warning: no proposal has a value at {path}, so that mask hid nothing. Check its spelling.", aside=True)
+        remark(f"warning: no proposal has a value at {path}, so that mask hid nothing. Check its spelling.")
 
 
 @contextmanager
@@ -134,7 +133,6 @@ def verify(
 ) -> None:
     """Check the hash chains. Exits 0 only if the trail is whole. The signing key is read from SECONDPASS_AUDIT_KEY."""
     from secondpass.ops.audit import verify as chains
-    from secondpass.ops.audit.output import print_json, say
     from secondpass.ops.audit.source import on_trail
 
     key, anchors = os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, [_anchor(text) for text in anchor or ()]
@@ -168,7 +166,6 @@ def replay(
 ) -> None:
     """Decide everything again, with no model. Exits 0 only if the decisions come out the same."""
     from secondpass.agents.rulebook import Rulebook
-    from secondpass.ops.audit.output import compact, print_json, say
     from secondpass.ops.audit.source import on_trail
     from secondpass.ops.audit.stand_in import replay_under
 
@@ -194,7 +191,6 @@ def compare(cluster: Cluster, examples: Examples = 5, as_json: AsJson = False) -
     """Set the verdicts of `run --shadow` beside the live ones. --prefix is the live gate's."""
     from secondpass.ops.audit import compare as shadows
     from secondpass.ops.audit.listing import list_changes
-    from secondpass.ops.audit.output import print_json, say
     from secondpass.ops.audit.source import open_trail
 
     async def run() -> shadows.Comparison:

@@ -11,6 +11,7 @@ from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile
 from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.backtest import Backtest
@@ -56,15 +57,14 @@ def backtest(
 
 def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
     from secondpass.ops.audit.listing import HEADINGS, list_changes
-    from secondpass.ops.audit.output import print_json, say
 
     known = [change for change in result.changes if not change.unanswered]
     unanswered = len(result.changes) - len(known)
     stopped = sum(change.said == "incident" and change.newly_stopped for change in known)
     for fault in result.faults:
-        say(f"warning: history is not whole, so limits and repeats may be off: {fault}", aside=True)
+        remark(f"warning: history is not whole, so limits and repeats may be off: {fault}")
     for error, count in result.ask_failures.most_common(3):
-        say(f"warning: {count:,} of the reviews got no answer: {error}", aside=True)
+        remark(f"warning: {count:,} of the reviews got no answer: {error}")
     if as_json:
         counts = {"policy": result.policy, "records": result.records, "actions": result.actions}
         counts |= {"changed": len(known), "unanswered": unanswered, "asked": result.asked}

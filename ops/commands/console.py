@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import Timeout, print_json, reading_state, remark, run
+from secondpass.ops.commands.desk_options import Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.pause import login
+from secondpass.ops.terminal import print_json, remark
 
 
 def _sign_in(name: str, help: str, **more: Any) -> Any:

@@ -1,6 +1,5 @@
 """What the commands that speak for a person share: their options, and how they wait for the gate."""
 
-import sys
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Annotated, Any, TypeVar
@@ -8,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import printable, progress
+from secondpass.ops.terminal import progress
 
 Result = TypeVar("Result")
 
@@ -50,17 +49,3 @@ def reading_state() -> Iterator[Callable[[int, int], None]]:
             shown = done
 
         yield report
-
-
-def say(line: str) -> None:
-    print(printable(line))
-
-
-def remark(line: str) -> None:
-    print(printable(line), file=sys.stderr)
-
-
-def print_json(value: object) -> None:
-    from secondpass.schemas import wire
-
-    sys.stdout.buffer.write(wire.dumps(value) + b"\n")

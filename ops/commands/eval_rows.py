@@ -3,13 +3,13 @@
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.trail_options import FromFile
+from secondpass.ops.terminal import print_json, remark
 
 
 @with_options(cluster=cluster_options)
 def eval_rows(cluster: Cluster, file: FromFile = None) -> None:
     """Print incidents and reviewers' decisions from the audit trail as JSON Lines for `eval`."""
     from secondpass.ops.audit.labels import labels
-    from secondpass.ops.audit.output import print_json, say
     from secondpass.ops.audit.source import Source, on_trail
 
     async def write(trail: Source) -> None:
@@ -17,6 +17,6 @@ def eval_rows(cluster: Cluster, file: FromFile = None) -> None:
         for row in rows:
             print_json(row)
         for line in (*trail.caveats(), f"{len(rows)} rows, {sum(row['incident'] for row in rows)} of them incidents."):
-            say(line, aside=True)
+            remark(line)
 
     on_trail(file or cluster, write)

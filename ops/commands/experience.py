@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import print_json, reading_state, remark, run, say
+from secondpass.ops.commands.desk_options import reading_state, run
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.terminal import print_json, remark, say
 
 
 @with_options(cluster=cluster_options)

@@ -7,7 +7,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal import print_json, remark, say
 
 parked = typer.Typer(no_args_is_help=True, help="List, retry or skip the actions that an executor has parked.")
 
@@ -26,15 +26,16 @@ def list_parked(
     """One line for each, every subject's in order."""
     import asyncio
 
-    from secondpass.schemas import wire
     from secondpass.streams import executor
 
     actions = asyncio.run(executor.parked(cluster, name))
     for action in actions:
-        line = f"{action.event:6}  {action.subject}  {action.id}  {action.detail or ''}"
-        print(wire.dumps(action).decode() if as_json else printable(line))
+        if as_json:
+            print_json(action)
+        else:
+            say(f"{action.event:6}  {action.subject}  {action.id}  {action.detail or ''}")
     if not actions:
-        typer.echo(printable(f"The executor {name!r} has nothing parked."), err=True)
+        remark(f"The executor {name!r} has nothing parked.")
 
 
 @parked.command()
@@ -60,4 +61,4 @@ def _release(cluster: Cluster, subject: str, id: str, how: Literal["retry", "ski
         asyncio.run(release(cluster, subject, id, how, name))
     except LookupError as error:
         raise Failure(str(error)) from None
-    typer.echo(f"Asked the executor to {how} it. `secondpass parked list` shows when it has.", err=True)
+    remark(f"Asked the executor to {how} it. `secondpass parked list` shows when it has.")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import AsJson, By, Note, Timeout, print_json, reading_state, remark, run, say
+from secondpass.ops.commands.desk_options import AsJson, By, Note, Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.failure import Failure
+from secondpass.ops.terminal import print_json, progress, remark, say
 
 if TYPE_CHECKING:
     from secondpass.schemas.resolution import Receipt
@@ -152,7 +153,6 @@ def review(
 ) -> None:
     """Send every matching case that nobody has judged back for review, as after a model outage or a pause."""
     from secondpass.ops.regroup import back_for_review
-    from secondpass.ops.terminal import progress
     from secondpass.schemas.state import Table
     from secondpass.streams.desk import Desk
 

@@ -8,6 +8,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.trail_options import AsJson, FromFile, Since, Until
+from secondpass.ops.terminal import print_json, remark
 
 
 @with_options(cluster=cluster_options)
@@ -22,7 +23,6 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Grade the gate from its audit trail: funnel, automation, SLAs, false escalations, cost and advice."""
-    from secondpass.ops.audit.output import print_json, say
     from secondpass.ops.audit.source import on_trail
     from secondpass.ops.report import build_report, render_page
     from secondpass.ops.report.text import print_report
@@ -30,7 +30,7 @@ def report(
     figures = on_trail(file or cluster, lambda trail: build_report(trail, since, until))
     if html:
         html.write_text(render_page(figures), "utf-8")
-        say(f"Wrote {html}", aside=True)
+        remark(f"Wrote {html}")
     if as_json:
         print_json(figures)
     elif not html:

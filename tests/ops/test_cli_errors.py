@@ -1,3 +1,5 @@
+import json
+import logging
 import os
 import subprocess
 import sys
@@ -8,6 +10,8 @@ from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.ops import cli
 from secondpass.ops.failure import Failure
+from secondpass.ops.printer import Printer
+from secondpass.ops.runtime import _PlainLines
 from secondpass.ops.terminal import printable
 from secondpass.schemas.policy_file import PolicyError
 from tests.support.processes import run_cli
@@ -77,3 +81,17 @@ def test_version_is_the_installed_one():
 def test_untrusted_text_cannot_steer_the_terminal():
     assert printable("a\x1b[2J\x9b\r\n\u202e\u200b\ud800") == r"a\x1b[2J\x9b\r\n\u202e\u200b\ud800"
     assert printable("退款 für Zoë\n\tok", multiline=True) == "退款 für Zoë\n\tok"
+
+
+def test_json_output_cannot_steer_the_terminal_either(capsys):
+    value = {"note": "\x9b2J\x7f\u202e 退款 \U0001f4b8 \\", "amount": 98.5}
+    Printer(as_json=True).json(value)
+    line = capsys.readouterr().out.removesuffix("\n")
+    assert line.isascii() and line.isprintable()
+    assert json.loads(line) == value
+
+
+def test_a_logged_exception_cannot_steer_the_terminal():
+    error = ValueError("no such \x1b[2Jqueue")
+    logged = _PlainLines().format(logging.makeLogRecord({"msg": "failed", "exc_info": (ValueError, error, None)}))
+    assert logged == "failed\nValueError: no such \\x1b[2Jqueue"
