@@ -183,6 +183,16 @@ class AsyncClient:
         async with self._exchange(verdict.subject, verdict.id, timeout):
             await self._link.send(result)
 
+    async def take_over(self, escalation: Verdict) -> None:
+        """Gives this client the leave to act, should the case be approved from now on.
+
+        Only for a case whose proposer is surely gone, as after a restart: if it still runs, both may act.
+        """
+        if escalation.final or escalation.proposed_id or escalation.traceparent is None:
+            raise ValueError("only an open escalation that a client proposed can be taken over")
+        async with self._exchange(escalation.subject, escalation.id, TIMEOUT):
+            self._ledger.claim(escalation.subject, escalation.id, escalation.traceparent)
+
     def hand_over(self, verdict: Verdict) -> Verdict:
         """For a verdict read some other way: marks an approval as a repeat, unless this client still had its leave."""
         return self._ledger.hand_over(verdict)

@@ -81,6 +81,9 @@ class Client:
     ) -> None:
         self._wait(lambda client: client.report(verdict, status, detail, timeout=timeout))
 
+    def take_over(self, escalation: Verdict) -> None:
+        self._wait(lambda client: client.take_over(escalation))
+
     def schedule(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> Future[T]:
         """Starts a call on the client's thread. Another event loop can await it through `asyncio.wrap_future`."""
         with self._lock:

@@ -1,7 +1,8 @@
 """Which calls wait on which identity, and who has leave to act.
 
 The gate gives one verdict however many calls and processes have asked. That verdict echoes the `traceparent` of the
-record that opened the case, so a client can tell whether it was its own. If so, it passes the leave to one call.
+record that opened the case, and each record that a client sends has a span id of its own. So a client can tell whether
+that record was its own. If so, it passes the leave to one call.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from typing import Any
 from secondpass.schemas.verdict import Verdict
 
 MAX_UNATTENDED = 50_000
-_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
+_TRACEPARENT = re.compile(r"00-(?!0{32})([0-9a-f]{32})-(?!0{16})[0-9a-f]{16}-([0-9a-f]{2})")
 
 Inbox = asyncio.Queue[Verdict | None]
 """None: the client is closing."""
@@ -51,10 +52,16 @@ class Ledger:
 
     def stamp(self, subject: str, id: str, traceparent: str | None) -> str:
         """The header for a proposal about to be sent, while listening. As W3C asks, a bad one starts a new trace."""
-        if not isinstance(traceparent, str) or not _TRACEPARENT.fullmatch(traceparent):
-            traceparent = f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
+        given = _TRACEPARENT.fullmatch(traceparent) if isinstance(traceparent, str) else None
+        trace, flags = given.groups() if given else (secrets.token_hex(16), "01")
+        # Never the caller's span id: a retried request or a redelivered job brings the same one to another process.
+        header = f"00-{trace}-{secrets.token_hex(8)}-{flags}"
+        self.claim(subject, id, header)
+        return header
+
+    def claim(self, subject: str, id: str, traceparent: str) -> None:
+        """While listening: an approval that echoes this is ours."""
         self._entries[subject, id].traceparents.add(traceparent)
-        return traceparent
 
     def hear(self, data: dict[str, Any]) -> None:
         key = data["subject"], data.get("proposed_id") or data["id"]

@@ -60,17 +60,28 @@ async def test_a_conflict_is_matched_by_its_position(live):
     assert (conflict.reason, conflict.id.startswith(f"@{live.topics['proposed']}:")) == ("conflict", True)
 
 
-async def test_a_process_that_sends_the_same_traceparent_takes_the_wait_over(live):
+async def test_of_two_processes_that_were_given_one_traceparent_only_one_may_act(live):
+    asked, trace = proposal(subject=unique(), arguments={"amount": 500}), f"00-{'a' * 32}-{'b' * 16}-01"
+    async with AsyncClient(live) as first, AsyncClient(live) as second:
+        escalation = await first.propose(asked, traceparent=trace)
+        await second.propose(asked, traceparent=trace)
+        await approve(live, escalation)
+        verdicts = [await client.propose(asked, until="final", traceparent=trace) for client in (first, second)]
+    assert [(verdict.outcome, verdict.repeat) for verdict in verdicts] == [("execute", False), ("execute", True)]
+
+
+async def test_a_restarted_process_can_take_the_wait_over(live):
     asked, trace = proposal(subject=unique(), arguments={"amount": 500}), f"00-{'a' * 32}-{'b' * 16}-01"
     async with AsyncClient(live) as before:
         escalation = await before.propose(asked, traceparent=trace)
     async with AsyncClient(live) as after:
-        await after.propose(asked, traceparent=trace)
+        await after.take_over(escalation)
         await approve(live, escalation, arguments={"amount": 7})
         verdict = await after.propose(asked, until="final")
-    assert (approved_arguments(asked, verdict), verdict.traceparent) == ({"amount": 7}, trace)
+    assert (approved_arguments(asked, verdict), verdict.traceparent) == ({"amount": 7}, escalation.traceparent)
+    assert verdict.traceparent.split("-")[1] == "a" * 32
     sent = [r for r in read_all(live.brokers, live.topics["proposed"]) if r.json["id"] == asked["id"]]
-    assert (sent[0].key, sent[0].headers) == (asked["subject"].encode(), {"traceparent": trace.encode()})
+    assert (sent[0].key, sent[0].headers) == (asked["subject"].encode(), {"traceparent": verdict.traceparent.encode()})
 
 
 def test_a_reported_result_comes_back_to_whoever_asks_again(live):

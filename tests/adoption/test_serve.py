@@ -59,7 +59,7 @@ async def test_a_token_fixes_the_agents_name(http, fake):
     trace = {"traceparent": f"00-{'1' * 32}-{'2' * 16}-01"}
     status, verdict = await ask(http, "POST", PROPOSALS, ALICE | trace, json=proposal())
     assert (status, verdict["agent"], verdict["repeat"]) == (200, "alice", False)
-    assert verdict["traceparent"] == trace["traceparent"]
+    assert verdict["traceparent"].split("-")[1] == "1" * 32
     assert (await ask(http, "POST", PROPOSALS, json=proposal(agent="bob")))[0] == 403
     for stranger in ({}, {"Authorization": "Bearer " + "x" * 30}, {"Authorization": "alice" * 8}):
         assert (await ask(http, "POST", PROPOSALS, stranger, json=proposal()))[0] == 401
