@@ -10,6 +10,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 
 _WHO = "gate, critic, agent, caller, executor, reviewer, auditor or shadow, as in agent=User:support-bot."
 
@@ -23,7 +24,7 @@ def acls(
     ] = None,
     create: Annotated[bool, typer.Option("--gate-creates", help="Let the gate make its own topics.")] = False,
     apply: Annotated[bool, typer.Option("--apply", help="Add them to the cluster. None is ever removed.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print each role's Kafka ACLs as kafka-acls commands, or apply them."""
     import asyncio

@@ -8,13 +8,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import IO, TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile, Since, Until
+from secondpass.ops.commands.options import AsJson, option
+from secondpass.ops.commands.trail_options import Examples, FromFile, Since, Until
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import compact, print_json, remark, say
 
@@ -24,20 +25,16 @@ if TYPE_CHECKING:
 audit = typer.Typer(no_args_is_help=True, help="Read, export, verify and replay the audit trail.")
 
 
-def _option(name: str, help: str, *flags: str) -> Any:
-    return typer.Option(f"--{name}", *flags, envvar=f"SECONDPASS_{name.upper()}", help=help)
-
-
 @audit.command()
 @with_options(cluster=cluster_options)
 def show(
-    id: Annotated[str, _option("id", "The proposal's id.")],
+    id: Annotated[str, option("id", "The proposal's id.")],
     cluster: Cluster,
     subject: Annotated[
-        str | None, _option("subject", "Its subject. Without it, every subject's that has the id.")
+        str | None, option("subject", "Its subject. Without it, every subject's that has the id.")
     ] = None,
     file: FromFile = None,
-    full: Annotated[bool, _option("full", "Do not shorten long values.")] = False,
+    full: Annotated[bool, option("full", "Do not shorten long values.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Tell one action's whole story. Exits 1 if there is none."""
@@ -59,16 +56,14 @@ def show(
 @with_options(cluster=cluster_options)
 def export(
     cluster: Cluster,
-    output: Annotated[Path | None, _option("output", "The file to write, in place of stdout.", "-o")] = None,
-    format: Annotated[Literal["jsonl", "csv"] | None, _option("format", "By default jsonl, or csv for a .csv.")] = None,
+    output: Annotated[Path | None, option("output", "The file to write, in place of stdout.", "-o")] = None,
+    format: Annotated[Literal["jsonl", "csv"] | None, option("format", "By default jsonl, or csv for a .csv.")] = None,
     since: Since = None,
     until: Until = None,
-    subject: Annotated[list[str] | None, _option("subject", "Only this subject. May be repeated.")] = None,
-    outcome: Annotated[
-        list[str] | None, _option("outcome", "Only verdicts with this outcome. May be repeated.")
-    ] = None,
-    queue: Annotated[list[str] | None, _option("queue", "Only what happened in this queue. May be repeated.")] = None,
-    mask: Annotated[list[str] | None, _option("mask", "A field to mask, such as facts.email. May be repeated.")] = None,
+    subject: Annotated[list[str] | None, option("subject", "Only this subject. May be repeated.")] = None,
+    outcome: Annotated[list[str] | None, option("outcome", "Only verdicts with this outcome. May be repeated.")] = None,
+    queue: Annotated[list[str] | None, option("queue", "Only what happened in this queue. May be repeated.")] = None,
+    mask: Annotated[list[str] | None, option("mask", "A field to mask, such as facts.email. May be repeated.")] = None,
     file: FromFile = None,
 ) -> None:
     """Write the trail as JSON Lines or CSV. Whole and unmasked, JSON Lines can be verified and replayed."""
@@ -127,7 +122,7 @@ def verify(
     cluster: Cluster,
     file: FromFile = None,
     anchor: Annotated[
-        list[str] | None, _option("anchor", "A head from an earlier run, which must still be there. May be repeated.")
+        list[str] | None, option("anchor", "A head from an earlier run, which must still be there. May be repeated.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

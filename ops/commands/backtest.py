@@ -9,7 +9,8 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.trail_options import AsJson, Examples, FromFile
+from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.trail_options import Examples, FromFile
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import print_json, remark, say
 

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import AsyncExitStack, closing
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +10,7 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
+from secondpass.ops.commands.options import PolicyFile
 from secondpass.ops.terminal import progress
 
 _AT_ONCE = 16
@@ -20,7 +20,7 @@ _AT_ONCE = 16
 @with_options(critic=critic_options)
 def check(
     file: ProposalFile,
-    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")],
+    policy: PolicyFile,
     critic: CriticSettings,
     rules_only: Annotated[
         bool,

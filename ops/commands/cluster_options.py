@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from secondpass.ops.commands.options import option
 from secondpass.ops.failure import Failure
 
 if TYPE_CHECKING:
@@ -19,8 +20,7 @@ _ADDRESS = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?")
 
 
 def _option(name: str, metavar: str | None, help: str) -> Any:
-    variable = "SECONDPASS_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help, rich_help_panel="Kafka")
+    return option(name, help, metavar=metavar, panel="Kafka")
 
 
 def cluster_options(

@@ -12,6 +12,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.desk_options import Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.commands.pause import login
 from secondpass.ops.terminal import print_json, remark
 
@@ -60,7 +61,7 @@ def console(
     ] = False,
     by: Annotated[str | None, _sign_in("BY", "Your name, without --access.", show_default="your login")] = None,
     timeout: Timeout = 15,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Serve the review console and its JSON API until Ctrl-C, and print its address once it is ready."""
     import asyncio

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from secondpass.agents.critic.settings import CriticSettings, Endpoint, Prices, infer_api, provider_key
+from secondpass.ops.commands.options import option
 from secondpass.schemas.base import Millis
 
 _SPAN = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|)")
@@ -21,8 +22,7 @@ _PARAM = "A further request parameter, such as temperature=0. May be repeated."
 
 def _option(name: str, metavar: str, help: str) -> Any:
     panel = {"critic": "Critic", "premium": "Premium model", "fallback": "Fallback model"}[name.partition("-")[0]]
-    variable = "SECONDPASS_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help, rich_help_panel=panel)
+    return option(name, help, metavar=metavar, panel=panel)
 
 
 def critic_options(

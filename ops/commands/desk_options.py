@@ -16,7 +16,6 @@ Note = Annotated[str | None, typer.Option(help="Why. It goes in the audit.")]
 Timeout = Annotated[
     float, typer.Option(envvar="SECONDPASS_WAIT", min=0.1, metavar="SECONDS", help="How long to wait for the gate.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")]
 
 
 def run(work: Coroutine[Any, Any, Result]) -> Result:

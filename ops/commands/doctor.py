@@ -10,6 +10,7 @@ from secondpass.agents.critic import CriticSettings
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal import printable
 
 
@@ -22,7 +23,7 @@ def doctor(
         Literal["all", "gate", "critic", "agent", "caller", "executor", "reviewer", "auditor"],
         typer.Option(envvar="SECONDPASS_ROLE", help="Whose needs to check; all is the gate and the critic."),
     ] = "all",
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check the policy, broker, topics, rights and models, and say what to fix. Exits 1 if a check failed."""
     import asyncio

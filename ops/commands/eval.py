@@ -12,6 +12,7 @@ import typer
 from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson, PolicyFile, option
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import progress
 
@@ -21,11 +22,6 @@ class BatchFormat(StrEnum):
     ANTHROPIC = "anthropic"
 
 
-def _option(name: str, help: str, panel: str | None = None, **more: Any) -> Any:
-    variable = "SECONDPASS_" + name.upper().replace("-", "_")
-    return typer.Option(f"--{name}", envvar=variable, help=help, rich_help_panel=panel, **more)
-
-
 def _fraction(text: str) -> float:
     if not 0 <= (value := float(text)) <= 1:
         raise typer.BadParameter(f"{text} is not a fraction from 0 to 1; write 5% as 0.05")
@@ -33,7 +29,7 @@ def _fraction(text: str) -> float:
 
 
 def _target(name: str, help: str) -> Any:
-    return _option(name, f"{help} 1 switches it off.", "Targets", parser=_fraction, metavar="FRACTION")
+    return option(name, f"{help} 1 switches it off.", panel="Targets", parser=_fraction, metavar="FRACTION")
 
 
 def _targets(
@@ -53,21 +49,25 @@ def _targets(
 @with_options(targets=_targets, critic=critic_options)
 def eval(
     file: Annotated[Path, typer.Argument(help='Lines of {"proposal": {…}, "label": "approve" or "escalate"}, or -.')],
-    policy: Annotated[Path, _option("policy", "The policy's YAML file.")],
+    policy: PolicyFile,
     targets: dict[str, float],
     critic: CriticSettings,
-    as_json: Annotated[bool, _option("json", "Print the report as one JSON object.")] = False,
-    save: Annotated[Path | None, _option("save", "Write the report here, for --baseline and lint.")] = None,
-    baseline: Annotated[Path | None, _option("baseline", "A saved report. More misses fail.", "Targets")] = None,
-    plot: Annotated[Path | None, _option("plot", "Write an SVG of misses against over-escalation.")] = None,
-    trials: Annotated[int, _option("trials", "Judge each row this many times.", min=1)] = 1,
-    seed_errors: Annotated[bool, _option("seed-errors", "Also judge bad copies of the good rows.")] = False,
-    seed: Annotated[int, _option("seed", "Chooses the seeded errors.")] = 0,
-    concurrency: Annotated[int, _option("concurrency", "Rows with the model at once.", min=1, max=10_000)] = 16,
-    export: Annotated[Path | None, _option("export", "Write the prompts here, and ask no model.", "Batches")] = None,
-    batch_format: Annotated[BatchFormat, _option("batch-format", "For --export.", "Batches")] = BatchFormat.OPENAI,
-    batch_model: Annotated[str | None, _option("batch-model", "The model to name in --export.", "Batches")] = None,
-    answers: Annotated[list[Path] | None, _option("answers", "A batch's results. May be repeated.", "Batches")] = None,
+    as_json: AsJson = False,
+    save: Annotated[Path | None, option("save", "Write the report here, for --baseline and lint.")] = None,
+    baseline: Annotated[Path | None, option("baseline", "A saved report. More misses fail.", panel="Targets")] = None,
+    plot: Annotated[Path | None, option("plot", "Write an SVG of misses against over-escalation.")] = None,
+    trials: Annotated[int, option("trials", "Judge each row this many times.", min=1)] = 1,
+    seed_errors: Annotated[bool, option("seed-errors", "Also judge bad copies of the good rows.")] = False,
+    seed: Annotated[int, option("seed", "Chooses the seeded errors.")] = 0,
+    concurrency: Annotated[int, option("concurrency", "Rows with the model at once.", min=1, max=10_000)] = 16,
+    export: Annotated[
+        Path | None, option("export", "Write the prompts here, and ask no model.", panel="Batches")
+    ] = None,
+    batch_format: Annotated[BatchFormat, option("batch-format", "For --export.", panel="Batches")] = BatchFormat.OPENAI,
+    batch_model: Annotated[str | None, option("batch-model", "The model to name in --export.", panel="Batches")] = None,
+    answers: Annotated[
+        list[Path] | None, option("answers", "A batch's results. May be repeated.", panel="Batches")
+    ] = None,
 ) -> None:
     """Grade the policy and the critic on labelled proposals, each judged alone. Exits 1 when a target is missed."""
     import asyncio

@@ -7,6 +7,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.desk_options import reading_state, run
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal import print_json, remark, say
 
 
@@ -16,7 +17,7 @@ def experience(
     cluster: Cluster,
     most: Annotated[int, typer.Option(min=1, help="How many findings the paragraph names.")] = 5,
     examples: Annotated[bool, typer.Option(help="Quote examples. They may hold details of other subjects.")] = True,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Print an agent's recurring findings, as a paragraph for its prompt or as JSON."""
     from secondpass.schemas.base import to_time

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import printable
 
@@ -18,7 +19,7 @@ def init(
         Path | None,
         typer.Option(envvar="SECONDPASS_TOOLS", help="Draft the policy from OpenAI, Anthropic or MCP tools, as JSON."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Write policy.yaml and proposals.jsonl, ready for `check`. Never overwrites a file."""
     policy, proposals = directory / "policy.yaml", directory / "proposals.jsonl"

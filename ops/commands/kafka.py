@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal import printable
 
 
@@ -28,7 +29,7 @@ def kafka(
     heap_mb: Annotated[
         int, typer.Option(envvar="SECONDPASS_KAFKA_HEAP_MB", min=128, help="The most memory for Java's heap.")
     ] = 1024,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Run a local Apache Kafka until Ctrl-C, and print its address once it is ready. Needs no Java or Docker."""
     from secondpass.ops.local import LocalKafka

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from secondpass.ops.commands.options import AsJson, PolicyFile
 from secondpass.ops.terminal import printable
 
 _TITLES = {
@@ -22,7 +23,7 @@ Signal = StrEnum("Signal", list(_TITLES))  # type: ignore[misc]
 
 
 def lint(
-    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")],
+    policy: PolicyFile,
     cases: Annotated[
         Path | None, typer.Option(envvar="SECONDPASS_CASES", help="Test cases. For P.yaml, defaults to P.cases.yaml.")
     ] = None,
@@ -35,7 +36,7 @@ def lint(
     waive: Annotated[
         list[Signal] | None, typer.Option(envvar="SECONDPASS_WAIVE", help="A signal that may fail. May be repeated.")
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Grade a policy on six signals, and run its test cases. Asks no model. Exits 1 if any of them fails."""
     import asyncio

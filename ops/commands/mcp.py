@@ -8,8 +8,8 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import seconds
 from secondpass.ops.failure import Failure
-from secondpass.schemas.policy import parse_duration
 
 
 @with_options(cluster=cluster_options)
@@ -43,10 +43,7 @@ def mcp(
         from secondpass.ops.adapters.mcp import from_meta, proxy
     except ImportError:
         raise Failure("this needs the extra mcp: pip install 'secondpass[mcp]'") from None
-    try:
-        seconds = parse_duration(timeout) / 1000
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    patience = seconds(timeout, "--timeout")
     if shutil.which(server[0]) is None:
         raise Failure(f"there is no program {server[0]!r} to start the MCP server with")
     # The server gets the host's settings, but not the credentials with which to propose.
@@ -63,7 +60,7 @@ def mcp(
                 sources=from_meta("sources"),
                 traceparent=lambda call: call.context.get("traceparent"),
                 until=until,
-                timeout=seconds,
+                timeout=patience,
             )
             front = proxy(upstream, guard, unguarded or ())
             async with stdio_server() as (reading, writing):

@@ -6,6 +6,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import print_json, remark, say
 
@@ -21,7 +22,7 @@ Id = Annotated[str, typer.Option(help="The action's id.")]
 def list_parked(
     cluster: Cluster,
     name: Name = "default",
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """One line for each, every subject's in order."""
     import asyncio

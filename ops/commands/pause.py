@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import AsJson, Note, Timeout, reading_state, run
+from secondpass.ops.commands.desk_options import Note, Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal import print_json, remark, say
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
+from secondpass.ops.commands.options import seconds
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import progress
 
@@ -30,12 +31,8 @@ def propose(
     from secondpass.ops.lines import Line, stream_lines
     from secondpass.ops.printer import Printer
     from secondpass.ops.proposing import MAX_LINE_BYTES, Sent, proposer, send_lines
-    from secondpass.schemas.policy import parse_duration
 
-    try:
-        patience = parse_duration(timeout) / 1000
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    patience = seconds(timeout, "--timeout")
     printer = Printer(as_json)
     stored = refused = 0
 

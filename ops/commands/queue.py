@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import AsJson, By, Note, Timeout, reading_state, run
+from secondpass.ops.commands.desk_options import By, Note, Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import print_json, progress, remark, say
 

@@ -3,7 +3,6 @@
 import logging
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -12,8 +11,9 @@ from secondpass.agents.critic import CriticSettings
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import PolicyFile, seconds
 from secondpass.ops.failure import Failure
-from secondpass.schemas.policy import Policy, parse_duration
+from secondpass.schemas.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def _option(name: str, help: str, **more: int) -> typer.models.OptionInfo:
 
 @with_options(cluster=cluster_options, critic=critic_options)
 def run(
-    policy: Annotated[Path, _option("POLICY", "The policy's YAML file.")],
+    policy: PolicyFile,
     cluster: Cluster,
     critic: CriticSettings,
     role: Annotated[Literal["all", "gate", "critic"], _option("ROLE", "Which half to run.")] = "all",
@@ -78,7 +78,7 @@ def run(
         cluster=replace(cluster, topics=replace(cluster.topics, shadow=shadow)),
         rulebook=rulebook,
         settings=Settings(subject_reviews=subject_reviews),
-        session_timeout=_seconds(session_timeout),
+        session_timeout=seconds(session_timeout, "--session-timeout"),
         max_reviews=max_reviews,
         accept_empty_windows=accept_empty_windows,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
@@ -92,13 +92,6 @@ def _address(text: str) -> tuple[str, int]:
     if not (port.isdecimal() and len(port) <= 5 and int(port) < 65_536):
         raise typer.BadParameter(f"{text!r} is neither HOST:PORT nor PORT", param_hint="--monitor")
     return host.strip("[]") or "127.0.0.1", int(port)
-
-
-def _seconds(text: str) -> float:
-    try:
-        return parse_duration(text) / 1000
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--session-timeout") from None
 
 
 def _check_models(policy: Policy, critic: CriticSettings) -> None:

@@ -8,9 +8,9 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import seconds
 from secondpass.ops.failure import Failure
 from secondpass.schemas import wire
-from secondpass.schemas.policy import parse_duration
 
 if TYPE_CHECKING:
     import asyncio
@@ -56,10 +56,7 @@ def serve(
         return
     if tokens is None and not is_loopback(host):
         raise Failure(f"anyone who can reach {host!r} could propose as any agent; give --tokens, or leave out --host")
-    try:
-        link = KafkaLink(cluster, history=parse_duration(history) / 1000)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--history") from None
+    link = KafkaLink(cluster, history=seconds(history, "--history"))
     known = Tokens(tokens) if tokens else None
 
     async def main(stop: "asyncio.Event") -> None:

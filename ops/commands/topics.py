@@ -10,6 +10,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import AsJson
 
 
 @with_options(cluster=cluster_options)
@@ -23,7 +24,7 @@ def topics(
         int | None, typer.Option(envvar="SECONDPASS_REPLICATION", min=1, help="Up to 3 if unsaid.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print kafka-topics commands; contact nobody.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON Lines.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Make the topics that a policy needs and that are missing. Those that exist are left as they are."""
     import asyncio

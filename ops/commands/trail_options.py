@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 import typer
 
-AsJson = Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print JSON.")]
 FromFile = Annotated[
     Path | None,
     typer.Option(

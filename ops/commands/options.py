@@ -1,0 +1,25 @@
+"""What any command's options are made of."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from secondpass.schemas.policy import parse_duration
+
+
+def option(name: str, help: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
+    """The flag `--some-name`, with the variable SECONDPASS_SOME_NAME."""
+    variable = "SECONDPASS_" + name.upper().replace("-", "_")
+    return typer.Option(f"--{name}", *flags, envvar=variable, help=help, rich_help_panel=panel, **more)
+
+
+def seconds(duration: str, flag: str) -> float:
+    try:
+        return parse_duration(duration) / 1000
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+AsJson = Annotated[bool, option("json", "Print JSON, one object a line.")]
+PolicyFile = Annotated[Path, option("policy", "The policy's YAML file.")]
