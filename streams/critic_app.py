@@ -24,6 +24,11 @@ def _opinion_pack(partition: int, group: None, opinions: list[Any]) -> object:
     return {"schema_version": 1, "opinions": opinions}
 
 
+class _DisklessApp(faust.App):
+    def _create_directories(self) -> None:
+        """Faust makes a folder for tables in the working directory, which may be read-only. We have no tables."""
+
+
 class CriticWorker:
     def __init__(
         self, cluster: Cluster, critic: Critic, slots: int, session_timeout: float, observer: Observer | None = None
@@ -77,7 +82,7 @@ class CriticWorker:
 
     def _app(self) -> Any:
         # Started as a service, never by Faust's `worker` command, which opens a web server on every interface.
-        return faust.App(
+        return _DisklessApp(
             self._cluster.topics.critic_group,
             broker=[f"kafka://{broker.strip()}" for broker in self._cluster.brokers.split(",")],
             broker_credentials=self._cluster.security.faust_credentials(),

@@ -17,6 +17,7 @@ def test_the_demo_tells_what_the_gate_decided(broker, prefix, tmp_path):
     shown = re.findall(r"^   (execute|escalate) +(?:to \w+: )?(\w+)", result.stdout, re.MULTILINE)
     assert [reason for _, reason in shown] == ["approved", "critic_rejected", "critic_timeout", "rule", "limit"]
     assert shown == outcomes(record.json for record in read_all(broker, f"{prefix}.feedback"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_demo_asks_the_model_that_it_is_given(broker):
