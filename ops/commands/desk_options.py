@@ -14,7 +14,8 @@ Result = TypeVar("Result")
 By = Annotated[str, typer.Option(envvar="SECONDPASS_BY", metavar="NAME", help="Who decides. It goes in the audit.")]
 Note = Annotated[str | None, typer.Option(help="Why. It goes in the audit.")]
 Timeout = Annotated[
-    float, typer.Option(envvar="SECONDPASS_WAIT", min=0.1, metavar="SECONDS", help="How long to wait for the gate.")
+    float,
+    typer.Option(envvar="SECONDPASS_DESK_TIMEOUT", min=0.1, metavar="SECONDS", help="How long to wait for the gate."),
 ]
 
 

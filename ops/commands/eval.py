@@ -60,8 +60,9 @@ def eval(
     seed_errors: Annotated[bool, option("seed-errors", "Also judge bad copies of the good rows.")] = False,
     seed: Annotated[int, option("seed", "Chooses the seeded errors.")] = 0,
     concurrency: Annotated[int, option("concurrency", "Rows with the model at once.", min=1, max=10_000)] = 16,
+    # No variable: left in a shell, it would have every run exit 0 with nothing graded.
     export: Annotated[
-        Path | None, option("export", "Write the prompts here, and ask no model.", panel="Batches")
+        Path | None, typer.Option(help="Write the prompts here, and ask no model.", rich_help_panel="Batches")
     ] = None,
     batch_format: Annotated[BatchFormat, option("batch-format", "For --export.", panel="Batches")] = BatchFormat.OPENAI,
     batch_model: Annotated[str | None, option("batch-model", "The model to name in --export.", panel="Batches")] = None,

@@ -18,7 +18,9 @@ def mcp(
     cluster: Cluster,
     subject: Annotated[
         str | None,
-        typer.Option(envvar="SECONDPASS_SUBJECT", help="Whom the calls concern. Unsaid, each call's _meta must say."),
+        typer.Option(
+            envvar="SECONDPASS_MCP_SUBJECT", help="Whom the calls concern. Unsaid, each call's _meta must say."
+        ),
     ] = None,
     agent: Annotated[str | None, typer.Option(envvar="SECONDPASS_AGENT", help="The agent's name.")] = None,
     unguarded: Annotated[
@@ -26,9 +28,9 @@ def mcp(
     ] = None,
     until: Annotated[
         Literal["verdict", "final", "result"],
-        typer.Option(envvar="SECONDPASS_UNTIL", help="final waits for a person too, and result for an executor."),
+        typer.Option(envvar="SECONDPASS_MCP_UNTIL", help="final waits for a person too, and result for an executor."),
     ] = "verdict",
-    timeout: Annotated[str, typer.Option(envvar="SECONDPASS_TIMEOUT", help="How long a call waits.")] = "30s",
+    timeout: Annotated[str, typer.Option(envvar="SECONDPASS_MCP_TIMEOUT", help="How long a call waits.")] = "30s",
 ) -> None:
     """Stand between an MCP host and a server, over stdio, and let its tools run only with the gate's leave."""
     import asyncio

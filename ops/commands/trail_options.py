@@ -6,15 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
+# No variable: left in a shell, it would have `audit verify --broker B` vouch for a file in place of the topic.
 FromFile = Annotated[
     Path | None,
-    typer.Option(
-        "--from",
-        "--file",
-        envvar="SECONDPASS_FROM",
-        metavar="EXPORT",
-        help="Read this export (- for stdin), not the topic.",
-    ),
+    typer.Option("--from", "--file", metavar="EXPORT", help="Read this export (- for stdin), not the topic."),
 ]
 
 
