@@ -3,13 +3,13 @@
 import re
 import time
 from base64 import b64encode
-from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import quote_plus, urlsplit
 
 from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError
 
+from secondpass.schemas.hosts import is_loopback
 from secondpass.streams.secrets import read_secret
 
 _BEARER = re.compile(r"[A-Za-z0-9._~+/-]+=*")
@@ -44,7 +44,9 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
 
     def __init__(self, url: str, client_id: str, client_secret: str, scope: str | None = None) -> None:
         parts = urlsplit(url)
-        if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and _local(parts.hostname))):
+        if not parts.hostname or not (
+            parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
+        ):
             raise ValueError("--oauth-url must start with https://, since the client's secret is sent to it")
         self._url, self._host = url, parts.hostname
         self._login = f"{quote_plus(client_id)}:{quote_plus(client_secret)}"
@@ -80,10 +82,3 @@ class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
             raise NoToken(f"cannot get a token from {self._host}: {type(error).__name__}") from None
         except (KeyError, TypeError, ValueError):
             raise NoToken(f"the answer from {self._host} holds no access_token") from None
-
-
-def _local(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

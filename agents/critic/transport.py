@@ -1,6 +1,5 @@
 """One HTTP exchange with a model, and what its failure means."""
 
-import ipaddress
 import math
 import re
 import time
@@ -17,6 +16,7 @@ from secondpass.agents.critic.protocol import printable
 from secondpass.agents.critic.providers import BadResponse, Completion
 from secondpass.agents.critic.settings import Endpoint
 from secondpass.schemas.base import clip
+from secondpass.schemas.hosts import is_loopback
 
 MAX_RESPONSE_BYTES = 2 * 1024 * 1024
 """Room for a long train of reasoning beside the answer."""
@@ -123,8 +123,6 @@ def retry_after(header: str, now: float) -> float:
 def _proxy_for(url: URL) -> str | None:
     """HTTPS_PROXY and its kin, read once: aiohttp's `trust_env` would read them, and .netrc, in a thread per call."""
     host = url.host or ""
-    try:
-        local = ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        local = host == "localhost"
-    return None if local or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
+    return (
+        None if is_loopback(host) or urllib.request.proxy_bypass(host) else urllib.request.getproxies().get(url.scheme)
+    )

@@ -11,6 +11,7 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import seconds
 from secondpass.ops.failure import Failure
 from secondpass.schemas import wire
+from secondpass.schemas.hosts import is_loopback
 
 if TYPE_CHECKING:
     import asyncio
@@ -47,7 +48,7 @@ def serve(
 
     from secondpass.ops.runtime import run_until_signalled, start_logging
     from secondpass.ops.serve.access import Tokens
-    from secondpass.ops.serve.api import Limits, application, is_loopback
+    from secondpass.ops.serve.api import Limits, application
     from secondpass.ops.serve.openapi import document
     from secondpass.streams.client.link import KafkaLink
 

@@ -1,6 +1,5 @@
 """The HTTP handlers."""
 
-import ipaddress
 import math
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -17,6 +16,7 @@ from secondpass.ops.serve.messages import Pending, Polling, Problem, Report, Wai
 from secondpass.ops.serve.openapi import document
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
+from secondpass.schemas.hosts import is_loopback
 from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client import AsyncClient, Unknown
 from secondpass.streams.client.asynchronous import reached
@@ -40,13 +40,6 @@ class Limits:
 class _Refused(Exception):
     def __init__(self, status: int, error: str, headers: dict[str, str] | None = None) -> None:
         self.response = _json(Problem(error=error), status, headers)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def application(link: Link, tokens: Tokens | None, limits: Limits) -> web.Application:
@@ -153,7 +146,7 @@ class _Api:
     def _identify(self, request: web.Request) -> str | None:
         if self._tokens is None:
             # A web page can reach loopback through a name of its own that resolves there.
-            if "Origin" in request.headers or not is_loopback(request.url.host or ""):
+            if "Origin" in request.headers or not is_loopback(request.url.host):
                 raise _Refused(401, "Without --tokens, only programs that address localhost are served.")
             return None
         if (agent := self._tokens.agent(request.headers.get("Authorization", ""))) is None:
