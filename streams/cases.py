@@ -19,9 +19,8 @@ from secondpass.schemas.state import CASE, Case, Experience, Pause, Rounds, Tabl
 from secondpass.schemas.verdict import Verdict
 from secondpass.streams.case_index import CaseIndex, Lane, Rank, Selection, terms
 from secondpass.streams.cluster import Cluster
-from secondpass.streams.desk import keep_following
 from secondpass.streams.history import History
-from secondpass.streams.reading import Reader, read
+from secondpass.streams.reading import Reader, keep_following, read
 
 log = logging.getLogger(__name__)
 Progress = Callable[[int, int], None]

@@ -1,38 +1,23 @@
 """Where people's decisions reach the gate: writes them to `.resolutions` and waits for the receipts on `.events`."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
-from aiokafka import ConsumerRecord
-from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
 from secondpass.schemas.resolution import Brake, Receipt, Resolution
 from secondpass.streams.cluster import Cluster, running
-from secondpass.streams.reading import Reader, read
+from secondpass.streams.reading import Reader, keep_following, read
 from secondpass.streams.topics import partition_of
 
-log = logging.getLogger(__name__)
 _AT_ONCE = 200
 
 
 class Unanswered(TimeoutError):
     """No receipt came in time. That is not a refusal: the request may have taken effect, or may yet."""
-
-
-async def keep_following(reader: Reader) -> AsyncIterator[list[ConsumerRecord]]:
-    """Like `follow`, but outlives the errors that a broker's restart can raise."""
-    while True:
-        try:
-            async for records in reader.follow():
-                yield records
-        except KafkaError as error:
-            log.warning("Reading from Kafka failed, and will be tried again: %s", error)
-            await asyncio.sleep(1)
 
 
 class Desk:

@@ -11,8 +11,7 @@ from aiokafka.errors import KafkaError
 from secondpass.schemas.base import Millis, clip
 from secondpass.schemas.state import Ended, identity
 from secondpass.streams.cluster import Cluster, NoGate
-from secondpass.streams.desk import keep_following
-from secondpass.streams.reading import read
+from secondpass.streams.reading import keep_following, read
 
 log = logging.getLogger(__name__)
 _MOST = 200_000

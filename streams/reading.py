@@ -1,12 +1,17 @@
 """Reads one of the gate's topics without joining a group: for people and tools, never for the gate's own inputs."""
 
+import asyncio
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
 
 from secondpass.streams.cluster import Cluster, running
+
+log = logging.getLogger(__name__)
 
 
 class Reader:
@@ -30,6 +35,17 @@ class Reader:
         while True:
             for records in (await self.consumer.getmany(timeout_ms=5000)).values():
                 yield records
+
+
+async def keep_following(reader: Reader) -> AsyncIterator[list[ConsumerRecord]]:
+    """Like `follow`, but outlives the errors that a broker's restart can raise."""
+    while True:
+        try:
+            async for records in reader.follow():
+                yield records
+        except KafkaError as error:
+            log.warning("Reading from Kafka failed, and will be tried again: %s", error)
+            await asyncio.sleep(1)
 
 
 @asynccontextmanager

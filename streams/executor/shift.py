@@ -15,11 +15,10 @@ from secondpass.schemas.parked import Parking
 from secondpass.schemas.verdict import Result
 from secondpass.streams.client.asynchronous import result_of
 from secondpass.streams.cluster import Cluster
-from secondpass.streams.desk import keep_following
 from secondpass.streams.executor.approved import NotApproved, read_approved
 from secondpass.streams.executor.attempts import Attempts, Interrupted
 from secondpass.streams.executor.lot import Lot, write
-from secondpass.streams.reading import read
+from secondpass.streams.reading import keep_following, read
 
 log = logging.getLogger(__name__)
 
