@@ -16,9 +16,8 @@ from secondpass.schemas.verdict import DISMISS_ONLY, Result, Verdict
 from secondpass.streams.client.errors import Unknown
 from secondpass.streams.client.leave import Proposed, as_sent
 from secondpass.streams.client.ledger import Inbox, Ledger
-from secondpass.streams.client.link import KafkaLink, Link
+from secondpass.streams.client.link import KafkaLink, Link, live_cluster
 from secondpass.streams.cluster import Cluster
-from secondpass.streams.topics import Topics
 
 Until = Literal["verdict", "final", "result"]
 """`final` waits on past an escalation, for a person. `result` also waits for an executor's report."""
@@ -63,12 +62,12 @@ class AsyncClient:
     """
 
     def __init__(self, gate: str | Cluster | Link, *, prefix: str | None = None, agent: str | None = None) -> None:
-        if isinstance(gate, str):
-            gate = Cluster(gate, Topics() if prefix is None else Topics(prefix))
+        if isinstance(gate, str | Cluster):
+            gate = KafkaLink(live_cluster(gate, prefix))
         elif prefix is not None:
-            raise TypeError("prefix goes with brokers' addresses; a Cluster has its own")
+            raise TypeError("prefix goes with brokers' addresses")
         self.agent = agent
-        self._link = KafkaLink(gate) if isinstance(gate, Cluster) else gate
+        self._link = gate
         self._ledger = Ledger()
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()

@@ -15,7 +15,7 @@ from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import Result
 from secondpass.streams.cluster import Cluster, running
 from secondpass.streams.reading import Reader, read
-from secondpass.streams.topics import partition_of
+from secondpass.streams.topics import Topics, partition_of
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +32,22 @@ class Link(Protocol):
         """Returns the record's position once it is stored. Its answer may be heard before that."""
 
 
+def live_cluster(gate: str | Cluster, prefix: str | None = None) -> Cluster:
+    """The gate that a client or an executor was told to believe."""
+    if isinstance(gate, str):
+        gate = Cluster(gate, Topics() if prefix is None else Topics(prefix))
+    elif prefix is not None:
+        raise TypeError("prefix goes with brokers' addresses; a Cluster has its own")
+    if gate.topics.shadow:
+        raise ValueError("a shadow gate's verdicts are never leave to act; use the live prefix")
+    return gate
+
+
 class KafkaLink:
     """One producer and one consumer, which joins no group. `history` is how many seconds of `.feedback` to replay."""
 
     def __init__(self, cluster: Cluster, history: float = 0) -> None:
-        if cluster.topics.shadow:
-            raise ValueError("a shadow gate's verdicts are never leave to act; use the live prefix")
-        self._cluster, self._history = cluster, history
+        self._cluster, self._history = live_cluster(cluster), history
 
     @asynccontextmanager
     async def open(self, hear: Hear) -> AsyncIterator[None]:

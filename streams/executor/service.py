@@ -11,11 +11,11 @@ from dataclasses import KW_ONLY, dataclass
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
+from secondpass.streams.client.link import live_cluster
 from secondpass.streams.cluster import Cluster, running
 from secondpass.streams.executor.attempts import Attempts, Handler
 from secondpass.streams.executor.lot import DEFAULT_NAME
 from secondpass.streams.executor.shift import Shift
-from secondpass.streams.topics import Topics
 
 log = logging.getLogger(__name__)
 
@@ -52,16 +52,11 @@ class Executor:
             raise ValueError("attempts and concurrency must be at least 1")
         if isinstance(self.ignore, str) or set(self.ignore) & set(self.handlers):
             raise ValueError("ignore is a list of actions that have no handler here")
-        if self.cluster.topics.shadow:
-            raise ValueError("a shadow gate's verdicts are never leave to act; use the live prefix")
+        live_cluster(self.gate, self.prefix)  # So that a wrong one is refused here, not when it runs.
 
     @property
     def cluster(self) -> Cluster:
-        if isinstance(self.gate, str):
-            return Cluster(self.gate, Topics() if self.prefix is None else Topics(self.prefix))
-        if self.prefix is not None:
-            raise TypeError("prefix goes with brokers' addresses; a Cluster has its own")
-        return self.gate
+        return live_cluster(self.gate, self.prefix)
 
     def run(self) -> None:
         """Blocks until SIGINT or SIGTERM."""
