@@ -57,7 +57,7 @@ async def running_system(cluster: Cluster, critic: CriticSettings) -> AsyncItera
         raise Failure(f"{cluster.topics['proposed']} exists already; the demo needs a --prefix of its own")
     rulebook = Rulebook.parse(files(__package__).joinpath("policy.yaml").read_text("utf-8"))
     stand_in, stop = StandIn(), asyncio.Event()
-    model = critic.standard and (critic.standard.model or critic.standard.origin)
+    model = (critic.standard.model or critic.standard.origin) if critic.standard else None
     async with CannedModel(stand_in) as canned:
         # We cannot take the user's model down, so the stand-in takes the tier that only the outage's proposal asks for.
         models = replace(
