@@ -1,7 +1,6 @@
 """The gate in one process, with no Kafka: for `check`, `eval`, tests and embedding."""
 
 import asyncio
-import time
 from collections.abc import Callable, Mapping
 from itertools import count
 from typing import TYPE_CHECKING, Any
@@ -12,17 +11,13 @@ from secondpass.agents.intake import standing
 from secondpass.agents.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Origin, Settings
-from secondpass.schemas.base import Millis, clip
+from secondpass.schemas.base import Millis, clip, wall_clock
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.verdict import Verdict
 
 if TYPE_CHECKING:
     from secondpass.agents.critic import Critic
-
-
-def wall_clock() -> Millis:
-    return time.time_ns() // 1_000_000
 
 
 async def consult(critic: "Critic | None", brief: Brief, review: Review) -> Opinion:

@@ -13,12 +13,12 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from secondpass.agents.core import Core
 from secondpass.agents.events import Event
-from secondpass.agents.local import wall_clock
 from secondpass.agents.rulebook import Rulebook
 from secondpass.ops.console import Options
 from secondpass.ops.console.server import application
 from secondpass.ops.terminal import progress
 from secondpass.schemas.audit import Settings
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.proposal import Proposal
 from secondpass.streams.cases import Cases
 from secondpass.streams.cluster import Cluster

@@ -12,10 +12,10 @@ from aiokafka.errors import KafkaError
 from secondpass.agents.answers import Unparseable, read_answer
 from secondpass.agents.core import Incompatible
 from secondpass.agents.critic import CriticSettings, ModelCritic
-from secondpass.agents.local import wall_clock
 from secondpass.agents.rulebook import Rulebook
 from secondpass.ops.failure import Failure
 from secondpass.ops.webhooks.delivery import webhooks_of
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_file import PolicyError
 from secondpass.schemas.review import Brief, Check, Review

@@ -1,5 +1,6 @@
 """What every message shares: a frozen base class, names and times."""
 
+import time
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,8 +14,12 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
 
 
-def to_millis(time: datetime) -> Millis:
-    return (time - EPOCH) // _MILLISECOND
+def wall_clock() -> Millis:
+    return time.time_ns() // 1_000_000
+
+
+def to_millis(moment: datetime) -> Millis:
+    return (moment - EPOCH) // _MILLISECOND
 
 
 def to_time(millis: Millis) -> datetime:

@@ -10,8 +10,8 @@ import faust
 from pydantic import ValidationError
 
 from secondpass.agents.critic import Critic
-from secondpass.agents.local import consult, wall_clock
-from secondpass.schemas.base import explain
+from secondpass.agents.local import consult
+from secondpass.schemas.base import explain, wall_clock
 from secondpass.schemas.review import Brief, Review, ReviewPack
 from secondpass.streams.cluster import MAX_MESSAGE_BYTES, Cluster
 from secondpass.streams.courier import Courier, courier

@@ -1,10 +1,9 @@
 """The findings that an agent keeps drawing, for its host to fetch and put in its prompt."""
 
 import json
-import time
 from collections.abc import Iterable
 
-from secondpass.schemas.base import clip
+from secondpass.schemas.base import clip, wall_clock
 from secondpass.schemas.state import Experience, Table
 from secondpass.streams.cases import Progress, snapshot
 from secondpass.streams.cluster import Cluster
@@ -15,7 +14,7 @@ _EXAMPLES = 3
 async def fetch_experience(cluster: Cluster, agent: str, progress: Progress | None = None) -> list[Experience]:
     """Most frequent first. It reads the whole state topic, so fetch it now and then, not for every prompt."""
     cases = await snapshot(cluster, Table.EXPERIENCE, progress=progress)
-    return merged(cases.experience(agent, time.time_ns() // 1_000_000))
+    return merged(cases.experience(agent, wall_clock()))
 
 
 def merged(records: Iterable[Experience]) -> list[Experience]:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from secondpass.agents.critic import Critic, CriticSettings
-from secondpass.agents.local import consult, wall_clock
+from secondpass.agents.local import consult
 from secondpass.agents.rulebook import Rulebook
 from secondpass.ops.audit import meaning
 from secondpass.ops.audit.meaning import Said
@@ -21,7 +21,7 @@ from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import progress
 from secondpass.schemas.audit import AuditRecord
-from secondpass.schemas.base import explain
+from secondpass.schemas.base import explain, wall_clock
 from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.verdict import Verdict
 

@@ -85,7 +85,7 @@ def _verdict(verdict: Verdict) -> Iterator[tuple[str, object]]:
     for found in verdict.findings:
         where = f" at {found.location}" if found.location else ""
         yield (
-            "finding",
+            "before edit" if verdict.arguments and verdict.final else "finding",
             f"{found.id}{where}{'' if found.blocking else ' (not blocking)'}: {found.claim} {found.fix}".strip(),
         )
     yield "question", verdict.question

@@ -1,6 +1,5 @@
 """`secondpass queue`: lists and resolves escalations from a terminal or a script."""
 
-import time
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,6 +11,7 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.failure import Failure
 from secondpass.ops.terminal import print_json, progress, remark, say
+from secondpass.schemas.base import wall_clock
 
 if TYPE_CHECKING:
     from secondpass.schemas.resolution import Receipt
@@ -65,7 +65,7 @@ def list_open(
     from secondpass.schemas.policy import format_duration
     from secondpass.schemas.state import Table
 
-    cases, now, shown = _snapshot(cluster, Table.CASE, Table.BODY), _now(), 0
+    cases, now, shown = _snapshot(cluster, Table.CASE, Table.BODY), wall_clock(), 0
     for one in islice(cases.select(selection), limit):
         (due, _), case, verdict, proposal = one
         if not one.whole:
@@ -185,7 +185,7 @@ def flagged(cluster: Cluster, as_json: AsJson = False) -> None:
     """Print the actions that executed with a flag and that nobody has looked at, oldest first."""
     from secondpass.schemas.state import Table
 
-    verdicts = _snapshot(cluster, Table.FLAGGED).flagged(_now())
+    verdicts = _snapshot(cluster, Table.FLAGGED).flagged(wall_clock())
     for verdict in verdicts:
         if as_json:
             print_json(verdict)
@@ -224,10 +224,6 @@ def incident(
 ) -> None:
     """Record that an executed action should not have been. It undoes nothing."""
     _resolve(cluster, timeout, as_json, "incident", by, note, subject=subject, id=id, force=force)
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _snapshot(cluster: Cluster, *tables: Any) -> "Cases":

@@ -37,8 +37,8 @@ def run(
         str, _option("SESSION_TIMEOUT", "How long a silent worker keeps its partitions.")
     ] = "6s",
     max_reviews: Annotated[
-        int, _option("MAX_REVIEWS", "Open reviews at which this worker stops intake.", min=1)
-    ] = 2048,
+        int | None, _option("MAX_REVIEWS", "Open reviews at which intake stops; --critic-concurrency if unsaid.", min=1)
+    ] = None,
     subject_reviews: Annotated[int, _option("SUBJECT_REVIEWS", "Open reviews that one subject may have.", min=1)] = 16,
     accept_empty_windows: Annotated[
         bool, _option("ACCEPT_EMPTY_WINDOWS", "Let new or changed limits count from now.")
@@ -79,7 +79,7 @@ def run(
         rulebook=rulebook,
         settings=Settings(subject_reviews=subject_reviews),
         session_timeout=seconds(session_timeout, "--session-timeout"),
-        max_reviews=max_reviews,
+        max_reviews=max_reviews or critic.concurrency,
         accept_empty_windows=accept_empty_windows,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
     )

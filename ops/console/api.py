@@ -1,7 +1,6 @@
 """The JSON API. The page uses nothing else, so whatever a person can do a program can."""
 
 import base64
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -17,7 +16,7 @@ from secondpass.ops.console.signin import SignIn
 from secondpass.ops.edits import read_arguments
 from secondpass.ops.regroup import back_for_review
 from secondpass.schemas import wire
-from secondpass.schemas.base import Millis, Name, Request
+from secondpass.schemas.base import Name, Request, wall_clock
 from secondpass.schemas.resolution import Brake, Resolution, request_id
 from secondpass.streams.case_index import Rank, Selection
 from secondpass.streams.cases import Cases
@@ -67,10 +66,10 @@ class Api:
         ]
 
     async def _overview(self, request: web.Request) -> web.Response:
-        return answer(views.overview(self._cases, self._queues, self._sign_in.reviewer(request), _now()))
+        return answer(views.overview(self._cases, self._queues, self._sign_in.reviewer(request), wall_clock()))
 
     async def _list(self, request: web.Request) -> web.Response:
-        reviewer, page, now = self._sign_in.reviewer(request), _Page.model_validate(dict(request.query)), _now()
+        reviewer, page, now = self._sign_in.reviewer(request), _Page.model_validate(dict(request.query)), wall_clock()
         found = list(islice(self._cases.select(page.selection(reviewer), _rank(page.after)), page.limit + 1))
         after = _cursor(found[-2].rank) if len(found) > page.limit else None
         return answer({"cases": [views.row(one, now) for one in found[: page.limit]], "after": after})
@@ -81,28 +80,28 @@ class Api:
         if not await cases.until(lambda: (one := cases.get(subject, id)) is None or one.whole):
             raise Problem(503, "The case is changing. Try again.")
         if (one := cases.get(subject, id)) is None:
-            ended = [views.past(item) for item in cases.history.of(subject, _now()) if item.id == id]
+            ended = [views.past(item) for item in cases.history.of(subject, wall_clock()) if item.id == id]
             # Only what the loser of a race would be told: the queue that it ended in is no longer known.
             end = {name: ended[0][name] for name in ("outcome", "by")} if ended else None
             return answer({"error": "This case is not in a queue.", "ended": end}, 404)
         if not reviewer.works(one.verdict.queue):
             raise Problem(403, f"This case is in the queue {one.verdict.queue}, on which you have no rights.")
-        return answer(views.detail(cases, one, reviewer, _now()))
+        return answer(views.detail(cases, one, reviewer, wall_clock()))
 
     async def _flagged(self, request: web.Request) -> web.Response:
         require(self._sign_in.reviewer(request), "incidents")
         if "id" in request.query:
-            verdict = self._cases.flagged_one(_required(request.query, "subject"), request.query["id"], _now())
+            verdict = self._cases.flagged_one(_required(request.query, "subject"), request.query["id"], wall_clock())
             if verdict is None:
                 raise Problem(404, "This action is no longer on the flagged list.")
             return answer(views.flagged(verdict))
         limit = _Page.model_validate(dict(request.query)).limit
-        rows = [views.flagged_row(verdict) for verdict in self._cases.flagged(_now(), limit)]
+        rows = [views.flagged_row(verdict) for verdict in self._cases.flagged(wall_clock(), limit)]
         return answer({"cases": rows, "total": self._cases.flagged_count})
 
     async def _subject(self, request: web.Request) -> web.Response:
         require(self._sign_in.reviewer(request), "incidents")
-        history = self._cases.history.of(_required(request.query, "subject"), _now())
+        history = self._cases.history.of(_required(request.query, "subject"), wall_clock())
         return answer({"recent": [views.past(item) for item in history]})
 
     async def _resolve(self, request: web.Request) -> web.Response:
@@ -148,10 +147,6 @@ def require(reviewer: Reviewer, power: Power) -> Reviewer:
     if power not in reviewer.powers:
         raise Problem(403, f"This needs `may: [{power}]` in the access file.")
     return reviewer
-
-
-def _now() -> Millis:
-    return time.time_ns() // 1_000_000
 
 
 def _required(query: Mapping[str, str], name: str) -> str:

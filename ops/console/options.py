@@ -1,19 +1,12 @@
 """How a console is set up, and the set-ups that it refuses."""
 
 from dataclasses import dataclass, field
-from ipaddress import ip_address
 
 from yarl import URL
 
 from secondpass.ops.console.access import Access
 from secondpass.ops.failure import Failure
-
-
-def is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+from secondpass.schemas.hosts import is_loopback
 
 
 def _web_address(text: str, flag: str) -> URL:

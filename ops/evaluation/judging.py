@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from secondpass.agents.critic import Critic
-from secondpass.agents.local import LocalGate, consult, wall_clock
+from secondpass.agents.local import LocalGate, consult
 from secondpass.agents.rulebook import Rulebook
 from secondpass.schemas.audit import Settings
-from secondpass.schemas.base import Millis, to_millis
+from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.evaluation import EvalRow, Label
 from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.verdict import CRITIC_FAILURES, Outcome, Reason
