@@ -9,9 +9,10 @@ from aiokafka.errors import KafkaError
 from pydantic import ValidationError
 from yarl import URL
 
-from secondpass.ops.console.options import Options, is_loopback
+from secondpass.ops.console.options import Options
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
+from secondpass.schemas.hosts import is_loopback
 from secondpass.streams.desk import Unanswered
 
 log = logging.getLogger(__name__)
