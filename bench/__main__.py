@@ -1,6 +1,7 @@
 """`python -m bench` runs every measure and rewrites docs/speed.md. `python -m bench latency` prints one group."""
 
 import argparse
+import logging
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ from bench import backlog, in_process, latency, memory, overload
 from bench.publish import line, publish
 from secondpass.ops.local import LocalKafka
 
-GROUPS = {"in-process": in_process, "backlog": backlog, "latency": latency, "overload": overload, "memory": memory}
+GROUPS = {"in-process": in_process, "overload": overload, "memory": memory, "backlog": backlog, "latency": latency}
 
 parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
 parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
@@ -17,6 +18,7 @@ arguments = parser.parse_args()
 if unknown := set(arguments.groups) - GROUPS.keys():
     parser.error(f"no such group: {', '.join(unknown)}")
 
+logging.getLogger("aiokafka").setLevel(logging.ERROR)  # It warns of each retry while a new topic finds its leader.
 rows = []
 with nullcontext(SimpleNamespace(address=arguments.broker)) if arguments.broker else LocalKafka(heap_mb=2048) as kafka:
     for name in arguments.groups or GROUPS:

@@ -41,13 +41,14 @@ class Review(Message):
     evidence: str
     """The proposal as the critic may see it, as JSON text. Untrusted."""
     traceparent: str | None = None
+    partition: int = 0
+    """Where the opinion goes."""
 
 
 class ReviewPack(Message):
     """A record on `.reviews`. Faust's cost is per record, so reviews travel in packs."""
 
     schema_version: SchemaVersion = 1
-    partition: int
     brief: Brief
     reviews: list[Review]
 

@@ -20,7 +20,7 @@ from secondpass.streams.observer import Observer
 log = logging.getLogger(__name__)
 
 
-def _opinion_pack(partition: int, group: None, opinions: list[Any]) -> object:
+def _opinion_pack(group: None, opinions: list[Any]) -> object:
     return {"schema_version": 1, "opinions": opinions}
 
 
@@ -111,14 +111,14 @@ class CriticWorker:
         for review in pack.reviews:
             if review.deadline > wall_clock():  # The gate has escalated the others already.
                 await self._slots.acquire()
-                task = asyncio.create_task(self._review(pack.partition, pack.brief, review, opinions))
+                task = asyncio.create_task(self._review(pack.brief, review, opinions))
                 self._reviews.add(task)
                 task.add_done_callback(self._reviews.discard)
 
-    async def _review(self, partition: int, brief: Brief, review: Review, opinions: Courier[None]) -> None:
+    async def _review(self, brief: Brief, review: Review, opinions: Courier[None]) -> None:
         try:
             opinion = await consult(self._critic, brief, review)
-            opinions.post(partition, None, opinion)
+            opinions.post(review.partition, None, opinion)
             self._observer.reviewed(review, opinion)
         finally:
             self._slots.release()

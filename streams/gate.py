@@ -28,8 +28,8 @@ _CONCURRENT_COMMITS = 4
 _DRAIN = 5.0
 
 
-def _review_pack(partition: int, brief: Brief, reviews: list[Any]) -> object:
-    return {"schema_version": 1, "partition": partition, "brief": brief, "reviews": reviews}
+def _review_pack(brief: Brief, reviews: list[Any]) -> object:
+    return {"schema_version": 1, "brief": brief, "reviews": reviews}
 
 
 class Gate:

@@ -13,6 +13,7 @@ from secondpass.agents.events import Event, read_record
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Channel, Gap, Origin, Unreadable
 from secondpass.streams.cluster import Cluster, running
+from secondpass.streams.patches import fetch_all_or_nothing
 from secondpass.streams.transactions import Headers
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
@@ -46,6 +47,7 @@ async def feed(cluster: Cluster, names: Sequence[str], partition: int, offsets: 
     partitions = [TopicPartition(cluster.topics[name], partition) for name in names]
     consumer = cluster.consumer(auto_offset_reset="none", fetch_max_wait_ms=2000, request_timeout_ms=10_000)
     async with running(consumer, patience=0.5):
+        fetch_all_or_nothing(consumer)
         consumer.assign(partitions)
         async with asyncio.timeout(30):
             for each in partitions:

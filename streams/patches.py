@@ -79,6 +79,15 @@ def apply() -> None:
     PartitionRecords._contains_abort_marker = _contains_abort_marker
 
 
+def fetch_all_or_nothing(consumer: Any) -> None:
+    """For a consumer that always takes all its partitions' records, but may be slow to come back for them.
+
+    Once fetched records have waited 100 ms, aiokafka fetches the other partitions without theirs. If those are quiet,
+    that fetch is held for its whole long poll, and the busy partition cannot be fetched until it returns.
+    """
+    consumer._fetcher._prefetch_backoff = 3600
+
+
 def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """An event loop's exception handler. A failed producer leaves its error in many futures that nobody can await."""
     if not ("future" in context and isinstance(context.get("exception"), KafkaError)):

@@ -165,9 +165,9 @@ class Tenure:
 
     def _ask(self, brief: Brief, reviews: list[Review]) -> None:
         for review in reviews:
-            if self._clock.lead:  # The critic has only the wall to go by.
-                review = review.model_copy(update={"deadline": review.deadline - self._clock.lead})
-            self._shared.reviews.post(self._partition, brief, review)
+            # The critic has only the wall to go by.
+            addressed = {"partition": self._partition, "deadline": review.deadline - self._clock.lead}
+            self._shared.reviews.post(None, brief, review.on_wire() | addressed)
 
     def _filled(self, *, urgent: bool) -> None:
         if len(self._steps) >= _FULL_STEPS or self._batch.size >= _FULL_BYTES:

@@ -65,3 +65,12 @@ async def test_a_commit_that_got_no_answer_is_never_sent_again():
     assert await patches.sender.BaseHandler.do(handler, 0) is False, "aiokafka no longer retries: the patch can go"
     with pytest.raises(KafkaConnectionError):
         await handler.do(0)
+
+
+async def test_aiokafka_still_fetches_without_a_partition_whose_records_wait(broker):
+    from secondpass.streams.cluster import Cluster, running
+
+    async with running(Cluster(broker).consumer()) as consumer:
+        assert consumer._fetcher._prefetch_backoff < 1, "changed upstream: see whether the patch is still needed"
+        patches.fetch_all_or_nothing(consumer)
+        assert consumer._fetcher._prefetch_backoff > 60

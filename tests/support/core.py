@@ -186,7 +186,7 @@ def check_outputs(step, audit, settings):
     if step.notice:
         assert _NOTICE.validate_json(_fitting(wire.dumps(step.notice), settings)) == step.notice
     for review in step.reviews:
-        pack = ReviewPack(partition=0, brief=step.brief, reviews=[review])
+        pack = ReviewPack(brief=step.brief, reviews=[review])
         assert ReviewPack.model_validate_json(_fitting(wire.dumps(pack), settings)) == pack
 
 
