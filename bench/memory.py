@@ -46,7 +46,9 @@ def million(broker: str) -> Iterator[Row]:
         bare = uvloop.run(_bare_read(rig))
         with rig.secondpass(None, "--role", "gate") as service:
             restored = float(service.wait_for_line(r"took over partition 0 in (\S+) s")[1])
-            [(_, verdict)] = steady(rig, [refund(MILLION - 1, 98)], 1)
+            rig.propose([refund(MILLION - 1, 98)])
+            with rig.consumer() as consumer:
+                [(_, verdict)] = rig.watch(consumer, 1)
             assert verdict["reason"] == "conflict", "the last identity was not remembered"
             megabytes = psutil.Process(service.popen.pid).memory_info().rss / 1e6
     yield Row("a million remembered identities", f"{megabytes:.0f} MB resident in all", "under 500 MB", megabytes < 500)
