@@ -8,10 +8,11 @@ from functools import cache
 
 import pytest
 
-from secondpass.agents import people, reviews
+from secondpass.agents import checks, judgement, limits, people, plans, reviews
 from secondpass.agents.journal import Memory
 from secondpass.agents.limits import Limits
 from secondpass.agents.state import State
+from tests.agents.simulation.terms import PLANS
 from tests.agents.simulation.world import World
 from tests.support.core import seeds
 
@@ -29,12 +30,13 @@ def test_the_core_keeps_its_promises_under_any_faults(seed):
 
 
 def test_the_simulation_reaches_every_kind_of_ending():
-    seen = sum(map(endings, range(12)), Counter())
+    seen = sum(map(endings, range(25)), Counter())
     reasons = {
         "execute": "approved fast_track human",
         "escalate": "malformed conflict stale invalid_arguments rule limit paused critic_rejected low_confidence "
-        "resubmitted unknown_parent critic_timeout critic_unparseable overloaded",
+        "resubmitted unknown_parent critic_timeout critic_unparseable overloaded stale_source plan budget",
         "revise": "critic_rejected",
+        "clarify": "low_confidence",
         "reject": "human withdrawn",
         "expired": "expired",
     }
@@ -42,8 +44,36 @@ def test_the_simulation_reaches_every_kind_of_ending():
     assert seen["lost steps"] > 0
 
 
+def test_the_simulation_reaches_every_band_and_finding():
+    seen = sum(map(endings, range(25)), Counter())
+    bands = [
+        ("execute", "execute"),
+        ("execute", "flag"),
+        ("clarify", "clarify"),
+        ("escalate", "clarify"),
+        ("escalate", "escalate"),
+    ]
+    assert {f"{outcome} in band {band}" for outcome, band in bands} <= set(seen)
+    findings = {"cap", "shared_cap", "handbook", *PLANS} - {"sound"}
+    # Each stops some action, and a person approves some action past it.
+    assert {f"{outcome} with {id}" for outcome in ("escalate", "execute") for id in findings} <= set(seen)
+
+
 def nothing(*_):
     return None
+
+
+def never_flags(action, confidence, grade=judgement.grade):
+    earned, *rest = grade(action, confidence)
+    return "execute" if earned == "flag" else earned, *rest
+
+
+def claims_by_subject(limit, meter, subject, *rest, claim=checks._claim):
+    return claim(limit, meter + subject, subject, *rest)
+
+
+def takes_every_share(claim, count, total, settings, excess=limits._excess):
+    return excess(claim, count, total, settings.model_copy(update={"partitions": 1}))
 
 
 BROKEN = {
@@ -57,6 +87,13 @@ BROKEN = {
     "takes any finding for a seen one": (people, "_mark", nothing),
     "lets twins through": (reviews, "_awaited", nothing),
     "never wakes a waiting case": (reviews, "wake_next", nothing),
+    "never flags": (judgement, "grade", never_flags),
+    "clarifies with one candidate": (judgement, "_distinct", list),
+    "takes any source for current": (checks, "_stale_sources", lambda *_: []),
+    "takes any plan for sound": (plans, "check_plan", lambda *_: []),
+    "forgets what the critic cost": (State, "spend", nothing),
+    "counts a shared cap by subject": (checks, "_claim", claims_by_subject),
+    "takes the other partitions' shares": (limits, "_excess", takes_every_share),
 }
 
 

@@ -5,40 +5,21 @@ For each step it works out what must happen, or the few things that may. Limits 
 
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 
 from secondpass.schemas.base import to_millis
-from tests.support.core import DAY, MINUTE, SECOND, answer, policy, said
+from tests.agents.simulation.terms import (
+    ANSWERS,
+    BUDGET_WINDOW,
+    CANDIDATES,
+    EXPIRY,
+    MAX_AGE,
+    PARTITIONS,
+    TIMEOUT,
+    WINDOW,
+)
+from tests.support.core import DAY, said
 
-WINDOW, MAX_AGE, EXPIRY, TIMEOUT, BACKLOG = 10 * MINUTE, 5 * MINUTE, 20 * MINUTE, 10 * SECOND, 2
-ANSWERS = {answer(): "yes", answer("reject", 0.9, "wrong"): "no", answer("approve", 0.3): "doubt", "Fine.": "junk"}
-UNJUDGED = {"critic_timeout", "critic_unparseable", "overloaded", "paused"}
-
-
-@dataclass(frozen=True)
-class Terms:
-    largest: int
-    cap: int
-    votes: int
-    approvers: int
-    revise: bool
-
-    @cached_property
-    def rulebook(self):
-        queue = {"sla": "1m", "expires_after": "20m", "approvers": self.approvers}
-        return policy(
-            {"max_age": "5m", "queues": {"general": queue | {"on_breach": "finance"}, "finance": queue}},
-            criticality="medium",
-            arguments={"properties": {"amount": {"type": "number"}}},
-            rules=[
-                {"id": "large", "when": f"args.amount > {self.largest}"},
-                {"id": "never", "when": "args.amount == 666", "override": "never"},
-            ],
-            limits=[{"id": "cap", "window": "10m", "sum": "args.amount", "max_sum": self.cap}],
-            votes=self.votes,
-            fast_track=self.votes == 1,
-            revise={"max_rounds": 2} if self.revise else None,
-        )
+UNJUDGED = {"critic_timeout", "critic_unparseable", "overloaded", "paused", "budget"}
 
 
 @dataclass
@@ -61,7 +42,11 @@ class Action:
 
     @property
     def question(self):
-        return self.subject, self.amount, str(self.proposal.facts)
+        return self.subject, self.amount, str(self.proposal.facts), str(self.proposal.sources)
+
+    @property
+    def own_confidence(self):
+        return 1 if self.proposal.confidence is None else self.proposal.confidence
 
 
 def money(amount):
@@ -71,7 +56,7 @@ def money(amount):
 class Model:
     def __init__(self):
         self.actions, self.stopped, self.final = {}, {}, []
-        self.paused, self.now = False, 0
+        self.paused, self.now, self.costs = False, 0, []
 
     def check(self, step, terms):
         assert step.at >= self.now, "the gate's clock went back"
@@ -84,6 +69,8 @@ class Model:
         if verdict:
             self._decided(action, verdict)
         elif step.reviews:
+            assert not self._budget_is_spent(BUDGET_WINDOW), "a review was asked with the budget spent"
+            assert not self._stops(action, action.amount), "the critic was asked about what is stopped"
             assert self.now - self.stopped.get(action.question, 0) >= DAY, "a second throw of the dice"
             assert not any(other.question == action.question for other in self._others(action, "reviewing"))
             assert len(step.reviews) == terms.votes and self.now < step.reviews[0].deadline <= self.now + TIMEOUT
@@ -112,12 +99,35 @@ class Model:
         """The findings that must stop this amount, given what has executed and the others in these phases."""
         if not isinstance(amount, int | float):
             return {"invalid_arguments"} | ({"paused"} if self.paused else set())
-        total = money(amount) + sum(money(other.amount) for other in self._others(action, *counted) if other.proposal)
-        for other in self._others(action, "ended"):
-            if other.verdict.outcome == "execute" and other.result != "failed" and self.now < other.ended_at + WINDOW:
-                total += money(other.amount)
-        stops = {"large": amount > self.terms.largest, "never": amount == 666, "cap": total > self.terms.cap}
-        return {id for id, stop in (stops | {"paused": self.paused}).items() if stop}
+        held = [other for other in self.actions.values() if other is not action and self._counts(other, counted)]
+        own = money(amount) + sum(money(other.amount) for other in held if other.subject == action.subject)
+        shared = money(amount) + sum(money(other.amount) for other in held)
+        stops = {
+            "large": amount > self.terms.largest,
+            "never": amount == 666,
+            "cap": own > self.terms.cap,
+            "shared_cap": shared * PARTITIONS > self.terms.shared_cap,
+            "handbook": any(source.version != self.terms.handbook for source in action.proposal.sources),
+            "paused": self.paused,
+        }
+        return {id for id, stop in stops.items() if stop} | ({action.proposal.facts["plan"]} - {"sound"})
+
+    def _counts(self, action, phases):
+        if action.phase != "ended":
+            return action.phase in phases
+        return action.verdict.outcome == "execute" and action.result != "failed" and self.now < action.ended_at + WINDOW
+
+    def _budget_is_spent(self, span):
+        return sum(cost for at, cost in self.costs if self.now < at + span) * PARTITIONS >= self.terms.budget
+
+    def _earned(self, action):
+        """What the approvals so far earn, at the lowest confidence of theirs and the agent's."""
+        approvals = [vote for vote in action.votes.values() if vote and vote.kind == "yes"]
+        if not approvals:
+            return None
+        least_sure = min(approvals, key=lambda vote: vote.confidence)
+        band = self.terms.grade(min(least_sure.confidence, action.own_confidence))
+        return "escalate" if band == "clarify" and not least_sure.has_candidates else band
 
     def _may_stop(self, action, amount):
         return self._stops(action, amount, "waiting", "reviewing", "escalated")
@@ -134,9 +144,12 @@ class Model:
         if verdict and verdict.outcome != "escalate":
             assert said(verdict) == ("execute", "fast_track") and not must
             assert action.proposal.stakes == "fast" and self.terms.votes == 1
+            assert self.terms.grade(action.own_confidence) == "execute", "a fast track despite the agent's doubt"
             assert self.now - self.stopped.get(action.question, 0) >= DAY
         elif verdict and verdict.reason == "resubmitted":
             assert action.question in self.stopped
+        elif verdict and verdict.reason == "budget":  # A cost may count for a 24th of the window longer.
+            assert self._budget_is_spent(BUDGET_WINDOW * 25 // 24), "refused a review that the budget allows"
 
     def _on_proposal(self, step, action, verdict):
         proposal = step.event.message
@@ -163,25 +176,31 @@ class Model:
 
     def _on_opinion(self, step, action, verdict):
         opinion = step.event.message
+        self.costs.append((self.now, opinion.cost))  # Late and repeated opinions were paid for too.
         pending = action and action.phase == "reviewing" and action.asked_under == step.policy
         if not (pending and self.now < action.deadline and action.votes.get(opinion.token, "unasked") is None):
             assert not verdict, "an opinion counted that should not"
             return
         action.votes[opinion.token] = ANSWERS[opinion.answer]
-        votes = set(action.votes.values())
+        votes, earned = {vote and vote.kind for vote in action.votes.values()}, self._earned(action)
         if "no" in votes:
             may_revise = self.terms.revise and not action.verdict
             ends = {("revise", "critic_rejected"), ("escalate", "revisions_exhausted")}
             assert said(verdict) in (ends if may_revise else {("escalate", "critic_rejected")})
         elif None in votes:
             assert not verdict
-        elif votes != {"yes"}:
-            assert said(verdict) == ("escalate", "low_confidence" if "doubt" in votes else "critic_unparseable")
+        elif earned == "escalate":
+            assert said(verdict) == ("escalate", "low_confidence")
+        elif "junk" in votes:
+            assert said(verdict) == ("escalate", "critic_unparseable")
+        elif earned == "clarify":
+            ends = {("clarify", "low_confidence"), ("escalate", "revisions_exhausted")}
+            assert said(verdict) in ({("escalate", "low_confidence")} if action.verdict else ends)
         elif self._stops(action, action.amount):
             assert verdict.outcome == "escalate"
         elif not (self._may_stop(action, action.amount) or action.proposal.revises):
             assert said(verdict) == ("execute", "approved")
-        if verdict and votes & {"no", "doubt"}:
+        if verdict and ("no" in votes or earned == "escalate" or (earned == "clarify" and "junk" not in votes)):
             self.stopped[action.question] = self.now
 
     def _on_timer(self, step, action, verdict):
@@ -191,7 +210,7 @@ class Model:
             assert step.notice.event == "sla_breach" and said(verdict) in (None, said(action.verdict))
         elif action.phase == "reviewing" and action.asked_under == step.policy:
             assert self.now >= action.deadline and verdict.outcome == "escalate"
-            if "doubt" in action.votes.values():
+            if self._earned(action) == "escalate":
                 self.stopped[action.question] = self.now
         else:
             self._screened(action, verdict)
@@ -224,7 +243,7 @@ class Model:
         elif must - seen:
             assert status == "escalated", "approved past a finding that nobody saw"
         elif status == "escalated":
-            assert "cap" in self._may_stop(action, amount)
+            assert {"cap", "shared_cap"} & self._may_stop(action, amount)
         else:
             assert status == ("refused" if asked.by in approvers else plain)
         if status != "refused":
@@ -252,7 +271,14 @@ class Model:
             action.phase = "escalated"
         else:
             assert verdict.outcome != "execute" or not self._outlived(action)
-            assert verdict.outcome != "revise" or (verdict.round <= 2 and action.verdict is None)
+            assert verdict.outcome not in ("revise", "clarify") or (verdict.round <= 2 and action.verdict is None)
+            if verdict.outcome == "execute" and verdict.reason != "human":
+                assert not self._stops(action, action.amount), "executed past a finding without a person"
+            if verdict.reason == "approved":
+                assert self._earned(action) == ("flag" if verdict.flagged else "execute"), "executed outside its band"
+            if verdict.outcome == "clarify":
+                assert self._earned(action) == "clarify" and verdict.candidates == CANDIDATES
+                assert all(candidate in verdict.question for candidate in CANDIDATES)
             action.phase, action.ended_at = "ended", self.now
             self.final.append(verdict)
         action.verdict = verdict

@@ -11,11 +11,12 @@ from secondpass.agents.trail import Trail
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Origin, Settings
 from secondpass.schemas.review import OpinionPack
-from tests.agents.simulation.model import ANSWERS, BACKLOG, Model, Terms
+from tests.agents.simulation.model import Model
+from tests.agents.simulation.terms import ANSWERS, BACKLOG, PARTITIONS, PLANS, Terms
 from tests.support.core import DAY, MINUTE, SECOND, START, check_outputs, opinion, replay, store, written
 
 AMOUNTS = [0.1, 0.2, 1, 2, 20, 20.0] * 4 + [90, 90, 90, 150, 250, 450, 666, "90"]
-SETTINGS = Settings(subject_reviews=2, subject_backlog=BACKLOG)
+SETTINGS = Settings(partitions=PARTITIONS, subject_reviews=2, subject_backlog=BACKLOG)
 
 
 class World:
@@ -54,15 +55,21 @@ class World:
     def propose(self):
         pick, id = self.random.choice, f"p{next(self.ids)}"
         proposal = {"id": id, "subject": pick("ssstu"), "action": "refund", "arguments": {"amount": pick(AMOUNTS)}}
+        plan = pick(list(PLANS)) if self._chance(0.1) else "sound"
+        proposal["facts"] = {"plan": plan} | PLANS[plan]
+        if self._chance(0.2):
+            proposal["sources"] = [{"id": "handbook", "version": pick([self.terms.handbook] * 4 + [1, 2, None])}]
+        if self._chance(0.15):
+            proposal["confidence"] = pick([1, 0.9, 0.89, 0.69, 0.49])
         if self.proposals and self._chance(0.4):
             earlier = pick(self.proposals[-6:])
-            twin, conflict = earlier | {"id": id}, earlier | {"facts": {"changed": id}}
+            twin, conflict = earlier | {"id": id}, earlier | {"facts": earlier["facts"] | {"changed": id}}
             revision = proposal | {"subject": earlier["subject"], "revises": earlier["id"]}
             proposal = pick([twin, twin, conflict, revision, revision])
         else:
             soon = written(self.now + pick([2 * SECOND, 2 * MINUTE]))
             extras = [{"stakes": "fast"}, {"deadline": soon}, {"expires_at": soon}, {"revises": "nothing"}]
-            proposal |= {"facts": {"order": id}} | (pick(extras) if self._chance(0.3) else {})
+            proposal |= {"facts": proposal["facts"] | {"order": id}} | (pick(extras) if self._chance(0.3) else {})
         self.proposals.append(proposal)
         self._send("proposed", proposal)
 
@@ -131,6 +138,8 @@ class World:
             self.model.check(step, terms)
             if (verdict := step.verdict) and not verdict.repeat:
                 self.seen[f"{verdict.outcome}/{verdict.reason}"] += 1
+                self.seen.update(f"{verdict.outcome} with {finding.id}" for finding in verdict.findings)
+                self.seen[f"{verdict.outcome} in band {verdict.band}"] += 1
                 self.screens += [verdict] * (verdict.outcome == "escalate")
         self.uncommitted, self.read = [], []
         if ticked:
@@ -148,7 +157,17 @@ class World:
 
     def _new_terms(self):
         pick = self.random.choice
-        return Terms(pick([200, 400]), pick([300, 500]), pick([1, 1, 2]), pick([1, 2]), pick([False, True]))
+        return Terms(
+            largest=pick([200, 400]),
+            cap=pick([300, 500]),
+            votes=pick([1, 1, 2]),
+            approvers=pick([1, 2]),
+            revise=pick([False, True]),
+            bands=pick([False, True]),
+            handbook=pick([1, 2]),
+            budget=pick([6, 100, 100]),
+            shared_cap=pick([1200, 4000, 4000]),
+        )
 
     def _start(self):
         # A compacted topic keeps no order of arrival.
@@ -171,8 +190,8 @@ class World:
 
     def _consult(self, reviews):
         for review in reviews:
-            [text] = self.random.choices(list(ANSWERS), [10, 5, 1, 1])
-            self._send("opinions", wire.dumps(OpinionPack(opinions=[opinion(review, text)])))
+            [text] = self.random.choices(list(ANSWERS), [10, 5, 2, 2, 1, 1, 1])
+            self._send("opinions", wire.dumps(OpinionPack(opinions=[opinion(review, text, cost=0.25)])))
 
     def _send(self, channel, record):
         self.sent.append((channel, record if isinstance(record, bytes) else json.dumps(record).encode(), self.now))
