@@ -71,15 +71,18 @@ def _evaluate(policy: Policy, action: CompiledAction, proposal: Proposal, has_nu
         "sources": [source.on_wire() for source in proposal.sources],
         "lists": policy.lists,
     }
-    if timed := action.checks.reads("now") or (action.risky is not None and action.risky.reads("now")):
+    if action.reads_now:
         variables["now"] = to_time(now)
     if proposal.agent is not None:  # Left out, so that a rule about agents cannot pass over a nameless one.
         variables["agent"] = proposal.agent
     values = iter(action.checks.evaluate(variables, has_nul=has_nul))
-    result = Inspection(timeless=not timed)
-    for rule, location in zip(action.spec.rules, action.locations, strict=True):
-        if (value := next(values)) is not False:
-            result.stops.append(_rule_stop(action, rule, location, value))
+    result = Inspection(timeless=not action.reads_now)
+    for rule, finding in zip(action.spec.rules, action.findings, strict=True):
+        if (value := next(values)) is True:
+            result.stops.append((Reason.RULE, finding))
+        elif value is not False:
+            cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
+            result.stops.append(_unevaluated(action, rule, finding.location, cause))
     for limit, meter in zip(action.spec.limits, action.meters, strict=True):
         try:
             result.claims.append(_claim(limit, meter, proposal.subject, next(values), next(values)))
@@ -90,22 +93,6 @@ def _evaluate(policy: Policy, action: CompiledAction, proposal: Proposal, has_nu
     if action.spec.plan:
         result.stops += _plan_stops(action, action.spec.plan, next(values), variables, has_nul)
     return result
-
-
-def _rule_stop(action: CompiledAction, rule: Rule, location: str, value: object) -> Stop:
-    if value is not True:
-        cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
-        return _unevaluated(action, rule, location, cause)
-    return Reason.RULE, Finding(
-        id=rule.id,
-        kind="rule",
-        severity=rule.severity,
-        location=location,
-        claim=rule.message or clip(rule.when),
-        fix=rule.fix,
-        queue=rule.queue or action.queue,
-        overridable=False if rule.override == "never" else None,
-    )
 
 
 def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cause: str) -> Stop:

@@ -111,12 +111,12 @@ def read_record(
         data = wire.loads(raw)
         if not isinstance(data, dict):
             raise ValueError("the record is not a JSON object")
-        if raw.count(b"{") + raw.count(b"[") > wire.MAX_DEPTH:
-            wire.check_depth(data)
+        maybe_deep = len(raw) > 1000 or raw.count(b"{") + raw.count(b"[") > wire.MAX_DEPTH
+        body = wire.rewrite(data) if maybe_deep else wire.dumps(data)
         if channel == "opinions":
             events = [Event.of(opinion, origin) for opinion in OpinionPack.model_validate(data).opinions]
         else:
-            events = [Event(_validate(channel, data), wire.dumps(data), origin)]
+            events = [Event(_validate(channel, data), body, origin)]
     except Exception as error:
         cause = explain(error) if isinstance(error, ValidationError) else str(error)
         return [Event.of(_unreadable(channel, raw, data, cause, max_bytes), origin)]

@@ -43,7 +43,7 @@ def _inspect(state: State, case: Case, proposal: Proposal, body: bytes) -> check
     asked = state.rulebook.policy.digest, body
     if (known := state.docket.inspections.get(case.number)) and known[0] == asked:
         return known[1]
-    inspection = checks.inspect(state.rulebook, proposal, body, state.now)
+    inspection = state.foreseen.get(asked) or checks.inspect(state.rulebook, proposal, body, state.now)
     if inspection.timeless and not inspection.stops and case.phase != "escalated":
         state.docket.inspections[case.number] = asked, inspection
     return inspection

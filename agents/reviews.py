@@ -199,7 +199,8 @@ def _ask(state: State, step: Step, case: Case, proposal: Proposal, action: Compi
         detail = f"The evidence has {len(text):,} bytes; the policy allows {action.max_context:,}."
         return _conclude(state, step, case, proposal, escalation(Reason.CONTEXT_TOO_LARGE, detail))
     # A review carries the evidence as a string, in which each quote and backslash is escaped once more.
-    if action.brief_bytes + len(text) + text.count(b'"') + text.count(b"\\") > state.settings.max_enclosed:
+    spare = state.settings.max_enclosed - action.brief_bytes - len(text)
+    if spare < len(text) and spare < text.count(b'"') + text.count(b"\\"):
         detail = f"The evidence has {len(text):,} bytes, and does not fit in a record for the critic."
         return _conclude(state, step, case, proposal, escalation(Reason.CONTEXT_TOO_LARGE, detail))
     if policy.budget and state.spent(policy.budget) * state.settings.partitions >= policy.budget.max_cost:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import jsonschema_rs
@@ -11,9 +12,11 @@ from secondpass.agents import expressions
 from secondpass.agents.cel_tree import Reference
 from secondpass.agents.expressions import ExpressionError, Expressions
 from secondpass.schemas import wire
-from secondpass.schemas.policy import Action, Limit, Path, Pattern, Policy, Table, did_you_mean
+from secondpass.schemas.base import clip
+from secondpass.schemas.policy import Action, Limit, Path, Pattern, Policy, Rule, Table, did_you_mean
 from secondpass.schemas.policy_file import Layout, parse_policy, read_policy
 from secondpass.schemas.review import Brief, Check
+from secondpass.schemas.verdict import Finding
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class CompiledAction:
     """Each rule's `when`, then `per` and `sum` of each limit, then the plan's steps."""
     locations: list[str]
     """For each rule, the field that it looks at first."""
+    findings: list[Finding]
+    """For each rule, what it says when it is true."""
     meters: list[str]
     """For each limit, a name for what it measures. Changing only its cap or window keeps the name."""
     risky: Expressions | None
@@ -37,6 +42,10 @@ class CompiledAction:
     brief_bytes: int
     hidden: list[list[str]]
     max_context: int | None
+
+    @cached_property
+    def reads_now(self) -> bool:
+        return self.checks.reads("now") or (self.risky is not None and self.risky.reads("now"))
 
 
 class Rulebook:
@@ -83,13 +92,15 @@ def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
         guidance=guidance or None,
         may_clarify=action.bands is not None,
     )
+    queue, locations = action.queue or policy.default_queue, [_location(rule.when, values) for rule in action.rules]
     return CompiledAction(
         name=name,
         spec=action,
-        queue=action.queue or policy.default_queue,
+        queue=queue,
         validator=None if action.arguments is None else _validator(action.arguments),
         checks=Expressions(sources, values),
-        locations=[_location(rule.when, values) for rule in action.rules],
+        locations=locations,
+        findings=[_finding(rule, location, queue) for rule, location in zip(action.rules, locations, strict=True)],
         meters=[_meter(name, limit, values) for limit in action.limits],
         risky=Expressions([f"steps.map(step, {action.plan.risky}\n)"], values) if action.plan else None,
         patterns={pattern.id: (number, pattern) for number, pattern in enumerate(action.patterns, 1)},
@@ -100,6 +111,19 @@ def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
         brief_bytes=len(wire.dumps(brief)),
         hidden=[path.split(".") for path in (*policy.context.hide, *action.context.hide)],
         max_context=action.context.max_bytes or policy.context.max_bytes,
+    )
+
+
+def _finding(rule: Rule, location: str, queue: str) -> Finding:
+    return Finding(
+        id=rule.id,
+        kind="rule",
+        severity=rule.severity,
+        location=location,
+        claim=rule.message or clip(rule.when),
+        fix=rule.fix,
+        queue=rule.queue or queue,
+        overridable=False if rule.override == "never" else None,
     )
 
 

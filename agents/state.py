@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from secondpass.agents.checks import Inspection
 from secondpass.agents.docket import Docket
 from secondpass.agents.journal import Journal, Memory
 from secondpass.agents.limits import Limits
@@ -31,6 +32,8 @@ class State:
         self.docket = Docket(self.journal)
         self.limits = Limits(self.journal)
         self.memory = Memory(self.journal)
+        self.foreseen: dict[tuple[str, bytes], Inspection] = {}
+        """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
         cases = []
         case_table, places_table, others = ord(Table.CASE), ord(Table.PLACES), (ord(Table.BODY), ord(Table.META))

@@ -59,11 +59,19 @@ def _check_numbers(raw: bytes) -> None:
 
 
 def check_depth(value: object) -> None:
-    """Walking the value would cost more than parsing it, so it is padded until the writer's own bound is ours."""
-    for _ in range(_WRITER_DEPTH - MAX_DEPTH):
+    rewrite(value)
+
+
+def rewrite(value: object) -> bytes:
+    """What `loads` read, as compact JSON. Refuses a value that is nested too deeply.
+
+    Walking it would cost more than parsing it, so it is padded until the writer's own bound is ours.
+    """
+    padding = _WRITER_DEPTH - MAX_DEPTH
+    for _ in range(padding):
         value = [value]
     try:
-        orjson.dumps(value)
+        return orjson.dumps(value)[padding:-padding]
     except orjson.JSONEncodeError:
         raise NotJson(f"nested deeper than {MAX_DEPTH} levels") from None
 

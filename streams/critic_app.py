@@ -12,16 +12,17 @@ from pydantic import ValidationError
 from secondpass.agents.critic import Critic
 from secondpass.agents.local import consult
 from secondpass.schemas.base import explain, wall_clock
-from secondpass.schemas.review import Brief, Review, ReviewPack
+from secondpass.schemas.review import Brief, Opinion, OpinionPack, Review, ReviewPack
 from secondpass.streams.cluster import MAX_MESSAGE_BYTES, Cluster
 from secondpass.streams.courier import Courier, courier
 from secondpass.streams.observer import Observer
+from secondpass.streams.shortcut import Listener
 
 log = logging.getLogger(__name__)
 
 
 def _opinion_pack(group: None, opinions: list[Any]) -> object:
-    return {"schema_version": 1, "opinions": opinions}
+    return OpinionPack.model_construct(opinions=opinions)
 
 
 class _DisklessApp(faust.App):
@@ -36,33 +37,48 @@ class CriticWorker:
         """`slots` bounds the reviews held in memory. The rest stay in Kafka."""
         self._cluster, self._critic, self._session_timeout = cluster, critic, session_timeout
         self._observer = observer or Observer()
-        self._slots = asyncio.Semaphore(slots)
+        self._slots, self._slot_freed = slots, asyncio.Event()
         self._reviews: set[asyncio.Task[None]] = set()
+        self._opinions: Courier[None] | None = None
+        self.listeners: dict[int, Listener] = {}
         self.ready = False
 
     @property
     def in_flight(self) -> int:
         return len(self._reviews)
 
+    def offer(self, partition: int, brief: Brief, review: Review) -> bool:
+        if self._opinions is None or len(self._reviews) >= self._slots:
+            return False
+        task = asyncio.create_task(self._review(partition, brief, review))
+        self._reviews.add(task)
+        task.add_done_callback(self._ended)
+        return True
+
+    def publish(self, partition: int, opinion: Opinion) -> None:
+        if self._opinions:
+            self._opinions.post(partition, None, opinion)
+
     async def run(self, stop: asyncio.Event) -> None:
         """After `stop`, leaves the group and finishes the reviews it has begun, which their deadlines bound."""
-        async with courier(self._cluster, "opinions", _opinion_pack) as opinions:
+        async with courier(self._cluster, "opinions", _opinion_pack) as self._opinions:
             try:
                 while not stop.is_set():
-                    await self._run_app(opinions, stop)
-                if self._reviews:
+                    await self._run_app(stop)
+                while self._reviews:
                     await asyncio.wait(self._reviews)
             finally:
+                self._opinions = None
                 for review in self._reviews:
                     review.cancel()
 
-    async def _run_app(self, opinions: Courier[None], stop: asyncio.Event) -> None:
+    async def _run_app(self, stop: asyncio.Event) -> None:
         app = self._app()
 
         async def review(stream: AsyncIterable[bytes]) -> None:
             # A task for each review, not Faust's `concurrency`, which would make every rebalance wait for the model.
             async for value in stream:
-                await self._fan_out(value, opinions)
+                await self._fan_out(value)
 
         app.agent(app.topic(self._cluster.topics["reviews"], value_type=bytes), name="critic")(review)
         starting = asyncio.create_task(app.start())
@@ -102,23 +118,24 @@ class CriticWorker:
             stream_recovery_delay=0.0,
         )
 
-    async def _fan_out(self, value: bytes | None, opinions: Courier[None]) -> None:
+    async def _fan_out(self, value: bytes | None) -> None:
         try:
             pack = ReviewPack.model_validate_json(value or b"")
         except ValidationError as error:
             log.error("skipped a record that is not a pack of reviews: %s", explain(error))
             return
         for review in pack.reviews:
-            if review.deadline > wall_clock():  # The gate has escalated the others already.
-                await self._slots.acquire()
-                task = asyncio.create_task(self._review(pack.brief, review, opinions))
-                self._reviews.add(task)
-                task.add_done_callback(self._reviews.discard)
+            # The gate escalates a review that is past its deadline without being told.
+            while review.deadline > wall_clock() and not self.offer(review.partition, pack.brief, review):
+                self._slot_freed.clear()
+                await self._slot_freed.wait()
 
-    async def _review(self, brief: Brief, review: Review, opinions: Courier[None]) -> None:
-        try:
-            opinion = await consult(self._critic, brief, review)
-            opinions.post(review.partition, None, opinion)
-            self._observer.reviewed(review, opinion)
-        finally:
-            self._slots.release()
+    async def _review(self, partition: int, brief: Brief, review: Review) -> None:
+        opinion = await consult(self._critic, brief, review)
+        if not (partition in self.listeners and self.listeners[partition](opinion)):
+            self.publish(partition, opinion)
+        self._observer.reviewed(review, opinion)
+
+    def _ended(self, review: asyncio.Task[None]) -> None:
+        self._reviews.discard(review)
+        self._slot_freed.set()

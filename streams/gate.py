@@ -14,12 +14,13 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 from aiokafka.errors import KafkaError
 
 from secondpass.agents.core import Incompatible
-from secondpass.schemas.review import Brief
+from secondpass.schemas.review import Brief, ReviewPack
 from secondpass.streams.admission import Admission
 from secondpass.streams.cluster import running
 from secondpass.streams.courier import courier
 from secondpass.streams.observer import Observer
 from secondpass.streams.owner import GateOptions, Owner
+from secondpass.streams.shortcut import NearbyCritic
 from secondpass.streams.tenure import Shared
 
 log = logging.getLogger(__name__)
@@ -29,12 +30,14 @@ _DRAIN = 5.0
 
 
 def _review_pack(brief: Brief, reviews: list[Any]) -> object:
-    return {"schema_version": 1, "brief": brief, "reviews": reviews}
+    return ReviewPack.model_construct(brief=brief, reviews=reviews)
 
 
 class Gate:
-    def __init__(self, options: GateOptions, observer: Observer | None = None) -> None:
-        self._options, self._observer = options, observer or Observer()
+    def __init__(
+        self, options: GateOptions, observer: Observer | None = None, critic: NearbyCritic | None = None
+    ) -> None:
+        self._options, self._observer, self._critic = options, observer or Observer(), critic
         self.owners: dict[int, Owner] = {}
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._assigned: set[int] = set()
@@ -69,7 +72,7 @@ class Gate:
         admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.in_review)
         async with courier(cluster, "reviews", _review_pack) as reviews, running(member), asyncio.TaskGroup() as tasks:
             commits = asyncio.Semaphore(_CONCURRENT_COMMITS)
-            shared = Shared(admission, reviews, self._observer, commits, cluster.topics.shadow)
+            shared = Shared(admission, reviews, self._observer, commits, cluster.topics.shadow, self._critic)
             chores = [tasks.create_task(self._follow_group(tasks, shared)), tasks.create_task(self._attend(member))]
             await stop.wait()
             for chore in chores:
@@ -95,11 +98,8 @@ class Gate:
             for partition in self._assigned - self.owners.keys():
                 self.owners[partition] = Owner(partition, self._options, shared, self._settled)
                 self._tasks[partition] = tasks.create_task(self.owners[partition].run())
-            lost = self.owners.keys() - self._assigned
-            for partition in lost:
-                self.owners[partition].stop.set()
             self._settled.set()
-            await self._release(lost)
+            await self._release(self.owners.keys() - self._assigned)
 
     async def _release(self, partitions: Iterable[int]) -> None:
         tasks = []

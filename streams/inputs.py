@@ -17,6 +17,7 @@ from secondpass.streams.patches import fetch_all_or_nothing
 from secondpass.streams.transactions import Headers
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_FEW_BYTES = 32 * 1024
 _CHANNELS: dict[str, Channel] = {"result": "results", "resolution": "resolutions", "opinion": "opinions"}
 
 
@@ -56,6 +57,15 @@ async def feed(cluster: Cluster, names: Sequence[str], partition: int, offsets: 
         for each in partitions:
             consumer.seek(each, offsets.get(each.topic, 0))
         yield Feed(consumer, partitions)
+
+
+def first_few(records: list[ConsumerRecord]) -> list[ConsumerRecord]:
+    """At least one, and no more than stay in the processor's cache once they are parsed."""
+    size = 0
+    for count, record in enumerate(records, 1):
+        if (size := size + record.serialized_value_size) >= _FEW_BYTES:
+            return records[:count]
+    return records
 
 
 def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:

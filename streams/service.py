@@ -64,7 +64,7 @@ class Service:
                 settings = options.settings.model_copy(
                     update={"prefix": cluster.topics.prefix, "partitions": partitions} | times
                 )
-                self.gate = Gate(replace(options, settings=settings), self._observer)
+                self.gate = Gate(replace(options, settings=settings), self._observer, self.critic)
                 tasks.create_task(self.gate.run(stop))
             while not (self.ready or stop.is_set()):
                 await asyncio.sleep(0.02)

@@ -6,7 +6,7 @@ before its commit, and any failure ends the tenure, taking with it all that was 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,22 +15,21 @@ from aiokafka import ConsumerRecord
 from secondpass.agents.core import Core
 from secondpass.agents.events import Event, Step
 from secondpass.agents.trail import Trail
-from secondpass.schemas import wire
 from secondpass.schemas.audit import Gap, Origin
+from secondpass.schemas.base import Millis
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.state import LogMeta
 from secondpass.streams.admission import Admission
 from secondpass.streams.clock import Clock
 from secondpass.streams.courier import Courier
-from secondpass.streams.inputs import Feed, events_in, rerouting_headers
+from secondpass.streams.inputs import Feed, events_in, first_few
 from secondpass.streams.observer import Observer
-from secondpass.streams.restore import LOG_KEY
+from secondpass.streams.outbox import Outbox
+from secondpass.streams.shortcut import Inbox, NearbyCritic
 from secondpass.streams.topics import partition_of
-from secondpass.streams.transactions import Batch, Writer
+from secondpass.streams.transactions import Writer
 
 _SLICE = 64
 """Records or timers handled before other tasks get a turn."""
-_FULL_STEPS, _FULL_BYTES = 1000, 2 << 20
 _LINGER = 0.1
 """How long a batch with nothing for anyone to read may wait. A quick opinion then shares its proposal's transaction."""
 
@@ -44,15 +43,18 @@ class Shared:
     observer: Observer
     commits: asyncio.Semaphore
     shadow: bool
+    critic: NearbyCritic | None = None
 
 
 class Tenure:
+    """Its plain methods never await, so an input's effects and its offset always fall in the same batch."""
+
     def __init__(self, core: Core, trail: Trail, offsets: dict[str, int], clock: Clock, shared: Shared) -> None:
-        self.core, self._trail, self._offsets, self._clock, self._shared = core, trail, offsets, clock, shared
+        self.core, self._offsets, self._clock, self._shared = core, offsets, clock, shared
         self._partition = trail.partition
         self.committed_offsets = dict(offsets)
-        self._batch = Batch()
-        self._steps: list[Step] = []
+        self._inbox = Inbox(shared.critic, self._partition, core.state.settings.max_bytes)
+        self._outbox = Outbox(trail, shadow=shared.shadow)
         self._urgent, self._has_space, self._timers_moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._has_space.set()
         self._linger: asyncio.TimerHandle | None = None
@@ -63,11 +65,12 @@ class Tenure:
         """Returns after `stop`, with all that was applied committed. Pending reviews pass to the next owner."""
         for brief, reviews in self.core.outstanding():
             self._ask(brief, reviews)
-        async with asyncio.TaskGroup() as tasks:
+        async with self._inbox, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._commit(writer))
             sources = [
                 tasks.create_task(self._read(proposals, self._shared.admission.wait)),
                 tasks.create_task(self._read(answers, None)),
+                tasks.create_task(self._listen()),
                 tasks.create_task(self._keep_time()),
             ]
             await stop.wait()
@@ -78,20 +81,7 @@ class Tenure:
 
     def record(self, step: Step) -> None:
         """Adds all that a step led to, to the next batch."""
-        batch, partition = self._batch, self._partition
-        key = step.subject.encode() if step.subject is not None else None
-        batch.add("audit", partition, key, self._trail.append(step))
-        if step.verdict and not self._shared.shadow:
-            headers = [("traceparent", step.verdict.traceparent.encode())] if step.verdict.traceparent else ()
-            batch.add("feedback", partition, key, step.feedback_record(), headers)
-            if step.outlet:
-                batch.add(step.outlet, partition, key, step.outlet_record(), headers)
-        if step.notice and not self._shared.shadow:
-            batch.add("events", partition, key, wire.dumps(step.notice))
-        if step.brief:
-            self._ask(step.brief, step.reviews)
-        self._steps.append(step)
-        self._filled(urgent=bool(step.verdict or step.notice))
+        self._record([step])
 
     async def _read(self, feed: Feed, admit: Callable[[], Awaitable[int]] | None) -> None:
         while True:
@@ -100,77 +90,104 @@ class Tenure:
                 origin = Origin(topic=polled.topic, partition=self._partition, offset=polled.expected)
                 self.record(self.core.apply(Event.of(polled, origin), self._clock()))
                 self._offsets[polled.topic] = polled.resumed
-                self._filled(urgent=True)
                 continue
             done = 0
             while done < len(polled):
-                if done:
-                    await asyncio.sleep(0)
                 await self._has_space.wait()
                 count = min(_SLICE, await admit()) if admit else _SLICE
-                for record in polled[done : done + count]:
-                    if not self._fire_timers():
-                        await asyncio.sleep(0)
-                        break
-                    self._take(record)
-                    done += 1
-                self._after_work()
+                done += self._take(first_few(polled[done : done + count]))
+                if done < len(polled):
+                    await asyncio.sleep(0)
             if not polled:
                 for topic, position in (await feed.positions()).items():
                     if position != self._offsets.get(topic, 0):
                         self._offsets[topic] = position
                         self._filled(urgent=False)
 
-    def _take(self, record: ConsumerRecord) -> None:
-        """Has no await, so that a record's effects and its offset always fall in the same batch."""
-        settings = self.core.state.settings
-        for event in events_in(record, self._clock.lead, settings.max_bytes):
-            subject = event.subject
-            home = self._partition if subject is None else partition_of(subject, settings.partitions)
-            if subject is not None and home != self._partition:
-                self._batch.add("rerouted", home, subject.encode(), event.body, rerouting_headers(event))
-                self._filled(urgent=True)
-                continue
-            if isinstance(event.message, Opinion) and event.message.status in ("answered", "truncated"):
-                self._shared.admission.answered((event.message.latency_ms or 0) / 1000)
-            self.record(self.core.apply(event, self._clock()))
-        self._offsets[record.topic] = record.offset + 1
+    async def _listen(self) -> None:
+        while await self._inbox.filled():
+            await self._has_space.wait()
+            steps: list[Step] = []
+            while len(steps) < _SLICE and self._fire_timers(now := self._clock(), steps):
+                if (event := self._inbox.take()) is None:
+                    break
+                steps.append(self._apply(event, now))
+            self._record(steps)
 
     async def _keep_time(self) -> None:
         while True:
             await self._has_space.wait()
-            caught_up = self._fire_timers()
-            self.core.sweep(now := self._clock())
+            steps: list[Step] = []
+            caught_up = self._fire_timers(now := self._clock(), steps)
+            self._record(steps)
+            self.core.sweep(now)
             if self.core.state.journal:
                 self._filled(urgent=False)
-            self._shared.admission.freed()
             self._armed_for = min(self.core.next_timer or now + 1000, now + 1000) if caught_up else now
             self._timers_moved.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout((self._armed_for - now) / 1000):
                     await self._timers_moved.wait()
 
-    def _fire_timers(self) -> bool:
+    def _take(self, records: Sequence[ConsumerRecord]) -> int:
+        """How many it took: all, unless many timers fell due. Each stage runs for all before the next begins."""
+        settings, taken = self.core.state.settings, 0
+        parsed = [events_in(record, self._clock.lead, settings.max_bytes) for record in records]
+        self.core.prepare(event for events in parsed for event in events if self._home(event) == self._partition)
+        steps: list[Step] = []
+        for record, events in zip(records, parsed, strict=True):
+            if not self._fire_timers(now := self._clock(), steps):
+                break
+            for event in events:
+                if (home := self._home(event)) == self._partition:
+                    steps.append(self._apply(event, now))
+                else:
+                    self._outbox.reroute(event, home)
+                    self._filled(urgent=True)
+            self._offsets[record.topic] = record.offset + 1
+            taken += 1
+        self._record(steps)
+        return taken
+
+    def _home(self, event: Event) -> int:
+        subject = event.subject
+        return self._partition if subject is None else partition_of(subject, self.core.state.settings.partitions)
+
+    def _apply(self, event: Event, now: Millis) -> Step:
+        if isinstance(message := event.message, Opinion) and message.status in ("answered", "truncated"):
+            self._shared.admission.answered((message.latency_ms or 0) / 1000)
+        return self.core.apply(event, now)
+
+    def _fire_timers(self, now: Millis, steps: list[Step]) -> bool:
         """Whether none is left due. Inputs wait until then, so that they meet the cases as time has left them."""
         for _ in range(_SLICE):
-            if (step := self.core.tick(self._clock())) is None:
+            if (step := self.core.tick(now)) is None:
                 return True
-            self.record(step)
+            steps.append(step)
         return False
 
-    def _after_work(self) -> None:
+    def _record(self, steps: list[Step]) -> None:
+        if not steps:
+            return
+        self._outbox.add(steps)
+        for step in steps:
+            if step.brief:
+                self._ask(step.brief, step.reviews)
+        self._filled(urgent=any(step.verdict or step.notice for step in steps))
         self._shared.admission.freed()
         if (due := self.core.next_timer) is not None and due < self._armed_for:
             self._timers_moved.set()
 
     def _ask(self, brief: Brief, reviews: list[Review]) -> None:
+        critic = self._shared.critic
         for review in reviews:
-            # The critic has only the wall to go by.
-            addressed = {"partition": self._partition, "deadline": review.deadline - self._clock.lead}
-            self._shared.reviews.post(None, brief, review.on_wire() | addressed)
+            if lead := self._clock.lead:  # The critic has only the wall to go by.
+                review = review.model_copy(update={"deadline": review.deadline - lead})
+            if not (critic and critic.offer(self._partition, brief, review)):
+                self._shared.reviews.post(None, brief, review.on_wire() | {"partition": self._partition})
 
     def _filled(self, *, urgent: bool) -> None:
-        if len(self._steps) >= _FULL_STEPS or self._batch.size >= _FULL_BYTES:
+        if self._outbox.full:
             self._has_space.clear()
             urgent = True
         if urgent:
@@ -184,22 +201,18 @@ class Tenure:
             await self._urgent.wait()
             # Under load, fewer and larger transactions finish sooner than every partition committing flat out.
             async with self._shared.commits:
-                last, offsets = self._closing, dict(self._offsets)
-                batch, steps = self._cut(offsets)
+                last, offsets, heard = self._closing, dict(self._offsets), self._inbox.applied
+                batch, steps = self._outbox.cut(self.core.changes(), offsets)
+                self._emptied()
                 started = time.monotonic()
                 await writer.commit(batch)
             self.committed_offsets = offsets
+            self._inbox.committed(heard)
             self._shared.observer.committed(self._partition, steps, time.monotonic() - started)
 
-    def _cut(self, offsets: dict[str, int]) -> tuple[Batch, list[Step]]:
-        batch, steps, self._batch, self._steps = self._batch, self._steps, Batch(), []
-        for key, value in self.core.changes():
-            batch.add("state", self._partition, key, value)
-        log = LogMeta(offsets=offsets, seq=self._trail.seq, hash=self._trail.hash)
-        batch.add("state", self._partition, LOG_KEY, wire.dumps(log))
+    def _emptied(self) -> None:
         if self._linger:
             self._linger.cancel()
         self._linger = None
         self._urgent.clear()
         self._has_space.set()
-        return batch, steps
