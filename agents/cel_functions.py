@@ -31,6 +31,8 @@ _NUMBERS = list(product(_NUMBER, _NUMBER))
 
 def exact(number: object) -> Decimal:
     """The number as it was written: 0.1 is one tenth."""
+    if type(number) is int and -(2**64) < number < 2**64:
+        return Decimal(number)
     if isinstance(number, bool) or not isinstance(number, int | float) or not math.isfinite(number):
         raise TypeError(f"{number!r:.40} is not a number")
     return Decimal(repr(number))

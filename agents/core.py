@@ -145,11 +145,13 @@ class Core:
     def sweep(self, now: Millis) -> None:
         """Frees what has expired. It changes no decision, so it needs no audit record."""
         self._advance(now)
+        self.state.tally.save()
         self.state.memory.sweep(self.state.now)
         self.state.limits.sweep(self.state.now)
 
     def changes(self) -> list[tuple[bytes, bytes | None]]:
         """The state's records since the last call. None deletes a key."""
+        self.state.tally.save()
         self.state.journal.put(GATE_KEY, self.state.meta)
         return self.state.journal.take()
 

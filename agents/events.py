@@ -85,14 +85,10 @@ class Step:
     """For the critic. They may go out before the commit: an opinion that nobody waits for changes nothing."""
     notice: Receipt | Alarm | None = None
     note: str | None = None
-    _written: tuple[Verdict, bytes] | None = field(default=None, repr=False, compare=False)
 
     def feedback_record(self) -> bytes:
-        """The verdict as JSON. It is written once, though three topics carry it."""
         assert self.verdict is not None
-        if self._written is None or self._written[0] is not self.verdict:
-            self._written = self.verdict, wire.dumps(self.verdict)
-        return self._written[1]
+        return wire.written(self.verdict)
 
     def outlet_record(self) -> bytes:
         return wire.extend(self.feedback_record(), self.enclosure)

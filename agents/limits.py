@@ -73,7 +73,7 @@ class Limits:
                 count, total = window.reserved_count, window.reserved_total
                 if own.reserved:
                     count, total = count - 1, EXACT.subtract(total, own.amount)
-            if excess := _excess(claim, count + 1, EXACT.add(total, claim.amount), settings):
+            if excess := _excess(claim, count + 1, total, settings):
                 found[claim.window] = Reason.LIMIT, _finding(claim, excess, queue)
         return found
 
@@ -144,14 +144,16 @@ class Limits:
                 window.reserved_total = EXACT.add(window.reserved_total, amount)
 
 
-def _excess(claim: Claim, count: int, total: Decimal, settings: Settings) -> str | None:
+def _excess(claim: Claim, count: int, before: Decimal, settings: Settings) -> str | None:
     limit = claim.limit
     shares = settings.partitions if limit.scope == "all" else 1
     if limit.max_count is not None:
         each, spare = divmod(limit.max_count, shares)
         if count > each + (settings.partition < spare):
             return f"This would make {count} within {_span(limit, shares)}; the limit is {limit.max_count}."
-    if limit.max_sum is not None and EXACT.multiply(total, shares) > exact(limit.max_sum):
+    if limit.max_sum is None:
+        return None
+    if EXACT.multiply(total := EXACT.add(before, claim.amount), shares) > exact(limit.max_sum):
         amount = f"{total.normalize():f}" if total < 10**15 else f"{total:.3e}"
         return f"This would total {amount} within {_span(limit, shares)}; the limit is {limit.max_sum}."
     return None

@@ -8,6 +8,7 @@ from secondpass.agents.docket import Docket
 from secondpass.agents.journal import Journal, Memory
 from secondpass.agents.limits import Limits
 from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.tally import Tally
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Millis, to_millis, to_time
 from secondpass.schemas.policy import Budget
@@ -16,7 +17,6 @@ from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, T
 from secondpass.schemas.verdict import Verdict
 
 GATE_KEY = Table.META.key(b"gate")
-_EXPERIENCE_KEPT = 30 * 86_400_000
 _BUDGET_SLICES = 24
 _ENDED_REST = ("flagged", "findings", "executed_by", "by", "arguments", "result", "round", "question", "candidates")
 
@@ -32,6 +32,7 @@ class State:
         self.docket = Docket(self.journal)
         self.limits = Limits(self.journal)
         self.memory = Memory(self.journal)
+        self.tally = Tally(self.memory)
         self.foreseen: dict[tuple[str, bytes], Inspection] = {}
         """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
@@ -92,18 +93,7 @@ class State:
         self.memory.put(Table.STOPPED.key(fingerprint.encode()), id, self.now + self.rulebook.policy.remember)
 
     def note_experience(self, verdict: Verdict) -> None:
-        if verdict.agent is None or verdict.action is None:
-            return
-        # Only names from the policy: a model or an agent must not be able to invent keys without bound.
-        known = {
-            found.id: found for found in verdict.findings if found.number or found.kind in ("rule", "limit", "plan")
-        }
-        for id, finding in known.items():
-            key = Table.EXPERIENCE.key(identity(verdict.agent, f"{verdict.action}/{id}"))
-            before = self.memory.get(key, self.now) or {"count": 0, "examples": []}
-            record = {"agent": verdict.agent, "action": verdict.action, "id": id, "last_at": self.now}
-            record |= {"count": before["count"] + 1, "examples": [finding, *before["examples"][:2]]}
-            self.memory.put(key, record, self.now + _EXPERIENCE_KEPT)
+        self.tally.note(verdict, self.now)
 
     def spent(self, budget: Budget) -> float:
         """Counts the oldest slice whole, so it errs towards having spent more."""

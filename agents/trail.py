@@ -36,17 +36,24 @@ class Trail:
             "at": to_time(step.at),
             "event": event.kind if event else "timer",
             "policy": step.policy,
-            "subject": step.subject,
-            "id": step.id,
-            "origin": event and event.origin,
-            "input": event and orjson.Fragment(event.body),
-            "verdict": step.verdict and orjson.Fragment(step.feedback_record()),
-            "asked": [{name: getattr(review, name) for name in _ASKED} for review in step.reviews] or None,
-            "notice": step.notice,
-            "note": step.note,
-            "signed": bool(self._key),
-            "prev": self.hash,
         }
-        body = wire.dumps({name: value for name, value in record.items() if value is not None})[:-1]
+        if step.subject is not None:
+            record["subject"] = step.subject
+        if step.id is not None:
+            record["id"] = step.id
+        if event:
+            if event.origin:
+                record["origin"] = event.origin.on_wire()
+            record["input"] = orjson.Fragment(event.body)
+        if step.verdict:
+            record["verdict"] = orjson.Fragment(step.feedback_record())
+        if step.reviews:
+            record["asked"] = [{name: getattr(review, name) for name in _ASKED} for review in step.reviews]
+        if step.notice:
+            record["notice"] = step.notice
+        if step.note is not None:
+            record["note"] = step.note
+        record["signed"], record["prev"] = bool(self._key), self.hash
+        body = wire.dumps(record)[:-1]
         self.hash = seal(body, self._key)
         return b'%s%s%s"}' % (body, HASH_FIELD, self.hash.encode())

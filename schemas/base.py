@@ -53,6 +53,13 @@ class Message(BaseModel):
         return {name: value for name, value in self.__dict__.items() if value is not None or name in required}
 
 
+class Written(Message):
+    """A message that several records carry, and so keeps its JSON once `wire.dumps` has written it."""
+
+    # A slot, so that it is no field, is not compared, and does not pass to a changed copy.
+    __slots__ = ("_json",)
+
+
 class Request(Message):
     """A message from outside. Unknown fields are refused: a misspelt safeguard must not pass for an absent one."""
 

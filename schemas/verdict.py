@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from secondpass.schemas.base import Message, Name, Request, SchemaVersion
+from secondpass.schemas.base import Name, Request, SchemaVersion, Written
 
 Outcome = Literal["execute", "escalate", "revise", "clarify", "reject", "expired"]
 Severity = Literal["low", "medium", "high"]
@@ -73,7 +73,7 @@ DISMISS_ONLY = frozenset({Reason.MALFORMED, Reason.TOO_LARGE, Reason.INPUT_LOST,
 FindingKind = Literal["type", "rule", "limit", "source", "plan", "pattern", "gate"]
 
 
-class Finding(Message):
+class Finding(Written):
     """One thing that is wrong with a proposal."""
 
     id: str
@@ -107,7 +107,7 @@ class Result(Request):
     detail: str | None = Field(default=None, max_length=2000)
 
 
-class Verdict(Message):
+class Verdict(Written):
     """The gate's decision on one proposal."""
 
     schema_version: SchemaVersion = 1

@@ -10,7 +10,7 @@ from typing import Any
 import jiter
 import orjson
 
-from secondpass.schemas.base import Message, clip
+from secondpass.schemas.base import Message, Written, clip
 
 MAX_RECORD_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
@@ -82,9 +82,22 @@ def _encode(value: object) -> object:
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
+def _encode_once(value: object) -> object:
+    return orjson.Fragment(written(value)) if isinstance(value, Written) else _encode(value)
+
+
 def dumps(value: object) -> bytes:
     # orjson's result holds on to its whole buffer, 4 KB or more. A copy is as small as it looks.
-    return bytes(memoryview(orjson.dumps(value, _encode, orjson.OPT_UTC_Z)))
+    return bytes(memoryview(orjson.dumps(value, _encode_once, orjson.OPT_UTC_Z)))
+
+
+def written(message: Written) -> bytes:
+    """As `dumps`, and at no cost the second time."""
+    try:
+        known: bytes = object.__getattribute__(message, "_json")
+    except AttributeError:
+        object.__setattr__(message, "_json", known := dumps(message.on_wire()))
+    return known
 
 
 def extend(document: bytes, fields: dict[str, Any]) -> bytes:

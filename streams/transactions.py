@@ -11,6 +11,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 from aiokafka.structs import RecordMetadata
 
+from secondpass.schemas.base import wall_clock
 from secondpass.streams.cluster import Cluster, running
 
 TIMEOUT = 10
@@ -65,9 +66,9 @@ class Writer:
             self._state_offset = written.offset
 
     def _pack(self, name: str, partition: int, records: list[Any]) -> list[tuple[Any, str, int]]:
-        builders = [self._producer.create_batch()]
+        builders, now = [self._producer.create_batch()], wall_clock()
         for key, value, headers in records:
-            while builders[-1].append(timestamp=None, key=key, value=value, headers=list(headers)) is None:
+            while builders[-1].append(timestamp=now, key=key, value=value, headers=list(headers)) is None:
                 builders.append(self._producer.create_batch())
         return [(builder, self._topics[name], partition) for builder in builders]
 
