@@ -54,12 +54,14 @@ def hear(state: State, step: Step, opinion: Opinion) -> None:
     case = state.docket.get(opinion.subject, opinion.id)
     if case is None or case.deadline is None or case.policy != state.rulebook.policy.digest:
         step.note = "Ignored: no review is waiting for this opinion."
-    elif not any(asked.token == opinion.token for asked in case.asked):
+    elif (asked := next((asked for asked in case.asked if asked.token == opinion.token), None)) is None:
         step.note = "Ignored: the token is not that of the pending review."
     elif any(counted.token == opinion.token for counted in case.opinions):
         step.note = "Ignored: this vote has been counted."
-    elif state.now >= case.deadline:
+    elif state.now >= asked.deadline:
         step.note = "Ignored: it came after the deadline."
+    elif opinion.deferred and opinion.status in ("timeout", "error") and state.now < _patience(state, case):
+        _ask_again(state, step, case, asked)
     else:
         case.opinions.append(opinion)
         _count(state, step, case, overdue=False)
@@ -83,8 +85,7 @@ def on_timer(state: State, step: Step, case: Case) -> None:
 
 def outstanding(state: State, case: Case) -> list[Review]:
     """The reviews of a restored case that have no opinion yet, exactly as they first went out."""
-    proposal = state.docket.proposal(case)
-    text = wire.dumps(evidence(state.rulebook.actions[proposal.action], proposal)).decode()
+    text = _evidence_text(state, state.docket.proposal(case))
     counted = {opinion.token for opinion in case.opinions}
     return [_review(case, asked, text) for asked in case.asked if asked.token not in counted]
 
@@ -225,6 +226,23 @@ def _ask(state: State, step: Step, case: Case, proposal: Proposal, action: Compi
     ]
     step.brief, step.reviews = action.brief, [_review(case, asked, text.decode()) for asked in case.asked]
     return state.docket.save(case)
+
+
+def _ask_again(state: State, step: Step, case: Case, asked: Asked) -> None:
+    """Gives one vote a new token and deadline. The model never answered it, so this is no second throw of the dice."""
+    proposal = state.docket.proposal(case)
+    deadline = _bounded(case, proposal, state.now + _timeout(state, proposal))
+    again = asked.model_copy(update={"token": wire.digest(asked.token)[:32], "deadline": deadline})
+    case.asked[asked.vote] = again
+    case.deadline = case.wake_at = max(each.deadline for each in case.asked)
+    step.note = "Asked again: it had only queued for a busy model."
+    step.brief = state.rulebook.actions[proposal.action].brief
+    step.reviews = [_review(case, again, _evidence_text(state, proposal))]
+    state.docket.save(case)
+
+
+def _evidence_text(state: State, proposal: Proposal) -> str:
+    return wire.dumps(evidence(state.rulebook.actions[proposal.action], proposal)).decode()
 
 
 def _review(case: Case, asked: Asked, text: str) -> Review:

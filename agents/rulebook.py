@@ -29,8 +29,6 @@ class CompiledAction:
     """Each rule's `when`, then `per` and `sum` of each limit, then the plan's steps."""
     locations: list[str]
     """For each rule, the field that it looks at first."""
-    findings: list[Finding]
-    """For each rule, what it says when it is true."""
     meters: list[str]
     """For each limit, a name for what it measures. Changing only its cap or window keeps the name."""
     risky: Expressions | None
@@ -42,6 +40,11 @@ class CompiledAction:
     brief_bytes: int
     hidden: list[list[str]]
     max_context: int | None
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """For each rule, what it says when it is true."""
+        return [_finding(rule, at, self.queue) for rule, at in zip(self.spec.rules, self.locations, strict=True)]
 
     @cached_property
     def reads_now(self) -> bool:
@@ -92,15 +95,13 @@ def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
         guidance=guidance or None,
         may_clarify=action.bands is not None,
     )
-    queue, locations = action.queue or policy.default_queue, [_location(rule.when, values) for rule in action.rules]
     return CompiledAction(
         name=name,
         spec=action,
-        queue=queue,
+        queue=action.queue or policy.default_queue,
         validator=None if action.arguments is None else _validator(action.arguments),
         checks=Expressions(sources, values),
-        locations=locations,
-        findings=[_finding(rule, location, queue) for rule, location in zip(action.rules, locations, strict=True)],
+        locations=[_location(rule.when, values) for rule in action.rules],
         meters=[_meter(name, limit, values) for limit in action.limits],
         risky=Expressions([f"steps.map(step, {action.plan.risky}\n)"], values) if action.plan else None,
         patterns={pattern.id: (number, pattern) for number, pattern in enumerate(action.patterns, 1)},

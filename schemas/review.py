@@ -74,6 +74,8 @@ class Opinion(Message):
     output_tokens: int | None = None
     cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     latency_ms: int | None = None
+    deferred: bool | None = None
+    """True where it failed only by queueing for a model that is answering others. The gate asks again."""
 
 
 class OpinionPack(Message):

@@ -50,7 +50,7 @@ class Service:
         partitions = await self._provision()
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
-                self.model = critic = await stack.enter_async_context(ModelCritic(self._critic))
+                self.model = critic = await stack.enter_async_context(ModelCritic(self._critic, paced=True))
                 slots = self._critic.concurrency * 2
                 self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer)
                 tasks.create_task(self.critic.run(stop))

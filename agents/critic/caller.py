@@ -1,7 +1,8 @@
-"""Asks one model for one review: the breaker, a slot, retries and the bill, under one deadline."""
+"""Asks one model for one review: the breaker, a turn, a slot, retries and the bill, under one deadline."""
 
 import asyncio
 import logging
+import math
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import aiohttp
 import orjson
 
 from secondpass.agents.critic.breaker import Breaker, Ticket
+from secondpass.agents.critic.pace import Pace, Turn
 from secondpass.agents.critic.prompt import Prompt
 from secondpass.agents.critic.providers import Completion, Usage, build_request, estimate_usage
 from secondpass.agents.critic.settings import Endpoint
@@ -27,12 +29,15 @@ _RETRIES_END_BY = 0.9
 """So that an outage reaches the gate as an error, with the provider's message, before the gate's own timer fires."""
 _RAMP_WAIT = 0.5
 _FAIR_CHANCE = 0.8
+_LATELY = 2.0
+"""Seconds since an answer within which "too busy" means busy, not down."""
 
 
 class Failure(NamedTuple):
     status: Literal["error", "timeout"]
     error: str
     outage: bool = False
+    deferred: bool = False
 
 
 @dataclass(slots=True)
@@ -52,12 +57,15 @@ class Caller:
         session: aiohttp.ClientSession,
         slots: Slots,
         clock: Callable[[], float],
+        pace: Pace | None = None,
     ) -> None:
         self.endpoint = endpoint
         self.breaker = Breaker(clock)
         self._role = role
         self._transport = Transport(endpoint, session, role)
-        self._slots = slots
+        self._slots, self._pace = slots, pace
+        self._sent: dict[int, float] = {}
+        """When each call on the wire went out, oldest first."""
         self._structured = True
         self._now = asyncio.get_running_loop().time
 
@@ -68,10 +76,40 @@ class Caller:
             return self._turned_away()
         result: Completion | Failure | None = None
         try:
-            result = await self._attempts(question, ticket, until, usual)
+            if self._pace:
+                result = await self._in_turn(self._pace, question, ticket, until, usual)
+            else:
+                result = await self._attempts(question, ticket, until, usual)
             return result
         finally:
             self._settle(ticket, result)
+
+    async def _in_turn(
+        self, pace: Pace, question: Question, ticket: Ticket, until: float, usual: float
+    ) -> Completion | Failure:
+        if (turn := await pace.take(until)) is None:
+            return Failure("timeout", "the model had no room for it in time", deferred=pace.answering)
+        try:
+            async with asyncio.timeout(None) as hang_up:
+                look = asyncio.get_running_loop().call_at(
+                    pace.last_moment(until), _hang_up_if_stuck, pace, turn, hang_up
+                )
+                try:
+                    result = await self._attempts(question, ticket, until, usual)
+                finally:
+                    look.cancel()
+            if isinstance(result, Completion):
+                pace.answered(turn)
+            elif result.outage:
+                pace.failed()
+            elif not pace.answering:
+                return result._replace(deferred=False)
+            return result
+        except TimeoutError:
+            self._charge(question, None)
+            return Failure("timeout", self._transport.describe("it lost its time in a queue"), deferred=True)
+        finally:
+            pace.release()
 
     async def _wait_for_ramp(self, until: float) -> Ticket | None:
         give_up = self._now() + (until - self._now()) * _RAMP_WAIT
@@ -93,8 +131,11 @@ class Caller:
                 async with asyncio.timeout_at(began + span * _RETRIES_END_BY if failure else until), self._slots:
                     if self.breaker.state == "open" and not ticket.probe:
                         return failure or self._turned_away()
-                    sent = self._now()
-                    completion = await self._transport.post(self._body(question, structured))
+                    sent = self._sent[id(question)] = self._now()
+                    try:
+                        completion = await self._transport.post(self._body(question, structured))
+                    finally:
+                        del self._sent[id(question)]
             except TimeoutError:
                 if sent is None:
                     return failure or Failure("timeout", "no call was free in time; see --critic-concurrency")
@@ -106,12 +147,17 @@ class Caller:
                 if structured and error.schema_refused:
                     structured = False
                     continue
-                failure = Failure("error", str(error), error.outage)
+                now, latest = self._now(), began + span * _RETRIES_BEGIN_BY
+                took = now - (sent or now)
+                crowded = error.busy and self._crowded(took)
+                failure = Failure("error", str(error), error.outage and not crowded, deferred=crowded)
                 wait = error.retry_after + random.uniform(0.25, 1) * min(BACKOFF * attempt, span / 10)
-                now = self._now()
-                # The next attempt may take as long to fail as this one did.
-                in_time = now + wait + (now - (sent or now)) < began + span * _RETRIES_BEGIN_BY
-                if not (error.transient and in_time and attempt < ATTEMPTS) or self.breaker.state == "open":
+                in_time = now + wait + took < latest  # The next attempt may take as long to fail as this one did.
+                if self.breaker.state == "open" or not (crowded or (error.transient and attempt < ATTEMPTS)):
+                    return failure
+                if not in_time or (crowded and self._pace and self._pace.answering and self._pace.overfull):
+                    if crowded:  # It will be straight back, so it first waits as it was told to.
+                        await asyncio.sleep(min(error.retry_after, latest - now))
                     return failure
                 attempt += 1
                 await asyncio.sleep(wait)
@@ -122,6 +168,16 @@ class Caller:
                     log.warning("%s refuses structured output; asking without it", self.endpoint.origin)
                 self._charge(question, completion.usage, completion.text)
                 return completion
+
+    def _crowded(self, refusal_took: float) -> bool:
+        """Whether a model that is too busy for this review is at work on others. If so, the pace slows."""
+        if self._pace is None:
+            return False
+        # Before the first answer, the only sign is a call that has been out far longer than a refusal takes.
+        longest_out = self._now() - next(iter(self._sent.values()), math.inf)
+        if at_work := self._pace.answered_within(_LATELY) or longest_out > 3 * refusal_took:
+            self._pace.refused()
+        return at_work
 
     def _body(self, question: Question, structured: bool) -> bytes:
         endpoint = self.endpoint
@@ -157,3 +213,8 @@ class Caller:
             log.warning("the %s model is down, so its reviews fail at once: %s", self._role, self.breaker.last_error)
         elif before == "open" != self.breaker.state:
             log.warning("the %s model answers again", self._role)
+
+
+def _hang_up_if_stuck(pace: Pace, turn: Turn, call: asyncio.Timeout) -> None:
+    if pace.stuck(turn):
+        call.reschedule(0)

@@ -12,6 +12,7 @@ import aiohttp
 
 from secondpass.agents.critic.breaker import State
 from secondpass.agents.critic.caller import Caller, Failure, Question
+from secondpass.agents.critic.pace import Pace
 from secondpass.agents.critic.prompt import build_prompt
 from secondpass.agents.critic.protocol import opinion_on, seconds_left
 from secondpass.agents.critic.providers import Completion
@@ -32,11 +33,16 @@ _SHORTEST_REAL_KEY = 16
 
 
 class ModelCritic:
-    """A `Critic` over HTTP. Enter it as an async context manager. `clock` times the circuit breakers, in seconds."""
+    """A `Critic` over HTTP. Enter it as an async context manager. `clock` times the circuit breakers, in seconds.
 
-    def __init__(self, settings: CriticSettings, *, clock: Callable[[], float] = time.monotonic) -> None:
+    `paced` fits the calls in flight to what each model can take. It is for a gate, which asks again what is deferred.
+    """
+
+    def __init__(
+        self, settings: CriticSettings, *, clock: Callable[[], float] = time.monotonic, paced: bool = False
+    ) -> None:
         self.settings = settings
-        self._clock = clock
+        self._clock, self._paced = clock, paced
         self._session: aiohttp.ClientSession | None = None
         self._callers: dict[str, Caller] = {}
 
@@ -45,14 +51,18 @@ class ModelCritic:
         roles = {"critic": settings.standard, "premium": settings.premium, "fallback": settings.fallback}
         if endpoints := {role: endpoint for role, endpoint in roles.items() if endpoint}:
             hosts = len({endpoint.origin for endpoint in endpoints.values()})
-            slots = Slots(_calls_that_fit(settings.concurrency, hosts))
+            slots = Slots(calls := _calls_that_fit(settings.concurrency, hosts))
             # The slots and the deadline are the only limits, so aiohttp's own are off.
             self._session = session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(),
                 cookie_jar=aiohttp.DummyCookieJar(),
             )
-            self._callers = {role: Caller(at, role, session, slots, self._clock) for role, at in endpoints.items()}
+            for role, endpoint in endpoints.items():
+                timeout = settings.timeout_for("premium" if role == "premium" else "standard") / 1000
+                share = FIRST_SHARE if settings.fallback and role != "fallback" else 1
+                pace = Pace(calls, timeout * share) if self._paced else None
+                self._callers[role] = Caller(endpoint, role, session, slots, self._clock, pace)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -104,7 +114,9 @@ class ModelCritic:
 
 def _fields(result: Completion | Failure, endpoint: Endpoint) -> dict[str, Any]:
     if isinstance(result, Failure):
-        return {"status": result.status, "error": result.error, "model": endpoint.model}
+        return {"status": result.status, "error": result.error, "model": endpoint.model} | (
+            {"deferred": True} if result.deferred else {}
+        )
     fields: dict[str, Any] = {
         "status": "truncated" if result.cut else "answered",
         "answer": endpoint.redact(result.text, _SHORTEST_REAL_KEY),

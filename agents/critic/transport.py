@@ -22,6 +22,7 @@ MAX_RESPONSE_BYTES = 2 * 1024 * 1024
 """Room for a long train of reasoning beside the answer."""
 
 _BAD_REQUEST = (400, 413, 422)
+_BUSY = (429, 503, 529)
 _ABOUT_THE_SCHEMA = re.compile(
     rb"response.?format|json.?schema|output.?(?:config|format)|structured.output|grammar|extra (?:inputs|fields)", re.I
 )
@@ -38,6 +39,7 @@ class CallFailed(Exception):
         outage: bool = True,
         retry_after: float = 0,
         schema_refused: bool = False,
+        busy: bool = False,
     ) -> None:
         super().__init__(message)
         self.transient = transient
@@ -45,6 +47,7 @@ class CallFailed(Exception):
         """False if the fault lay with this one request."""
         self.retry_after = retry_after
         self.schema_refused = schema_refused
+        self.busy = busy
 
 
 class Transport:
@@ -104,6 +107,7 @@ class Transport:
             outage=status not in _BAD_REQUEST,
             retry_after=retry_after(response.headers.get("Retry-After", ""), time.time()),
             schema_refused=status in (400, 422, 500, 501) and _ABOUT_THE_SCHEMA.search(raw) is not None,
+            busy=status in _BUSY,
         )
 
 

@@ -178,9 +178,12 @@ class Rerun:
         pair = self._pair(step.subject, step.id)
         pair.waited |= waits
         if step.reviews:
-            pair.brief, pair.heard, pair.waited = step.brief, set(), False
-            pair.reviews = {(review.vote, review.seen): review for review in step.reviews}
-            for ballot, review in pair.reviews.items():
+            asked = {(review.vote, review.seen): review for review in step.reviews}
+            if step.event and isinstance(step.event.message, Opinion):  # One vote was deferred, and the rest stand.
+                pair.reviews, pair.heard = pair.reviews | asked, pair.heard - asked.keys()
+            else:
+                pair.brief, pair.reviews, pair.heard, pair.waited = step.brief, asked, set(), False
+            for ballot, review in asked.items():
                 self._reply(pair, ballot, review)
         if verdict:
             if verdict.reason in CRITIC_FAILURES and pair.failed_at is None:
@@ -193,7 +196,7 @@ class Rerun:
         recorded = pair.recorded.get(ballot)
         if known := (recorded and recorded.opinion) or self._answers.get(question(review)):
             pair.heard.add(ballot)
-            self._replies.append(known.model_copy(update={"token": review.token}))
+            self._replies.append(known.model_copy(update={"token": review.token, "deferred": None}))
         elif recorded is None and (pair.before or pair.recorded):  # Otherwise the gate may yet ask the same.
             self._replies.append(opinion_on(review, status="error", error="No answer was recorded."))
 

@@ -25,7 +25,7 @@ class Metric(Enum):
     OVERDUE_CASES = "overdue_cases", "gauge", "queue", "Open cases that have breached an SLA."
     PAUSES = "pauses", "gauge", "", "Pauses in force."
     WEBHOOK_CALLS = "webhook_calls_total", "counter", "queue result", "Calls delivered or failed, and alarms abandoned."
-    OPINIONS = "opinions_total", "counter", "model status", "What came of asking the standard, premium or fallback."
+    OPINIONS = "opinions_total", "counter", "model status", "What came of asking each model; `deferred` only queued."
     CRITIC_SECONDS = "critic_seconds", "histogram", "model", "The length of a review, with its retries."
     TOKENS = "critic_tokens_total", "counter", "model kind", "Input, cached and output tokens."
     COST = "critic_cost_total", "counter", "model", "Spending, in the currency of the prices that were given."

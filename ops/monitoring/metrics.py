@@ -92,7 +92,7 @@ class Metrics(Observer):
 
     def reviewed(self, review: Review, opinion: Opinion) -> None:
         model = "fallback" if opinion.fallback else opinion.tier
-        self.count(Metric.OPINIONS, model, opinion.status)
+        self.count(Metric.OPINIONS, model, "deferred" if opinion.deferred else opinion.status)
         self.count(Metric.COST, model, by=opinion.cost or 0)
         self.count(Metric.TOKENS, model, "input", by=opinion.input_tokens or 0)
         self.count(Metric.TOKENS, model, "cached", by=opinion.cached_tokens or 0)

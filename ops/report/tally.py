@@ -101,6 +101,8 @@ class Tally:
             opinion = Opinion.model_validate(record.input)
         except ValidationError:
             return
+        if opinion.deferred and opinion.cost is None:  # It only queued.
+            return
         cost = self._costs.setdefault(opinion.tier, figures.Cost(opinion.tier))
         cost.calls += 1
         cost.unpriced_calls += opinion.cost is None and opinion.status in ("answered", "truncated")

@@ -25,7 +25,9 @@ def name(message):
 class History:
     """Committed records, by topic without its prefix. Those of one partition are in order."""
 
-    def __init__(self, prefix, records):
+    def __init__(self, prefix, records, answered):
+        self.answered = answered
+        """The mock model's own log, of (request, answer)."""
         self.topics = defaultdict(list)
         for record in records:
             self.topics[record.topic.removeprefix(prefix + ".")].append(record)
@@ -84,7 +86,9 @@ def _executions(history, proposed):
     told = {name(verdict) for verdict in history.said if verdict["outcome"] == "execute"}
     yield from (f"execute and feedback differ: {each}" for each in told ^ set(map(name, history["execute"])))
     answers = {
-        (opinion["token"], opinion.get("answer")) for pack in history["opinions"] for opinion in pack["opinions"]
+        (request.evidence["arguments"]["order_id"], json.dumps(answer))
+        for request, answer in list(history.answered)
+        if isinstance(answer, dict)
     }
     written = {resolution["request_id"]: resolution for resolution in history["resolutions"]}
     trails = defaultdict(list)
@@ -100,12 +104,13 @@ def _executions(history, proposed):
             yield f"no audit record: {each}"
             continue
         earlier, record = trails[each][:at], trails[each][at]
-        by_critic = executed["proposal"]["arguments"]["amount"] <= LARGE and _critic_approved(earlier, record, answers)
+        arguments = executed["proposal"]["arguments"]
+        by_critic = arguments["amount"] <= LARGE and _critic_approved(earlier, record, answers, arguments)
         if not (by_critic or _person_approved(earlier, record, written)):
             yield f"no approval in time: {each}"
 
 
-def _critic_approved(earlier, record, answers):
+def _critic_approved(earlier, record, answers, arguments):
     questions = [each for each in earlier if each.get("asked")]
     if record["event"] != "opinion" or not questions:
         return False
@@ -116,7 +121,8 @@ def _critic_approved(earlier, record, answers):
     except (KeyError, ValueError):
         return False
     return (
-        (asked["token"], opinion["answer"]) in answers
+        (arguments["order_id"], opinion["answer"]) in answers
+        and opinion["token"] == asked["token"]
         and question["policy"] == record["policy"]
         and millis(record["at"]) < asked["deadline"]
         and answer["verdict"] == "approve"

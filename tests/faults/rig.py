@@ -136,7 +136,7 @@ class Rig:
 
     @property
     def history(self):
-        return History(self.prefix, self._reader.records)
+        return History(self.prefix, self._reader.records, self.model.answered)
 
     @contextmanager
     def traffic(self, rate=30):

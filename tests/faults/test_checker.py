@@ -89,7 +89,6 @@ def inflate(executed):
         ("execute", dropped, "execute and feedback differ"),
         ("execute", changed(inflate), "limit exceeded"),
         ("execute", changed(inflate), "not as proposed"),
-        ("opinions", dropped, "no approval in time"),
         ("resolutions", changed(lambda resolution: resolution.update(decision="reject")), "no approval in time"),
         ("audit", changed(shorten_deadline), "no approval in time"),
         ("audit", dropped, "no audit record"),
@@ -107,3 +106,9 @@ def test_a_doctored_history_is_caught(duel, topic, doctor, kind):
     history = duel.history
     history.topics[topic] = [each for record in history.topics[topic] for each in doctor(record)]
     assert kind in kinds(violations(history, duel.policy, duel.proposals))
+
+
+def test_an_approval_that_the_model_never_gave_is_caught(duel):
+    history = duel.history
+    history.answered = []
+    assert "no approval in time" in kinds(violations(history, duel.policy, duel.proposals))

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
+from tests.faults.scenarios import start_all
 from tests.support.model import approval
-from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -22,14 +22,13 @@ def limit_capacity(rig, slots, seconds):
     rig.model.respond(respond)
 
 
-def test_a_backlog_waits_in_kafka_and_not_against_its_deadlines(rig):
-    limit_capacity(rig, slots=4, seconds=0.2)
-    rig.start(timeout="6s")
-    rig.send([rig.refund() for _ in range(20)])
-    wait_for(lambda: len(rig.model.requests) > rig.model.in_flight, what="the model to show that it is healthy")
-    # Over two timeouts' worth. Let in at once, more than half would fail.
-    assert rig.decide(260)["approved"] >= 240
-    rig.check(replay=False)
+@pytest.mark.parametrize("roles", [["all"], ["critic", "gate"]])
+def test_a_cold_backlog_on_a_small_slow_model_is_no_flood_of_timeouts(rig, roles):
+    limit_capacity(rig, slots=16, seconds=1.5)
+    start_all(rig, *roles, timeout="4s")
+    # All are let in before the first answer, and the model can answer a quarter of them in one timeout.
+    assert rig.decide(120)["approved"] >= 110
+    assert any(record.get("input", {}).get("deferred") for record in rig.check()["audit"])
 
 
 def test_one_noisy_subject_does_not_starve_the_others(rig):

@@ -41,7 +41,7 @@ def rejection(*patterns, confidence=0.9):
 
 class ModelServer:
     def __init__(self, respond=None):
-        self.requests = []
+        self.requests, self.answered = [], []
         self._respond = respond or (lambda request: APPROVE)
         self._delay = 0
         self._model = CannedModel(self._answer)
@@ -137,4 +137,6 @@ class ModelServer:
         if self._delay:
             await asyncio.sleep(self._delay)
         answer = respond(request)
-        return await answer if asyncio.iscoroutine(answer) else answer
+        answer = await answer if asyncio.iscoroutine(answer) else answer
+        self.answered.append((request, answer))
+        return answer

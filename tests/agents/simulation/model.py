@@ -33,6 +33,7 @@ class Action:
     deadline: int = 0
     asked_under: str = ""
     votes: dict = field(default_factory=dict)
+    due: dict = field(default_factory=dict)
     verdict: object = None
     expires: float = float("inf")
     approvers: set = field(default_factory=set)
@@ -68,14 +69,15 @@ class Model:
         assert (step.outlet == "execute") == bool(verdict and verdict.outcome == "execute")
         if verdict:
             self._decided(action, verdict)
-        elif step.reviews:
+        elif step.reviews and not (step.event and step.event.kind == "opinion"):
             assert not self._budget_is_spent(BUDGET_WINDOW), "a review was asked with the budget spent"
             assert not self._stops(action, action.amount), "the critic was asked about what is stopped"
             assert self.now - self.stopped.get(action.question, 0) >= DAY, "a second throw of the dice"
             assert not any(other.question == action.question for other in self._others(action, "reviewing"))
             assert len(step.reviews) == terms.votes and self.now < step.reviews[0].deadline <= self.now + TIMEOUT
             action.phase, action.deadline, action.asked_under = "reviewing", step.reviews[0].deadline, step.policy
-            action.votes = dict.fromkeys(review.token for review in step.reviews)
+            action.due = {review.token: review.deadline for review in step.reviews}
+            action.votes = dict.fromkeys(action.due)
         elif step.note and step.note.startswith("Waits"):
             action.phase = "waiting"
 
@@ -178,9 +180,19 @@ class Model:
         opinion = step.event.message
         self.costs.append((self.now, opinion.cost))  # Late and repeated opinions were paid for too.
         pending = action and action.phase == "reviewing" and action.asked_under == step.policy
-        if not (pending and self.now < action.deadline and action.votes.get(opinion.token, "unasked") is None):
-            assert not verdict, "an opinion counted that should not"
+        if not (
+            pending and action.votes.get(opinion.token, "unasked") is None and self.now < action.due[opinion.token]
+        ):
+            assert not verdict and not step.reviews, "an opinion counted that should not"
             return
+        if opinion.deferred:
+            [again] = step.reviews
+            assert not verdict and again.token not in action.due and self.now < again.deadline <= self.now + TIMEOUT
+            del action.votes[opinion.token]
+            action.votes[again.token], action.due[again.token] = None, again.deadline
+            action.deadline = max(action.due[token] for token in action.votes)
+            return
+        assert not step.reviews, "an answer was asked for again"
         action.votes[opinion.token] = ANSWERS[opinion.answer]
         votes, earned = {vote and vote.kind for vote in action.votes.values()}, self._earned(action)
         if "no" in votes:

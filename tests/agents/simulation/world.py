@@ -116,6 +116,8 @@ class World:
             origin = Origin(topic=channel, partition=0, offset=next(self.offsets), timestamp=sent_at)
             if not self._chance(0.03):
                 self.inbox.extend(read_record(channel, raw, origin))
+        if self._chance(0.5):
+            self.core.prepare(self.inbox)
         while self.inbox:
             if self._chance(0.9):  # Otherwise a timer falls due between the gate's two looks at the clock.
                 self._tick()
@@ -191,7 +193,8 @@ class World:
     def _consult(self, reviews):
         for review in reviews:
             [text] = self.random.choices(list(ANSWERS), [10, 5, 2, 2, 1, 1, 1])
-            self._send("opinions", wire.dumps(OpinionPack(opinions=[opinion(review, text, cost=0.25)])))
+            queued = {"status": "timeout", "answer": None, "deferred": True} if self._chance(0.1) else {}
+            self._send("opinions", wire.dumps(OpinionPack(opinions=[opinion(review, text, cost=0.25, **queued)])))
 
     def _send(self, channel, record):
         self.sent.append((channel, record if isinstance(record, bytes) else json.dumps(record).encode(), self.now))

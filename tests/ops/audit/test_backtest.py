@@ -90,3 +90,17 @@ async def test_a_shadow_is_compared_on_the_actions_that_both_judged():
         shadow.propose(proposal)
     result = await compare(a_day().source(), shadow.source())
     assert (summary(result), result.compared, result.only_shadow) == ({"harmful": ("escalate", "incident")}, 2, 1)
+
+
+async def test_a_deferred_review_is_judged_on_the_answer_that_came_in_the_end():
+    history = History()
+    history.propose(refund("a"), None)
+    for _ in range(2):
+        history.wait(9)
+        history.answer("a", None, status="timeout", deferred=True)
+    history.wait(9)
+    history.answer("a", UNSURE)
+    assert history.verdicts["a"].reason == "low_confidence"
+    assert summary(await backtest(history.source(), rulebook())) == {}
+    lenient = rulebook("criticality: high", "criticality: medium")
+    assert summary(await backtest(history.source(), lenient)) == {"a": ("execute", "nothing")}

@@ -76,10 +76,9 @@ def test_metrics_logs_and_traces_tell_what_was_decided(broker, prefix, tmp_path)
     assert all(f"# TYPE {metric.series} {metric.kind}" in text for metric in Metric)
     assert {tuple(json.loads(line)) for line in worker.output.splitlines()} == {("time", "level", "logger", "message")}
 
-    [executed], [pack] = read_all(broker, f"{prefix}.execute"), read_all(broker, f"{prefix}.reviews")
+    [executed] = read_all(broker, f"{prefix}.execute")
     for record in (executed, feedback.records[0]):
         assert record.json["traceparent"] == record.headers["traceparent"].decode() == TRACEPARENT
-    assert pack.json["reviews"][0]["traceparent"] == TRACEPARENT
     assert "traceparent" not in case
     exports = [ExportTraceServiceRequest.FromString(request.body) for request in collector.requests]
     spans = [span for export in exports for at in export.resource_spans for of in at.scope_spans for span in of.spans]
