@@ -56,10 +56,10 @@ class Core:
             state.rulebook, state.settings = rulebook, settings
             return None
         event = Event.of(Configuration(policy=policy, settings=settings, accept_empty_windows=accept_empty_windows))
-        if len(event.body) > settings.max_enclosed:
+        if len(event.body) > (room := min(settings.max_enclosed, settings.room - 512)):
             raise Incompatible(
                 f"The policy has {len(event.body):,} bytes, and an audit record has room for "
-                f"{settings.max_enclosed:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."
+                f"{room:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."
             )
         state.rulebook, state.settings = rulebook, settings
         step = self._begin(event, now)

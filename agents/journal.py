@@ -10,7 +10,7 @@ import orjson
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis
 
-_BUCKET = 1000
+_BUCKET = 4000
 _SWEEP = 2000
 """Deletions in one batch, so that waking after a long stop does not make one huge transaction."""
 

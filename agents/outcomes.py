@@ -10,12 +10,14 @@ from secondpass.agents.checks import Claim, Stop
 from secondpass.agents.events import Step
 from secondpass.agents.judgement import Ruling
 from secondpass.agents.state import State
-from secondpass.schemas.base import to_millis, to_time
+from secondpass.schemas import wire
+from secondpass.schemas.base import clip, to_millis, to_time
 from secondpass.schemas.proposal import Proposal, idempotency_key
 from secondpass.schemas.state import Case, Table, identity
 from secondpass.schemas.verdict import Finding, Reason, Verdict
 
 _FLAGGED_KEPT = 7 * 86_400_000
+_ENVELOPE, _TERSE = 1024, 30
 _PRECEDENCE = {reason: rank for rank, reason in enumerate(Reason)}
 
 
@@ -81,7 +83,8 @@ def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, 
     case.due_at, case.breached = state.now + state.rulebook.policy.queues[queue].sla, False
     case.wake_at = min(case.due_at, case.expires_at)
     times = {"due_at": to_time(case.due_at), "expires_at": to_time(case.expires_at)}
-    case.verdict = step.verdict = Verdict.model_validate(fields | _stamp(state, case) | times | {"queue": queue})
+    verdict = Verdict.model_validate(fields | _stamp(state, case) | times | {"queue": queue})
+    case.verdict = step.verdict = _fitted(state, verdict)
     step.outlet, step.enclosure = f"escalate.{queue}", _enclosure(state, case)
     state.docket.save(case)
 
@@ -102,7 +105,7 @@ def end(
     if ruling.outcome == "execute":
         assert case.action is not None
         fields["executed_by"] = state.rulebook.actions[case.action].spec.executed_by
-    step.verdict = verdict = Verdict(**fields, queue=None)
+    step.verdict = verdict = _fitted(state, Verdict(**fields, queue=None))
     if verdict.outcome == "execute":
         assert case.action is not None
         state.limits.spend(case.number, claims, state.now)
@@ -116,6 +119,25 @@ def end(
         state.limits.release(case.number)
     state.docket.close(case)
     state.remember(verdict, case.number, request)
+
+
+def _fitted(state: State, verdict: Verdict) -> Verdict:
+    """A verdict that its topic refuses would stop the partition for good, so its words give way. Its findings stay."""
+    settings = state.settings
+    if len(wire.written(verdict)) + settings.max_bytes + _ENVELOPE <= settings.room:
+        return verdict
+    findings = [
+        found.model_copy(update={name: clip(getattr(found, name), _TERSE) for name in ("location", "claim", "fix")})
+        for found in verdict.findings
+    ]
+    terse = {
+        "findings": findings,
+        "detail": f"{clip(verdict.detail or '', 4 * _TERSE)} The text was cut to fit the gate's topics.".lstrip(),
+        "sources": None,
+        "question": verdict.question and clip(verdict.question, 4 * _TERSE),
+        "candidates": verdict.candidates and [clip(text, _TERSE) for text in verdict.candidates],
+    }
+    return verdict.model_copy(update=terse)
 
 
 def _stamp(state: State, case: Case) -> dict[str, Any]:

@@ -75,6 +75,11 @@ class Settings(Message):
     """How many of them may wait. The rest escalate."""
 
     @property
+    def room(self) -> int:
+        """The largest record that every output topic can carry, worked back from `max_bytes`."""
+        return self.max_bytes * 3 // 2 + min(64 * 1024, self.max_bytes * 3 // 4)
+
+    @property
     def max_enclosed(self) -> int:
         """The most that one record may enclose of a policy or of evidence. It leaves 8 KB for its other fields."""
         return self.max_bytes * 3 // 2 + 40 * 1024

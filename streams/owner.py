@@ -19,7 +19,7 @@ from secondpass.streams import provision
 from secondpass.streams.clock import Clock
 from secondpass.streams.cluster import Cluster
 from secondpass.streams.inputs import feed
-from secondpass.streams.restore import LOG_KEY, restore
+from secondpass.streams.restore import LOG_KEY, give_back_memory, restore
 from secondpass.streams.tenure import Shared, Tenure
 from secondpass.streams.transactions import fence
 
@@ -80,6 +80,7 @@ class Owner:
             meta = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
             core = await asyncio.to_thread(Core, stored)  # It can take seconds, and heartbeats must go on.
             del stored
+            give_back_memory()
             offsets = dict(meta.offsets)
             proposals = await stack.enter_async_context(feed(cluster, ["proposed", "rerouted"], partition, offsets))
             others = ["opinions", "resolutions", "results"]

@@ -1,6 +1,8 @@
 """Reads a partition's state back, after its former owner has been fenced."""
 
 import asyncio
+import ctypes
+import sys
 from uuid import uuid4
 
 from secondpass.agents.core import Incompatible, require_same_partitions
@@ -41,6 +43,12 @@ async def restore(cluster: Cluster, partition: int, writer: Writer) -> dict[byte
         await _require_no_history(cluster, partition)
         await _require_not_added(cluster)
     return stored
+
+
+def give_back_memory() -> None:
+    """glibc would keep a restore's buffers for good, since what is still in use lies between them."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 async def _require_no_history(cluster: Cluster, partition: int) -> None:

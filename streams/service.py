@@ -4,15 +4,17 @@ import asyncio
 import logging
 from contextlib import AsyncExitStack, suppress
 from dataclasses import replace
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
-from secondpass.streams.critic_app import CriticWorker
 from secondpass.streams.gate import Gate
 from secondpass.streams.observer import Observer
 from secondpass.streams.owner import GateOptions
 from secondpass.streams.patches import ignore_abandoned_futures
 from secondpass.streams.provision import provision
+
+if TYPE_CHECKING:
+    from secondpass.streams.critic_app import CriticWorker
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +52,8 @@ class Service:
         partitions = await self._provision()
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
+                from secondpass.streams.critic_app import CriticWorker  # Faust takes 18 MB that a gate has no use for.
+
                 self.model = critic = await stack.enter_async_context(ModelCritic(self._critic, paced=True))
                 slots = self._critic.concurrency * 2
                 self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer)

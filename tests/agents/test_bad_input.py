@@ -106,3 +106,12 @@ def test_nesting_at_the_limit_passes_through_every_output_and_a_restore():
     assert gate.propose("a", arguments={"amount": deep, "stop": True}).repeat
     assert len(gate.executed) == 2 and replay(gate.audit) == gate.audit
     assert f"deeper than {MAX_DEPTH}" in gate.propose("deeper", [deep]).detail
+
+
+@pytest.mark.parametrize(("room", "cut"), [(12_000, True), (100_000, False)])
+def test_findings_that_would_outgrow_a_small_topic_are_cut_short_and_none_is_dropped(room, cut):
+    gate = Gate(policy(arguments={"additionalProperties": {"const": "€" * 600}}), max_bytes=room * 4 // 9)
+    step = gate.send("proposed", json.loads(GOOD) | {"arguments": dict.fromkeys("abcdefghij", 1)})
+    assert (step.verdict.reason, len(step.verdict.findings)) == ("invalid_arguments", 10)
+    assert ("cut to fit" in (step.verdict.detail or "")) == cut
+    assert max(map(len, [step.outlet_record(), *gate.stored.values(), *gate.audit])) < room

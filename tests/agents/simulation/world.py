@@ -34,6 +34,7 @@ class World:
     def run(self, moves):
         weights = {
             self.propose: 20,
+            self.flood: 0.3,
             self.deliver: 60,
             self.resolve: 14,
             self.pass_time: 8,
@@ -72,6 +73,14 @@ class World:
             proposal |= {"facts": proposal["facts"] | {"order": id}} | (pick(extras) if self._chance(0.3) else {})
         self.proposals.append(proposal)
         self._send("proposed", proposal)
+
+    def flood(self):
+        for _ in range(6):
+            id = f"p{next(self.ids)}"
+            facts = {"plan": "sound", "order": id} | PLANS["sound"]
+            self._send(
+                "proposed", {"id": id, "subject": "v", "action": "refund", "arguments": {"amount": 1}, "facts": facts}
+            )
 
     def resolve(self):
         """Someone acts on a screen that may be out of date, now and then with a double click or a rival."""
