@@ -61,11 +61,14 @@ class Journal:
 class Memory:
     """JSON values that are forgotten at a set time. They stay bytes until asked for, which keeps millions small."""
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: Journal, stored: dict[bytes, bytes] | None = None) -> None:
+        """Keeps `stored` as its own."""
         self._journal = journal
-        self._values: dict[bytes, bytes] = {}
+        self._values = stored or {}
         self._buckets: dict[int, list[bytes]] = {}
         self._order: list[int] = []
+        for key, value in self._values.items():
+            self._file(key, _forget_at(value))
 
     def __len__(self) -> int:
         return len(self._values)

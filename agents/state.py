@@ -17,6 +17,8 @@ from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, T
 from secondpass.schemas.verdict import Verdict
 
 GATE_KEY = Table.META.key(b"gate")
+_CASE, _PLACES = ord(Table.CASE), ord(Table.PLACES)
+_NOT_IN_MEMORY = {_CASE, _PLACES, ord(Table.BODY), ord(Table.META)}
 _BUDGET_SLICES = 24
 _ENDED_REST = ("flagged", "findings", "executed_by", "by", "arguments", "result", "round", "question", "candidates")
 
@@ -31,20 +33,19 @@ class State:
         self.journal = Journal()
         self.docket = Docket(self.journal)
         self.limits = Limits(self.journal)
-        self.memory = Memory(self.journal)
-        self.tally = Tally(self.memory)
         self.foreseen: dict[tuple[str, bytes], Inspection] = {}
         """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
-        cases = []
-        case_table, places_table, others = ord(Table.CASE), ord(Table.PLACES), (ord(Table.BODY), ord(Table.META))
-        for key, value in stored.items():
-            if key[0] == case_table:
+        # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
+        expiring, cases = dict(stored), []
+        for key in [key for key in stored if key[0] in _NOT_IN_MEMORY]:
+            value = expiring.pop(key)
+            if key[0] == _CASE:
                 cases.append((CASE.validate_json(value), stored.get(Table.BODY.key(key[2:]))))
-            elif key[0] == places_table:
+            elif key[0] == _PLACES:
                 self.limits.restore(key, value)
-            elif key[0] not in others:
-                self.memory.restore(key, value)
+        self.memory = Memory(self.journal, expiring)
+        self.tally = Tally(self.memory)
         for case, body in sorted(cases, key=lambda pair: pair[0].number):
             self.docket.restore(case, body)
 
