@@ -18,7 +18,7 @@ from secondpass.schemas.wire import MAX_RECORD_BYTES
 from secondpass.streams import provision
 from secondpass.streams.clock import Clock
 from secondpass.streams.cluster import Cluster
-from secondpass.streams.inputs import feed
+from secondpass.streams.feeds import feeds
 from secondpass.streams.restore import LOG_KEY, give_back_memory, restore
 from secondpass.streams.tenure import Shared, Tenure
 from secondpass.streams.transactions import fence
@@ -82,9 +82,7 @@ class Owner:
             del stored
             give_back_memory()
             offsets = dict(meta.offsets)
-            proposals = await stack.enter_async_context(feed(cluster, ["proposed", "rerouted"], partition, offsets))
-            others = ["opinions", "resolutions", "results"]
-            answers = await stack.enter_async_context(feed(cluster, others, partition, offsets))
+            inputs = await stack.enter_async_context(feeds(cluster, provision.INPUTS, partition, offsets))
 
             clock = Clock(not_before=core.state.now)
             settings = options.settings.model_copy(
@@ -101,7 +99,7 @@ class Owner:
             seconds = time.monotonic() - started
             log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, len(core.state.docket))
             self._shared.observer.took_over(partition, seconds)
-            await tenure.run(writer, proposals, answers, self.stop)
+            await tenure.run(writer, inputs, self.stop)
 
 
 def _largest_proposal(room: int) -> int:

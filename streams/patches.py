@@ -1,4 +1,4 @@
-"""Every patch to a library. Each has a test that fails once the library no longer needs it."""
+"""Every patch to a library, and every reach into one. Each patch has a test that fails once it is no longer needed."""
 
 import asyncio
 from contextvars import ContextVar
@@ -7,11 +7,10 @@ from typing import Any
 from aiokafka import AIOKafkaClient
 from aiokafka import client as client_module
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
-from aiokafka.consumer.fetcher import PartitionRecords
+from aiokafka.consumer.fetcher import READ_COMMITTED, PartitionRecords
 from aiokafka.errors import KafkaConnectionError, KafkaError
-from aiokafka.producer import sender
+from aiokafka.record.memory_records import MemoryRecords
 
-ORIGINAL_BACKOFF = sender.BACKOFF_OVERRIDE
 original_contains_abort_marker = PartitionRecords._contains_abort_marker
 original_bootstrap, original_create_conn = AIOKafkaClient.bootstrap, client_module.create_conn
 _connection_failure: ContextVar[str] = ContextVar("connection_failure")
@@ -56,36 +55,31 @@ async def _bootstrap(self: Any) -> None:
         raise KafkaConnectionError(f"{servers}: {_connection_failure.get('no address')}") from None
 
 
-async def _end_transaction_once(self: Any, node_id: int) -> bool:
-    """Asks again only if the broker has answered. A lost connection is fatal, so the next producer's epoch is new."""
-    backoff = self.handle_response(await self._sender.client.send(node_id, self.create_request(), group=self.group))
-    if backoff is not None:
-        await asyncio.sleep(backoff)
-    return backoff is None
-
-
 def apply() -> None:
-    # A commit names no transaction. If a second try succeeds and the first then arrives, it commits half of the next.
-    sender.EndTxnHandler.do = _end_transaction_once
     # Closing TLS waits for the broker's goodbye, which does not come while it holds a fetch: seconds on each take-over.
     AIOKafkaConnection.close = _close
     # A broker refuses a token by answering it (RFC 7628, 3.2.2), which aiokafka takes for success.
     OAuthAuthenticator.step = _oauth_step
     # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
     AIOKafkaClient.bootstrap, client_module.create_conn = _bootstrap, _create_conn
-    # A transaction that follows another finds it still completing, and would sleep 20 ms: four commits' worth.
-    sender.BACKOFF_OVERRIDE = 0.001
     # Compaction can leave a control batch empty, which would crash every read_committed reader that meets it.
     PartitionRecords._contains_abort_marker = _contains_abort_marker
 
 
-def fetch_all_or_nothing(consumer: Any) -> None:
-    """For a consumer that always takes all its partitions' records, but may be slow to come back for them.
+def client_of(consumer: Any) -> AIOKafkaClient:
+    return consumer._client
 
-    Once fetched records have waited 100 ms, aiokafka fetches the other partitions without theirs. If those are quiet,
-    that fetch is held for its whole long poll, and the busy partition cannot be fetched until it returns.
-    """
-    consumer._fetcher._prefetch_backoff = 3600
+
+def transactional_identity(producer: Any) -> tuple[str, int, int]:
+    """A started producer's transactional id, producer id and epoch."""
+    manager = producer._txn_manager
+    return manager.transactional_id, manager.producer_id, manager.producer_epoch
+
+
+def committed_records(source: Any, fetched: bytes | None, aborted: Any, offset: int) -> tuple[list[Any], int]:
+    """Those from `offset` on, read as a read_committed consumer would, and the offset to fetch next."""
+    records = PartitionRecords(source, MemoryRecords(fetched or b""), aborted, offset, None, None, True, READ_COMMITTED)
+    return list(records), records.next_fetch_offset
 
 
 def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

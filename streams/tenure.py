@@ -6,7 +6,7 @@ before its commit, and any failure ends the tenure, taking with it all that was 
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,7 +21,8 @@ from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.streams.admission import Admission
 from secondpass.streams.clock import Clock
 from secondpass.streams.courier import Courier
-from secondpass.streams.inputs import Feed, events_in, first_few
+from secondpass.streams.feeds import Feed
+from secondpass.streams.inputs import events_in, first_few
 from secondpass.streams.observer import Observer
 from secondpass.streams.outbox import Outbox
 from secondpass.streams.shortcut import Inbox, NearbyCritic
@@ -30,6 +31,8 @@ from secondpass.streams.transactions import Writer
 
 _SLICE = 64
 """Records or timers handled before other tasks get a turn."""
+_MAY_WAIT = ("proposed", "rerouted")
+"""Under overload, the inputs that bring more work. The others end it."""
 _LINGER = 0.1
 """How long a batch with nothing for anyone to read may wait. A quick opinion then shares its proposal's transaction."""
 
@@ -61,15 +64,14 @@ class Tenure:
         self._armed_for = 0
         self._closing = False
 
-    async def run(self, writer: Writer, proposals: Feed, answers: Feed, stop: asyncio.Event) -> None:
+    async def run(self, writer: Writer, feeds: dict[str, Feed], stop: asyncio.Event) -> None:
         """Returns after `stop`, with all that was applied committed. Pending reviews pass to the next owner."""
         for brief, reviews in self.core.outstanding():
             self._ask(brief, reviews)
         async with self._inbox, asyncio.TaskGroup() as tasks:
             tasks.create_task(self._commit(writer))
             sources = [
-                tasks.create_task(self._read(proposals, self._shared.admission.wait)),
-                tasks.create_task(self._read(answers, None)),
+                *(tasks.create_task(self._read(feed, may_wait=name in _MAY_WAIT)) for name, feed in feeds.items()),
                 tasks.create_task(self._listen()),
                 tasks.create_task(self._keep_time()),
             ]
@@ -83,7 +85,7 @@ class Tenure:
         """Adds all that a step led to, to the next batch."""
         self._record([step])
 
-    async def _read(self, feed: Feed, admit: Callable[[], Awaitable[int]] | None) -> None:
+    async def _read(self, feed: Feed, *, may_wait: bool) -> None:
         while True:
             polled = await feed.poll()
             if isinstance(polled, Gap):
@@ -94,15 +96,13 @@ class Tenure:
             done = 0
             while done < len(polled):
                 await self._has_space.wait()
-                count = min(_SLICE, await admit()) if admit else _SLICE
+                count = min(_SLICE, await self._shared.admission.wait()) if may_wait else _SLICE
                 done += self._take(first_few(polled[done : done + count]))
                 if done < len(polled):
                     await asyncio.sleep(0)
-            if not polled:
-                for topic, position in (await feed.positions()).items():
-                    if position != self._offsets.get(topic, 0):
-                        self._offsets[topic] = position
-                        self._filled(urgent=False)
+            if feed.position != self._offsets.get(feed.topic, 0):
+                self._offsets[feed.topic] = feed.position
+                self._filled(urgent=False)
 
     async def _listen(self) -> None:
         while await self._inbox.filled():

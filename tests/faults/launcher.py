@@ -1,6 +1,6 @@
 """`python launcher.py FAULT[,FAULT...] run ...`: the real command, with a fault patched in beneath it.
 
-The patches are to aiokafka and the clock, so the product has no hooks and may be rearranged freely.
+The product has no hooks for them: all but one are patches to aiokafka and the clock.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import time
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient
+from aiokafka.protocol.produce import ProduceRequest
 
 
 def _die():
@@ -41,17 +42,18 @@ def crash(when, kind, nth):
 
 def crash_half_written():
     """Dies once the broker has a batch's executions, and not the state that remembers them."""
-    send_batch, executing = AIOKafkaProducer.send_batch, set()
+    send = AIOKafkaClient.send
 
-    async def sending(self, batch, topic, **options):
-        if topic.endswith(".state") and self in executing:
-            await self.flush()
+    async def sending(self, node_id, request, **options):
+        topics = request._topics if isinstance(request, ProduceRequest) else []
+        if fatal := any(topic.endswith(".execute") for topic, _ in topics):
+            request._topics = [each for each in topics if not each[0].endswith(".state")]
+        response = await send(self, node_id, request, **options)
+        if fatal:
             _die()
-        if topic.endswith(".execute"):
-            executing.add(self)
-        return await send_batch(self, batch, topic, **options)
+        return response
 
-    AIOKafkaProducer.send_batch = sending
+    AIOKafkaClient.send = sending
 
 
 def slow_partition(number):
@@ -87,11 +89,16 @@ def no_fencing():
 
 
 def no_transactions():
-    async def nothing(self):
+    """Each record is visible as soon as it is written."""
+    from secondpass.streams import transactions
+
+    async def nothing(*_):
         pass
 
-    _change_option(AIOKafkaProducer, "transactional_id", lambda id: None)
-    AIOKafkaProducer.begin_transaction = AIOKafkaProducer.commit_transaction = nothing
+    build, produce = transactions.DefaultRecordBatchBuilder, transactions.ProduceRequest
+    transactions.DefaultRecordBatchBuilder = lambda *options: build(2, 0, 0, -1, -1, -1, options[-1])
+    transactions.ProduceRequest = lambda id, *options: produce(None, *options)
+    transactions.Writer._begin = transactions.Writer._end = nothing
 
 
 def clock(behind):

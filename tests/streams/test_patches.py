@@ -2,23 +2,16 @@
 
 import asyncio
 import importlib
-from unittest.mock import Mock
 
 import pytest
 from aiokafka.consumer.fetcher import PartitionRecords
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.errors import KafkaError
 
 from secondpass.streams import patches
 
 
 def test_fausts_kafka_driver_imports_with_the_pinned_aiokafka():
     assert importlib.import_module("faust.transport.drivers.aiokafka").Transport
-
-
-def test_aiokafka_still_sleeps_between_transactions():
-    patches.apply()
-    assert patches.ORIGINAL_BACKOFF > 0.005, "fixed upstream: the patch can go"
-    assert patches.sender.BACKOFF_OVERRIDE < 0.005
 
 
 def test_an_empty_control_batch_is_no_abort_marker_and_no_crash():
@@ -54,23 +47,3 @@ async def test_a_client_that_will_not_stop_is_abandoned():
         await asyncio.sleep(0)
     await asyncio.wait([client.task], timeout=30)
     assert client.task.cancelled() and client.client.closed
-
-
-async def test_a_commit_that_got_no_answer_is_never_sent_again():
-    async def send(*_, **__):
-        raise KafkaConnectionError("cut")
-
-    patches.apply()
-    handler = patches.sender.EndTxnHandler(Mock(_retry_backoff=0, client=Mock(send=send)), commit_result=1)
-    assert await patches.sender.BaseHandler.do(handler, 0) is False, "aiokafka no longer retries: the patch can go"
-    with pytest.raises(KafkaConnectionError):
-        await handler.do(0)
-
-
-async def test_aiokafka_still_fetches_without_a_partition_whose_records_wait(broker):
-    from secondpass.streams.cluster import Cluster, running
-
-    async with running(Cluster(broker).consumer()) as consumer:
-        assert consumer._fetcher._prefetch_backoff < 1, "changed upstream: see whether the patch is still needed"
-        patches.fetch_all_or_nothing(consumer)
-        assert consumer._fetcher._prefetch_backoff > 60
