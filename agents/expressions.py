@@ -99,8 +99,12 @@ class Expressions:
         data = _trim(variables, self._shape)
         if has_nul:
             data = {name: value if name == "now" else _without_nul(value) for name, value in data.items()}
-        values = _run(self._together, data)
-        return values if isinstance(values, list) else [_run(program, data) for program in self._apart]
+        try:
+            given = _environment().Activation(data)  # It keeps what it has copied, for the second pass.
+        except Exception as error:
+            return [_unknown(str(error))] * len(self._apart)
+        values = _run(self._together, given)
+        return values if isinstance(values, list) else [_run(program, given) for program in self._apart]
 
 
 @cache
@@ -115,14 +119,17 @@ def _compile(source: str) -> Any:
     return _environment().deserialize(cel_tree.serialise(tree))
 
 
-def _run(program: Any, data: Mapping[str, Any]) -> Any:
+def _run(program: Any, activation: Any) -> Any:
     try:
-        result = program.eval(data=data)
+        result = program.eval(activation)
         if result.type() != cel.Type.ERROR:
             return result.plain_value()
-        cause = result.value()
+        return _unknown(result.value())
     except Exception as error:
-        cause = str(error)
+        return _unknown(str(error))
+
+
+def _unknown(cause: str) -> Unknown:
     cause = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", cause)
     cause = cause.replace("Applying SELECT to non-message type", "it reads a field of null, or of what is no object")
     return Unknown(

@@ -39,6 +39,19 @@ def loads(raw: bytes) -> Any:
     return value
 
 
+def as_written(raw: bytes) -> Any:
+    """The value, if `rewrite` gives back these very bytes, and otherwise None.
+
+    Then no key was repeated and no number rounded, which spares most of the cost of `loads`.
+    """
+    if len(raw) < 1000 or b'": ' in raw[:64]:  # Too short to gain by it, or plainly not compact.
+        return None
+    try:
+        return value if rewrite(value := orjson.loads(raw)) == raw else None
+    except ValueError:
+        return None
+
+
 def _check_numbers(raw: bytes) -> None:
     def whole(text: str) -> int:
         if len(text) > 20 or not -(2**63) <= int(text) < 2**64:

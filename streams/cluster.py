@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 
 from secondpass.streams import patches
@@ -55,17 +55,6 @@ class Cluster:
 
     def _connection(self) -> dict[str, Any]:
         return {"bootstrap_servers": self.brokers, "client_id": "secondpass"} | self.security.client_options()
-
-
-def leader_of(client: AIOKafkaClient, partition: TopicPartition) -> int | None:
-    leader: int | None = client.cluster.leader_for_partition(partition)
-    return None if leader == -1 else leader
-
-
-async def look_again(client: AIOKafkaClient) -> None:
-    """Between two tries of a request whose broker has gone, or is no longer the right one."""
-    await asyncio.sleep(0.05)
-    await client.force_metadata_update()
 
 
 @asynccontextmanager

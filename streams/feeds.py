@@ -22,7 +22,8 @@ from aiokafka.protocol.fetch import FetchRequest
 
 from secondpass.schemas.audit import Gap
 from secondpass.streams import patches
-from secondpass.streams.cluster import Cluster, leader_of, look_again, running
+from secondpass.streams.cluster import Cluster, running
+from secondpass.streams.leaders import leader_of, look_again
 
 log = logging.getLogger(__name__)
 

@@ -20,7 +20,8 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 from secondpass.schemas.base import wall_clock
 from secondpass.streams import patches
-from secondpass.streams.cluster import Cluster, leader_of, look_again, running
+from secondpass.streams.cluster import Cluster, running
+from secondpass.streams.leaders import leader_of, look_again
 
 TIMEOUT = 10
 """Seconds. An open transaction stalls every read_committed reader, so the broker must give up on ours soon."""

@@ -1,6 +1,8 @@
 """Decides everything again from the recorded inputs, times, policies and answers, and compares the results."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import orjson
@@ -17,6 +19,7 @@ from secondpass.schemas.base import Millis, clip, to_millis, to_time
 
 MOST_DIFFERENCES = 1000
 _SWEEP_EVERY = 256
+_RUN = 32
 
 
 @dataclass
@@ -79,7 +82,17 @@ class _Partition:
         self._origin: Origin | None = None
         self._before: Millis = 0
 
-    def follow(self, record: AuditRecord) -> None:
+    def follow_all(self, records: list[AuditRecord]) -> None:
+        """Quicker than one by one, since the core can prepare for them."""
+        events: dict[int, Event] = {}
+        if self.core and self.core.state.meta.policy:
+            with suppress(Exception):  # `follow` meets the same fault, and reports it.
+                events = {index: recorded_event(each) for index, each in enumerate(records) if each.event == "proposal"}
+                self.core.prepare(events.values())
+        for index, record in enumerate(records):
+            self.follow(record, events.get(index))
+
+    def follow(self, record: AuditRecord, event: Event | None = None) -> None:
         if self._only and record.policy != self._only:
             raise OtherPolicy
         if self.core is None:
@@ -89,7 +102,7 @@ class _Partition:
             self.core = None
             return
         try:
-            step = self._step(self.core, record)
+            step = self._step(self.core, record, event)
         except Exception as error:  # A forged record may hold anything, and a core that has raised is spent.
             self._differs(record, "input", record.event, clip(f"{error!r}; the rest of this partition is not replayed"))
             self.core = None
@@ -101,11 +114,11 @@ class _Partition:
         self._origin, self._before = record.origin, to_millis(record.at)
         tidy(self.core, record.seq)
 
-    def _step(self, core: Core, record: AuditRecord) -> Step | None:
+    def _step(self, core: Core, record: AuditRecord, event: Event | None) -> Step | None:
         at = to_millis(record.at)
         if record.event == "timer":
             return core.tick(at)
-        event = recorded_event(record)
+        event = event or recorded_event(record)
         if isinstance(setup := event.message, Configuration):
             if setup.policy.digest not in self._rulebooks:
                 self._rulebooks[setup.policy.digest] = Rulebook(setup.policy)
@@ -145,13 +158,16 @@ async def replay(trail: Source, only: str | None = None) -> Replay:
     rulebooks: dict[str, Rulebook] = {}
     partitions: dict[int, _Partition] = {}
     async for batch in trail.batches("Replaying"):
-        for entry in batch:
-            verifier.check(entry)
-            if record := entry.record:
-                if record.partition not in partitions:
-                    partitions[record.partition] = _Partition(result, rulebooks, only)
-                partitions[record.partition].follow(record)
-                result.records += 1
+        for start in range(0, len(batch), _RUN):
+            entries = batch[start : start + _RUN]
+            for entry in entries:
+                verifier.check(entry)
+            records = [entry.record for entry in entries if entry.record]
+            for number, run in groupby(records, lambda record: record.partition):
+                if number not in partitions:
+                    partitions[number] = _Partition(result, rulebooks, only)
+                partitions[number].follow_all(list(run))
+            result.records += len(records)
     result.faults = holes(verifier.finish(await trail.closing()).faults)
     return result
 

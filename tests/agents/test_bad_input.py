@@ -115,3 +115,19 @@ def test_findings_that_would_outgrow_a_small_topic_are_cut_short_and_none_is_dro
     assert (step.verdict.reason, len(step.verdict.findings)) == ("invalid_arguments", 10)
     assert ("cut to fit" in (step.verdict.detail or "")) == cut
     assert max(map(len, [step.outlet_record(), *gate.stored.values(), *gate.audit])) < room
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        b'{"amount":1,"amount":9999}',
+        b'{"amount":123456789012345678901234567890}',
+        b'{"amount":0.10000000000000000001}',
+        b'{"amount":1e999}',
+        b'{"amount":%s}' % (b"[" * MAX_DEPTH + b"]" * MAX_DEPTH),
+    ],
+)
+def test_a_long_compact_record_is_read_as_strictly_as_a_short_one(arguments):
+    record = HEAD + b'"metadata":{"padding":"%s"},"arguments":%%s}' % (b"x" * 2000)
+    assert Gate().send("proposed", record % b'{"amount":0.1}').reviews
+    assert said(Gate().send("proposed", record % arguments).verdict) == ("escalate", "malformed")
