@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 
-from bench.rig import Rig, Row, model
+from bench.rig import ROUNDS, Rig, Row, model
 from bench.workloads import Workload
 from tests.support.processes import run_cli
 
-COUNTS = {("refunds", True): 30_000, ("refunds", False): 15_000, ("retail", True): 5000, ("retail", False): 4000}
+COUNTS = {("refunds", True): 20_000, ("refunds", False): 10_000, ("retail", True): 5000, ("retail", False): 4000}
 
 
 def rate(broker: str, workload: Workload, url: str, count: int, *, plain: bool) -> float:
@@ -45,9 +45,14 @@ def measure(broker: str) -> Iterator[Row]:
     with model() as (url, _):
         for (name, stopped), count in COUNTS.items():
             workload, target = Workload(name, stopped), 4 if stopped else 2
-            ours = rate(broker, workload, url, count, plain=False)
-            theirs = rate(broker, workload, url, count // 2, plain=True)
+            rounds = [
+                (rate(broker, workload, url, count, plain=False), rate(broker, workload, url, count // 2, plain=True))
+                for _ in range(ROUNDS)
+            ]
+            rounds.sort(key=lambda pair: pair[0] / pair[1])
+            (ours, theirs), (least, *_, most) = rounds[ROUNDS // 2], [one / other for one, other in rounds]
             label = f"{name}, {'stopped by rules' if stopped else 'through an instant model'}"
-            figure = f"{ours / theirs:.1f} times the plain Faust app ({ours:,.0f} against {theirs:,.0f} a second)"
+            figure = f"{ours / theirs:.1f} times the plain Faust app ({ours:,.0f} against {theirs:,.0f} a second; "
+            figure += f"rounds from {least:.1f} to {most:.1f})"
             yield Row(f"backlog: {label}", figure, f"{target} times", ours / theirs >= target, (label, ours, theirs))
         yield replay(broker, url)

@@ -2,21 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import orjson
 import uvloop
 
-from bench.rig import Rig, Row, model, percentile
+from bench.rig import ROUNDS, Rig, Row, model, percentile
 from bench.workloads import Workload
 from secondpass.streams.transactions import Batch, fence
 
-SECONDS, WARM_UP = 8, 3
+SECONDS, WARM_UP = 6, 3
 
 
 async def bare_transaction(rig: Rig) -> float:
-    """The p50 from begin to commit of one 400-byte record, at 100 a second, with our producer's tuning."""
+    """The p50 from begin to commit of one 400-byte record, at 100 a second, through the gate's own writer."""
     times = []
     async with fence(rig.cluster, 0, ["events"], 1 << 20) as writer:
         for _ in range(400):
@@ -42,22 +43,34 @@ def steady(rig: Rig, proposals: list[dict], per_second: int) -> list[tuple[float
     return [(at - sent[verdict["id"]], verdict) for at, verdict in seen]
 
 
+def latency(broker: str, url: str, workload: Workload, per_second: int, roles: Sequence[str]) -> tuple[float, str]:
+    """The p50 in bare transactions, and the same in words."""
+    with Rig(broker, workload.policy) as rig, ExitStack() as workers:
+        bare = uvloop.run(bare_transaction(rig))
+        for role in roles:
+            workers.enter_context(rig.secondpass(url, "--role", role))
+        seen = steady(rig, workload.proposals((SECONDS + WARM_UP) * per_second), per_second)
+    assert {verdict["reason"] for _, verdict in seen} <= workload.reason
+    times = [latency for latency, _ in seen[WARM_UP * per_second :]]
+    p50, p99 = percentile(times, 0.5), percentile(times, 0.99)
+    detail = f"{p50 * 1000:.1f} against {bare * 1000:.1f} ms; p99 {p99 * 1000:.0f} ms"
+    return p50 / bare, f"p50 {p50 / bare:.1f} bare transactions ({detail}"
+
+
 def measure(broker: str) -> Iterator[Row]:
+    cases = [
+        (name, stopped, per_second, ["all"])
+        for name in ("refunds", "retail")
+        for stopped, per_second in ((True, 100), (False, 100), (False, 300))
+    ]
     with model() as (url, _):
-        for name in ("refunds", "retail"):
-            for stopped, per_second, target in ((True, 100, 2), (False, 100, 4), (False, 300, 4)):
-                workload = Workload(name, stopped)
-                with Rig(broker, workload.policy) as rig:
-                    bare = uvloop.run(bare_transaction(rig))
-                    with rig.secondpass(url):
-                        seen = steady(rig, workload.proposals((SECONDS + WARM_UP) * per_second), per_second)
-                assert {verdict["reason"] for _, verdict in seen} <= workload.reason
-                times = [latency for latency, _ in seen[WARM_UP * per_second :]]
-                p50, p99 = percentile(times, 0.5), percentile(times, 0.99)
-                yield Row(
-                    f"latency: {name}, {'stopped by a rule' if stopped else 'instant model'}, {per_second} a second",
-                    f"p50 {p50 / bare:.1f} bare transactions "
-                    f"({p50 * 1000:.1f} against {bare * 1000:.1f} ms; p99 {p99 * 1000:.0f} ms)",
-                    f"within {target}",
-                    p50 / bare <= target,
-                )
+        for name, stopped, per_second, roles in [*cases, ("refunds", False, 100, ["critic", "gate"])]:
+            rounds = sorted(latency(broker, url, Workload(name, stopped), per_second, roles) for _ in range(ROUNDS))
+            (ratio, figure), target = rounds[ROUNDS // 2], 2 if stopped else 4
+            label = f"latency: {name}, {'stopped by a rule' if stopped else 'instant model'}, {per_second} a second"
+            yield Row(
+                label + (", critic in another process" if len(roles) > 1 else ""),
+                f"{figure}; rounds from {rounds[0][0]:.1f} to {rounds[-1][0]:.1f})",
+                f"within {target}",
+                ratio <= target,
+            )

@@ -1,4 +1,4 @@
-"""The mock model, in a process of its own: `python -m bench.model SECONDS` approves everything after so long."""
+"""The mock model, in a process of its own: `python -m bench.model SECONDS [SLOTS]` approves all after so long."""
 
 import asyncio
 import resource
@@ -9,8 +9,15 @@ from secondpass.ops.runtime import run_until_signalled
 
 
 async def main(stop: asyncio.Event) -> None:
-    reply = Reply(APPROVE, delay=float(sys.argv[1]))
-    async with CannedModel(lambda request: reply) as model:
+    seconds, slots = float(sys.argv[1]), sys.argv[2:] and asyncio.Semaphore(int(sys.argv[2]))
+    reply = Reply(APPROVE, delay=seconds)
+
+    async def in_turn(request: object) -> Reply:
+        async with slots:
+            await asyncio.sleep(seconds)
+        return Reply(APPROVE)
+
+    async with CannedModel(in_turn if slots else lambda request: reply) as model:
         print(f"listening on {model.url}", flush=True)
         await stop.wait()
         print(f"peak {model.peak}", flush=True)

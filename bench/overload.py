@@ -1,4 +1,4 @@
-"""A slow model, a dead one, a killed worker, and nothing to do at all."""
+"""A slow model, a small one, a dead one, a killed worker, and nothing to do at all."""
 
 import time
 from collections import Counter
@@ -31,6 +31,20 @@ def slow_model(broker: str) -> Row:
     failed = 2000 - reasons["approved"]
     figure = f"{failed} timeouts or errors, with {peak:,} in flight at the peak"
     return Row("2,000 reviews on a 5 s model", figure, "no timeout", failed == 0 and peak == 2000)
+
+
+def small_model(broker: str, count: int = 1000, slots: int = 64, seconds: float = 2.5) -> Row:
+    """The backlog is there before the gate starts, and is four timeouts' worth."""
+    with model(seconds, slots) as (url, _), Rig(broker, REVIEWED.policy) as rig, rig.consumer() as consumer:
+        rig.propose(REVIEWED.proposals(count))
+        with rig.secondpass(url):
+            started, seen = time.time(), rig.watch(consumer, count)
+    failed = sum(verdict["reason"] != "approved" for _, verdict in seen)
+    took, least = seen[-1][0] - started, count * seconds / slots
+    figure = f"{failed} timeouts or errors, in {took:.0f} s; the model needs {least:.0f} s"
+    return Row(
+        f"a cold backlog of {count:,} on a {seconds} s model with {slots} slots", figure, "no timeout", not failed
+    )
 
 
 def dead_model(broker: str) -> Row:
@@ -81,5 +95,5 @@ def idle(broker: str) -> Row:
 
 
 def measure(broker: str) -> Iterator[Row]:
-    for each in (slow_model, dead_model, killed_worker, idle):
+    for each in (slow_model, small_model, dead_model, killed_worker, idle):
         yield each(broker)

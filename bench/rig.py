@@ -22,6 +22,8 @@ from tests.support.processes import Process
 from tests.support.service import READY, start_service
 
 PARTITIONS = 4
+ROUNDS = 3
+"""A shared machine's speed drifts, so each ratio is taken so many times, and the median round is reported."""
 PRODUCER = {"partitioner": "murmur2_random", "linger.ms": 0, "socket.nagle.disable": True}
 
 
@@ -43,8 +45,8 @@ def percentile(values: list[float], fraction: float) -> float:
 
 
 @contextmanager
-def model(seconds: float = 0) -> Iterator[tuple[str, Process]]:
-    with Process([sys.executable, "-m", "bench.model", seconds], cwd=ROOT) as process:
+def model(seconds: float = 0, *slots: int) -> Iterator[tuple[str, Process]]:
+    with Process([sys.executable, "-m", "bench.model", seconds, *slots], cwd=ROOT) as process:
         yield process.wait_for_line(r"listening on (\S+)")[1], process
 
 

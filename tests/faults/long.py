@@ -31,10 +31,10 @@ class Storm:
 
     def __init__(self, rig, cluster):
         self._rig, self._cluster = rig, cluster
-        self._critic, *self._gates = start_all(rig, "critic", "gate", "gate")
+        self._critic, *self._gates = start_all(rig, "critic", "gate", "all")
 
     def kill_gate(self):
-        self._gates.append(kill_at_random(self._rig, self._gates.pop(0), "gate"))
+        self._gates.append(kill_at_random(self._rig, self._gates.pop(0), self._either_role()))
 
     def kill_critic(self):
         self._critic = kill_at_random(self._rig, self._critic, "critic")
@@ -43,13 +43,13 @@ class Storm:
         freeze(self._rig, *self._gates)
 
     def replace_gate(self):
-        self._gates.append(self._rig.start("gate"))
+        self._gates.append(self._rig.start(self._either_role()))
         assert self._gates.pop(0).stop(signal.SIGTERM) == 0
 
     def crash_at_each_step(self):
         assert [gate.stop() for gate in self._gates] == [0, 0]
         crash_at_each_step(self._rig)
-        self._gates = start_all(self._rig, "gate", "gate")
+        self._gates = start_all(self._rig, "gate", "all")
 
     def lose_leader(self):
         self._lose(self._partitions("state")[0].leader)
@@ -65,6 +65,10 @@ class Storm:
             hashed = (31 * hashed + ord(character)) % 2**32
         partitions = self._topics()["__transaction_state"].partitions
         self._lose(partitions[min(hashed, 2**32 - hashed) % len(partitions)].leader)
+
+    def _either_role(self):
+        """So that opinions come both through Kafka and from a critic in the gate's own process."""
+        return self._rig.random.choice(["gate", "all"])
 
     def _topics(self):
         return Producer({"bootstrap.servers": self._rig.broker, "log_level": 0}).list_topics(timeout=60).topics

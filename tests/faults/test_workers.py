@@ -21,10 +21,10 @@ def test_one_verdict_through_a_crash_at_each_step_of_a_batch(rig):
 
 
 def test_one_verdict_and_one_ending_through_kills_and_freezes(rig):
-    critic, first, second = start_all(rig, "critic", "gate", "gate")
+    critic, first, second = start_all(rig, "critic", "all", "gate")
     with rig.traffic():
         rig.wait_for_progress()
-        first = kill_at_random(rig, first, "gate")
+        first = kill_at_random(rig, first, "all")
         kill_at_random(rig, critic, "critic")
         freeze(rig, first, second)
         rig.wait_for_progress()
