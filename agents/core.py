@@ -18,6 +18,9 @@ from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.state import GateMeta
 from secondpass.schemas.verdict import Result
 
+_AUDIT_FIELDS = 512
+"""The most bytes that the audit adds to a policy."""
+
 
 class Incompatible(Exception):
     """The stored state cannot go on under this policy or these settings. The message says what to do."""
@@ -56,7 +59,8 @@ class Core:
             state.rulebook, state.settings = rulebook, settings
             return None
         event = Event.of(Configuration(policy=policy, settings=settings, accept_empty_windows=accept_empty_windows))
-        if len(event.body) > (room := min(settings.max_enclosed, settings.room - 512)):
+        room = min(settings.max_enclosed, settings.room - _AUDIT_FIELDS) if settings.room else settings.max_enclosed
+        if len(event.body) > room:
             raise Incompatible(
                 f"The policy has {len(event.body):,} bytes, and an audit record has room for "
                 f"{room:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."

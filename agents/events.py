@@ -104,12 +104,11 @@ def read_record(
             raise ValueError("the record has no value (a tombstone)")
         if len(raw) > wire.MAX_RECORD_BYTES:
             raise ValueError(f"the record has {len(raw):,} bytes; the limit is {wire.MAX_RECORD_BYTES:,}")
-        compact = wire.as_written(raw)
-        data = compact or wire.loads(raw)
+        already_compact = wire.as_written(raw)
+        data = already_compact or wire.loads(raw)
         if not isinstance(data, dict):
             raise ValueError("the record is not a JSON object")
-        shallow = len(raw) < 1000 and raw.count(b"{") + raw.count(b"[") <= wire.MAX_DEPTH
-        body = raw if compact else wire.dumps(data) if shallow else wire.rewrite(data)
+        body = raw if already_compact else wire.rewrite(data, raw)
         if channel == "opinions":
             events = [Event.of(opinion, origin) for opinion in OpinionPack.model_validate(data).opinions]
         else:

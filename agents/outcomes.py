@@ -124,20 +124,23 @@ def end(
 def _fitted(state: State, verdict: Verdict) -> Verdict:
     """A verdict that its topic refuses would stop the partition for good, so its words give way. Its findings stay."""
     settings = state.settings
-    if len(wire.written(verdict)) + settings.max_bytes + _ENVELOPE <= settings.room:
+    # The largest record is the audit's of a resolution: the input, the verdict, and a receipt that repeats it.
+    if settings.room is None or settings.max_bytes + 2 * len(wire.written(verdict)) + _ENVELOPE <= settings.room:
         return verdict
-    findings = [
-        found.model_copy(update={name: clip(getattr(found, name), _TERSE) for name in ("location", "claim", "fix")})
-        for found in verdict.findings
-    ]
     terse = {
-        "findings": findings,
+        "findings": [cut_short(finding) for finding in verdict.findings],
         "detail": f"{clip(verdict.detail or '', 4 * _TERSE)} The text was cut to fit the gate's topics.".lstrip(),
         "sources": None,
         "question": verdict.question and clip(verdict.question, 4 * _TERSE),
         "candidates": verdict.candidates and [clip(text, _TERSE) for text in verdict.candidates],
     }
     return verdict.model_copy(update=terse)
+
+
+def cut_short(finding: Finding) -> Finding:
+    return finding.model_copy(
+        update={name: clip(getattr(finding, name), _TERSE) for name in ("location", "claim", "fix")}
+    )
 
 
 def _stamp(state: State, case: Case) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from secondpass.agents import reviews
 from secondpass.agents.events import Event, Step
 from secondpass.agents.intake import standing
 from secondpass.agents.judgement import Ruling
-from secondpass.agents.outcomes import Screening, end, enqueue, escalate, home_queue, stopped_by
+from secondpass.agents.outcomes import Screening, cut_short, end, enqueue, escalate, home_queue, stopped_by
 from secondpass.agents.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.base import to_time
@@ -165,6 +165,7 @@ def _approve(state: State, step: Step, resolution: Resolution, case: Case, verdi
     proposal, body = _edited(state, case, before, resolution.arguments)
     screening = Screening(state, case, proposal, body)
     seen = {_mark(finding) for finding in verdict.findings}
+    seen |= {_mark(finding) for _, finding in screening.stops if _mark(cut_short(finding)) in seen}  # On small topics.
     edited = proposal.digest != case.digest
     if edited:  # An edit can move it to another window of the same limit, such as another order's.
         held = state.limits.windows(case.number)

@@ -60,7 +60,7 @@ def hear(state: State, step: Step, opinion: Opinion) -> None:
         step.note = "Ignored: this vote has been counted."
     elif state.now >= asked.deadline:
         step.note = "Ignored: it came after the deadline."
-    elif opinion.deferred and opinion.status in ("timeout", "error") and state.now < _patience(state, case):
+    elif opinion.deferred and opinion.status in ("timeout", "error") and _worth_asking_again(state, case, asked):
         _ask_again(state, step, case, asked)
     else:
         case.opinions.append(opinion)
@@ -85,9 +85,8 @@ def on_timer(state: State, step: Step, case: Case) -> None:
 
 def outstanding(state: State, case: Case) -> list[Review]:
     """The reviews of a restored case that have no opinion yet, exactly as they first went out."""
-    text = _evidence_text(state, state.docket.proposal(case))
-    counted = {opinion.token for opinion in case.opinions}
-    return [_review(case, asked, text) for asked in case.asked if asked.token not in counted]
+    text = _evidence_text(state, proposal := state.docket.proposal(case))
+    return [_review(state, case, proposal, asked, text) for asked in _unanswered(case)]
 
 
 def wake_next(state: State, subject: str) -> None:
@@ -204,7 +203,7 @@ def _ask(state: State, step: Step, case: Case, proposal: Proposal, action: Compi
     if spare < len(text) and spare < text.count(b'"') + text.count(b"\\"):
         detail = f"The evidence has {len(text):,} bytes, and does not fit in a record for the critic."
         return _conclude(state, step, case, proposal, escalation(Reason.CONTEXT_TOO_LARGE, detail))
-    if policy.budget and state.spent(policy.budget) * state.settings.partitions >= policy.budget.max_cost:
+    if _over_budget(state):
         return _conclude(state, step, case, proposal, escalation(Reason.BUDGET))
     # Time spent waiting is given back only while the critic is answering. Otherwise a dead one would cost a
     # whole timeout for each turn in the line.
@@ -224,29 +223,59 @@ def _ask(state: State, step: Step, case: Case, proposal: Proposal, action: Compi
         Asked(token=wire.digest([*question, vote])[:32], seen=seen, vote=vote, tier=tier, deadline=deadline)
         for vote in range(action.spec.votes)
     ]
-    step.brief, step.reviews = action.brief, [_review(case, asked, text.decode()) for asked in case.asked]
+    step.brief = action.brief
+    step.reviews = [_review(state, case, proposal, asked, text.decode()) for asked in case.asked]
     return state.docket.save(case)
+
+
+def _over_budget(state: State) -> bool:
+    budget = state.rulebook.policy.budget
+    return budget is not None and state.spent(budget) * state.settings.partitions >= budget.max_cost
+
+
+def _unanswered(case: Case) -> list[Asked]:
+    counted = {opinion.token for opinion in case.opinions}
+    return [asked for asked in case.asked if asked.token not in counted]
+
+
+def _deferrable(state: State, case: Case, proposal: Proposal, asked: Asked) -> bool:
+    return asked.deadline < _bounded(case, proposal, _patience(state, case))
+
+
+def _worth_asking_again(state: State, case: Case, asked: Asked) -> bool:
+    """Not once another vote has timed out, since the case can then end only as a timeout or a rejection."""
+    in_time = all(state.now < other.deadline for other in _unanswered(case))
+    return in_time and _deferrable(state, case, state.docket.proposal(case), asked)
 
 
 def _ask_again(state: State, step: Step, case: Case, asked: Asked) -> None:
     """Gives one vote a new token and deadline. The model never answered it, so this is no second throw of the dice."""
     proposal = state.docket.proposal(case)
+    if _over_budget(state):
+        return _conclude(state, step, case, proposal, escalation(Reason.BUDGET))
     deadline = _bounded(case, proposal, state.now + _timeout(state, proposal))
     again = asked.model_copy(update={"token": wire.digest(asked.token)[:32], "deadline": deadline})
     case.asked[asked.vote] = again
     case.deadline = case.wake_at = max(each.deadline for each in case.asked)
     step.note = "Asked again: it had only queued for a busy model."
     step.brief = state.rulebook.actions[proposal.action].brief
-    step.reviews = [_review(case, again, _evidence_text(state, proposal))]
-    state.docket.save(case)
+    step.reviews = [_review(state, case, proposal, again, _evidence_text(state, proposal))]
+    return state.docket.save(case)
 
 
 def _evidence_text(state: State, proposal: Proposal) -> str:
     return wire.dumps(evidence(state.rulebook.actions[proposal.action], proposal)).decode()
 
 
-def _review(case: Case, asked: Asked, text: str) -> Review:
-    return Review(**asked.__dict__, subject=case.subject, id=case.id, evidence=text, traceparent=case.traceparent)
+def _review(state: State, case: Case, proposal: Proposal, asked: Asked, text: str) -> Review:
+    return Review(
+        **asked.__dict__,
+        subject=case.subject,
+        id=case.id,
+        evidence=text,
+        traceparent=case.traceparent,
+        deferrable=_deferrable(state, case, proposal, asked),
+    )
 
 
 def _count(state: State, step: Step, case: Case, *, overdue: bool) -> None:

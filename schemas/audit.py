@@ -73,11 +73,8 @@ class Settings(Message):
     """How many of one subject's proposals may be with the critic at once. The rest wait."""
     subject_backlog: int = 1000
     """How many of them may wait. The rest escalate."""
-
-    @property
-    def room(self) -> int:
-        """The largest record that every output topic can carry, worked back from `max_bytes`."""
-        return self.max_bytes * 3 // 2 + min(64 * 1024, self.max_bytes * 3 // 4)
+    room: int | None = None
+    """The largest record that every output topic can carry. Where it is not known, no verdict is cut to fit."""
 
     @property
     def max_enclosed(self) -> int:

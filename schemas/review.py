@@ -43,6 +43,8 @@ class Review(Message):
     traceparent: str | None = None
     partition: int = 0
     """Where the opinion goes."""
+    deferrable: bool | None = None
+    """True where the gate could give it a later deadline. Only then may the critic hand it back early."""
 
 
 class ReviewPack(Message):
@@ -75,7 +77,7 @@ class Opinion(Message):
     cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     latency_ms: int | None = None
     deferred: bool | None = None
-    """True where it failed only by queueing for a model that is answering others. The gate asks again."""
+    """True where it failed only by queueing for a model that is answering others. The gate may ask again."""
 
 
 class OpinionPack(Message):

@@ -16,6 +16,8 @@ MAX_RECORD_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 """For inputs. Outputs and state wrap them a few levels deeper, and parsers give up at 128 (serde) or 200 (pydantic)."""
 _WRITER_DEPTH = 254
+_SHORT = 1000
+"""Bytes, below which a record is cheaper to search than to pad and write."""
 
 # Folds every number to zeros and `e`, so that a substring search finds the few that a double may not hold.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
@@ -44,7 +46,7 @@ def as_written(raw: bytes) -> Any:
 
     Then no key was repeated and no number rounded, which spares most of the cost of `loads`.
     """
-    if len(raw) < 1000 or b'": ' in raw[:64]:  # Too short to gain by it, or plainly not compact.
+    if len(raw) < _SHORT or b'": ' in raw[:64]:  # Too short to gain by it, or plainly not compact.
         return None
     try:
         return value if rewrite(value := orjson.loads(raw)) == raw else None
@@ -75,11 +77,13 @@ def check_depth(value: object) -> None:
     rewrite(value)
 
 
-def rewrite(value: object) -> bytes:
-    """What `loads` read, as compact JSON. Refuses a value that is nested too deeply.
+def rewrite(value: object, source: bytes = b"") -> bytes:
+    """What `loads` read from `source`, as compact JSON. Refuses a value that is nested too deeply.
 
     Walking it would cost more than parsing it, so it is padded until the writer's own bound is ours.
     """
+    if 0 < len(source) < _SHORT and source.count(b"{") + source.count(b"[") <= MAX_DEPTH:
+        return dumps(value)
     padding = _WRITER_DEPTH - MAX_DEPTH
     for _ in range(padding):
         value = [value]

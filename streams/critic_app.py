@@ -32,12 +32,21 @@ class _DisklessApp(faust.App):
 
 class CriticWorker:
     def __init__(
-        self, cluster: Cluster, critic: Critic, slots: int, session_timeout: float, observer: Observer | None = None
+        self,
+        cluster: Cluster,
+        critic: Critic,
+        slots: int,
+        session_timeout: float,
+        observer: Observer | None = None,
+        direct: int | None = None,
     ) -> None:
-        """`slots` bounds the reviews held in memory. The rest stay in Kafka."""
+        """`slots` bounds the reviews held in memory. The rest stay in Kafka.
+
+        While it holds `direct`, it takes none from a gate in this process, so that other workers get their share.
+        """
         self._cluster, self._critic, self._session_timeout = cluster, critic, session_timeout
         self._observer = observer or Observer()
-        self._slots, self._slot_freed = slots, asyncio.Event()
+        self._slots, self._direct, self._slot_freed = slots, direct or slots, asyncio.Event()
         self._reviews: set[asyncio.Task[None]] = set()
         self._opinions: Courier[None] | None = None
         self.listeners: dict[int, Listener] = {}
@@ -48,12 +57,9 @@ class CriticWorker:
         return len(self._reviews)
 
     def offer(self, partition: int, brief: Brief, review: Review) -> bool:
-        if self._opinions is None or len(self._reviews) >= self._slots:
-            return False
-        task = asyncio.create_task(self._review(partition, brief, review))
-        self._reviews.add(task)
-        task.add_done_callback(self._ended)
-        return True
+        if taken := self._opinions is not None and len(self._reviews) < self._direct:
+            self._begin(partition, brief, review)
+        return taken
 
     def publish(self, partition: int, opinion: Opinion) -> None:
         if self._opinions:
@@ -125,10 +131,16 @@ class CriticWorker:
             log.error("skipped a record that is not a pack of reviews: %s", explain(error))
             return
         for review in pack.reviews:
-            # The gate escalates a review that is past its deadline without being told.
-            while review.deadline > wall_clock() and not self.offer(review.partition, pack.brief, review):
+            while len(self._reviews) >= self._slots:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
+            if review.deadline > wall_clock():  # The gate escalates the others without being told.
+                self._begin(review.partition, pack.brief, review)
+
+    def _begin(self, partition: int, brief: Brief, review: Review) -> None:
+        task = asyncio.create_task(self._review(partition, brief, review))
+        self._reviews.add(task)
+        task.add_done_callback(self._ended)
 
     async def _review(self, partition: int, brief: Brief, review: Review) -> None:
         opinion = await consult(self._critic, brief, review)

@@ -6,6 +6,7 @@ a busy one. The requests are sent from here for the same reason as a transaction
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
@@ -28,6 +29,8 @@ from secondpass.streams.leaders import leader_of, look_again
 log = logging.getLogger(__name__)
 
 _LONG_POLL_MS, _MAX_BYTES, _READ_COMMITTED = 5000, 1 << 20, 1
+_PATIENCE = 30.0
+"""Seconds of failure after which the partition is given up, so that the log, the metrics and readiness all show it."""
 _CHANGING_LEADER = (ReplicaNotAvailableError, UnknownError)
 """aiokafka has no names for the newer codes, such as OFFSET_NOT_AVAILABLE."""
 
@@ -40,7 +43,8 @@ class Feed:
         """Past transaction markers too: an offset left before one looks like lost input once retention passes it."""
 
     async def poll(self) -> list[ConsumerRecord] | Gap:
-        """The next committed records, or none after a while. Outlasts a broker's absence."""
+        """The next committed records, or none after a while. Outlasts a change of leader."""
+        give_up_at = time.monotonic() + _PATIENCE
         while True:
             try:
                 return await self._fetch()
@@ -49,7 +53,7 @@ class Feed:
                 self.position = (await self._consumer.beginning_offsets([self._source]))[self._source]
                 return Gap(topic=self.topic, expected=expected, resumed=self.position)
             except KafkaError as error:
-                if not (error.retriable or isinstance(error, _CHANGING_LEADER)):
+                if not (error.retriable or isinstance(error, _CHANGING_LEADER)) or time.monotonic() > give_up_at:
                     raise
                 log.debug("will fetch %s again: %r", self.topic, error)
                 await look_again(self._client)
@@ -65,8 +69,11 @@ class Feed:
         [(_, [(_, code, *fields)])] = response.topics
         if code:
             raise for_code(code)(self.topic)
-        aborted = fields[-3 if response.API_VERSION >= 11 else -2]
-        records, self.position = patches.committed_records(self._source, fields[-1], aborted, self.position)
+        if response.API_VERSION >= 11:
+            *_, aborted, _preferred_replica, batches = fields
+        else:
+            *_, aborted, batches = fields
+        records, self.position = patches.committed_records(self._source, batches, aborted, self.position)
         return records
 
 

@@ -86,7 +86,7 @@ class Owner:
 
             clock = Clock(not_before=core.state.now)
             settings = options.settings.model_copy(
-                update={"partition": partition, "max_bytes": _largest_proposal(room)}
+                update={"partition": partition, "max_bytes": _largest_proposal(room), "room": room}
             )
             step = core.configure(
                 options.rulebook, settings, clock(), accept_empty_windows=options.accept_empty_windows

@@ -55,8 +55,10 @@ class Service:
                 from secondpass.streams.critic_app import CriticWorker  # Faust takes 18 MB that a gate has no use for.
 
                 self.model = critic = await stack.enter_async_context(ModelCritic(self._critic, paced=True))
-                slots = self._critic.concurrency * 2
-                self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer)
+                calls = self._critic.concurrency
+                # A review left in Kafka would time out there. One that waits in the critic's line can be deferred.
+                slots = 2 * max(calls, options.max_reviews, GateOptions.max_reviews)
+                self.critic = CriticWorker(cluster, critic, slots, options.session_timeout, self._observer, calls)
                 tasks.create_task(self.critic.run(stop))
                 # A backlog taken in before the critic listens would spend its deadlines waiting for that.
                 with suppress(TimeoutError):

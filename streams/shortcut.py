@@ -1,7 +1,8 @@
 """Between a gate and a critic in one process, reviews and opinions need not go through Kafka.
 
 The gate treats an opinion alike however it comes, and the audit records it either way. Whatever cannot be handed over
-here takes the topics, so a full critic or a partition that has moved loses nothing.
+here, because the critic is full or the partition has moved, takes the topics. An opinion that dies with the process is
+asked for again by the partition's next owner.
 """
 
 import asyncio

@@ -47,6 +47,7 @@ class Question:
     prompt: Prompt
     may_clarify: bool
     cost: float | None = None
+    deferrable: bool = False
 
 
 class Caller:
@@ -78,6 +79,8 @@ class Caller:
         try:
             if self._pace:
                 result = await self._in_turn(self._pace, question, ticket, until, usual)
+                if isinstance(result, Failure) and not (question.deferrable and self._pace.answering):
+                    result = result._replace(deferred=False)
             else:
                 result = await self._attempts(question, ticket, until, usual)
             return result
@@ -87,26 +90,29 @@ class Caller:
     async def _in_turn(
         self, pace: Pace, question: Question, ticket: Ticket, until: float, usual: float
     ) -> Completion | Failure:
-        if (turn := await pace.take(until)) is None:
-            return Failure("timeout", "the model had no room for it in time", deferred=pace.answering)
+        if (turn := await pace.take(until, deferrable=question.deferrable)) is None:
+            return Failure("timeout", "the model had no room for it in time", deferred=True)
+
+        def hang_up_if_stuck() -> None:
+            pace.unanswered(turn)
+            if question.deferrable and pace.stuck(turn):
+                if id(question) in self._sent:
+                    self._charge(question, None)
+                hang_up.reschedule(0)
+
         try:
             async with asyncio.timeout(None) as hang_up:
-                look = asyncio.get_running_loop().call_at(
-                    pace.last_moment(until), _hang_up_if_stuck, pace, turn, hang_up
-                )
+                look = asyncio.get_running_loop().call_at(pace.last_moment(until), hang_up_if_stuck)
                 try:
-                    result = await self._attempts(question, ticket, until, usual)
+                    result = await self._attempts(question, ticket, until, usual, turn)
                 finally:
                     look.cancel()
             if isinstance(result, Completion):
                 pace.answered(turn)
             elif result.outage:
                 pace.failed()
-            elif not pace.answering:
-                return result._replace(deferred=False)
             return result
         except TimeoutError:
-            self._charge(question, None)
             return Failure("timeout", self._transport.describe("it lost its time in a queue"), deferred=True)
         finally:
             pace.release()
@@ -119,7 +125,9 @@ class Caller:
                 return ticket
         return None
 
-    async def _attempts(self, question: Question, ticket: Ticket, until: float, usual: float) -> Completion | Failure:
+    async def _attempts(
+        self, question: Question, ticket: Ticket, until: float, usual: float, turn: Turn | None = None
+    ) -> Completion | Failure:
         began = self._now()
         span = until - began
         structured = self._structured
@@ -147,17 +155,18 @@ class Caller:
                 if structured and error.schema_refused:
                     structured = False
                     continue
-                now, latest = self._now(), began + span * _RETRIES_BEGIN_BY
-                took = now - (sent or now)
-                crowded = error.busy and self._crowded(took)
+                took = self._now() - (sent or self._now())
+                crowded = error.busy and self._slow_down_if_crowded(turn, took)
                 failure = Failure("error", str(error), error.outage and not crowded, deferred=crowded)
-                wait = error.retry_after + random.uniform(0.25, 1) * min(BACKOFF * attempt, span / 10)
-                in_time = now + wait + took < latest  # The next attempt may take as long to fail as this one did.
                 if self.breaker.state == "open" or not (crowded or (error.transient and attempt < ATTEMPTS)):
                     return failure
-                if not in_time or (crowded and self._pace and self._pace.answering and self._pace.overfull):
-                    if crowded:  # It will be straight back, so it first waits as it was told to.
-                        await asyncio.sleep(min(error.retry_after, latest - now))
+                wait = error.retry_after + random.uniform(0.25, 1) * min(BACKOFF * attempt, span / 10)
+                left = began + span * _RETRIES_BEGIN_BY - self._now()
+                in_time = wait + took < left  # The next attempt may take as long to fail as this one did.
+                if crowded and question.deferrable and (self._must_give_way() or not in_time):
+                    await asyncio.sleep(min(error.retry_after, left))  # It will be straight back.
+                    return failure
+                if not in_time:
                     return failure
                 attempt += 1
                 await asyncio.sleep(wait)
@@ -169,15 +178,18 @@ class Caller:
                 self._charge(question, completion.usage, completion.text)
                 return completion
 
-    def _crowded(self, refusal_took: float) -> bool:
-        """Whether a model that is too busy for this review is at work on others. If so, the pace slows."""
-        if self._pace is None:
+    def _slow_down_if_crowded(self, turn: Turn | None, refusal_took: float) -> bool:
+        """Whether a model that is too busy for this review is so because it is at work on others."""
+        if self._pace is None or turn is None or self._pace.singled_out(turn):
             return False
         # Before the first answer, the only sign is a call that has been out far longer than a refusal takes.
         longest_out = self._now() - next(iter(self._sent.values()), math.inf)
         if at_work := self._pace.answered_within(_LATELY) or longest_out > 3 * refusal_took:
-            self._pace.refused()
+            self._pace.refused(turn)
         return at_work
+
+    def _must_give_way(self) -> bool:
+        return self._pace is not None and self._pace.answering and self._pace.overfull
 
     def _body(self, question: Question, structured: bool) -> bytes:
         endpoint = self.endpoint
@@ -213,8 +225,3 @@ class Caller:
             log.warning("the %s model is down, so its reviews fail at once: %s", self._role, self.breaker.last_error)
         elif before == "open" != self.breaker.state:
             log.warning("the %s model answers again", self._role)
-
-
-def _hang_up_if_stuck(pace: Pace, turn: Turn, call: asyncio.Timeout) -> None:
-    if pace.stuck(turn):
-        call.reschedule(0)

@@ -98,7 +98,7 @@ class ModelCritic:
             return {"status": "timeout", "error": "the deadline had passed before the model could be asked"}
         now = asyncio.get_running_loop().time
         began = now()
-        question = Question(build_prompt(brief, review.evidence), brief.may_clarify)
+        question = Question(build_prompt(brief, review.evidence), brief.may_clarify, deferrable=bool(review.deferrable))
         caller = self._callers["premium" if tier == "premium" else "critic"]
         fallback = self._callers.get("fallback")
         usual = self.settings.timeout_for(tier) / 1000

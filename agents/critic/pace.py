@@ -10,6 +10,12 @@ _HOLD = 0.3
 """The share of a timeout for which a silent model gets no more calls. Then it is large and slow, or dead."""
 _LAST_MOMENT = 0.9
 """The share of its time after which a review is handed back, so that the gate hears of it before the deadline."""
+_ROOMY = 10
+"""Latencies. A review that leaves the line with that much time is tried, even if it has lost most of its own."""
+_PLACE_KEPT = 0.05
+"""Seconds for which the place of a review that was handed back stays free, so that it need not queue a second time."""
+_SINGLED_OUT = 8
+"""Refusals of one review, while most others are answered, after which the fault is taken to be its own."""
 
 
 @dataclass(slots=True)
@@ -20,7 +26,9 @@ class Turn:
     ahead: int
     """The turns that were open before it."""
     answers_before: int
+    refused_before: int
     waited: float
+    refusals: int = 0
 
 
 class Pace:
@@ -32,9 +40,9 @@ class Pace:
     def __init__(self, ceiling: int, timeout: float) -> None:
         self._ceiling, self._timeout, self._loop = ceiling, timeout, asyncio.get_running_loop()
         self._limit = float(START)
-        self._crowded = False
-        """Whether the model has ever shown that its capacity is small."""
-        self._open = self._answers = 0
+        self._small = False
+        """Whether the model has shown that its capacity is small."""
+        self._open = self._answers = self._turns_refused = 0
         self._line: deque[asyncio.Future[None]] = deque()
         self._answered_at = self._silent_since = self._backed_up_at = -math.inf
         self._latency = self._fastest = timeout
@@ -55,19 +63,21 @@ class Pace:
         now = self._loop.time()
         return now + (until - now) * _LAST_MOMENT
 
-    async def take(self, until: float) -> Turn | None:
+    async def take(self, until: float, *, deferrable: bool) -> Turn | None:
         """None if no turn came with time to use it. Give each turn to `release`."""
         came = self._loop.time()
         if self._open < self._allowed():
             if not self._open:
                 self._silent_since = came
             self._open += 1
-        elif not await self._queue(self.last_moment(until)):
+        elif not await self._queue(self.last_moment(until) if deferrable else until):
             return None
-        elif self.answering and until - self._loop.time() < min(10 * self._latency, self._timeout * _LAST_MOMENT):
-            self._open -= 1  # The line stays put, so the place is free when this review comes back with new time.
+        elif deferrable and self.answering and self._too_late(until):
+            self._open -= 1
+            self._loop.call_later(_PLACE_KEPT, self._advance)
             return None
-        return Turn(self._loop.time(), self._open - 1, self._answers, self._loop.time() - came)
+        now = self._loop.time()
+        return Turn(now, self._open - 1, self._answers, self._turns_refused, waited=now - came)
 
     def release(self) -> None:
         self._open -= 1
@@ -82,25 +92,42 @@ class Pace:
         fits = (turn.ahead + 1) / self._latency * (self._fastest + self._timeout * _LAST_MOMENT) / 2
         self._limit = max(self._limit, min(self._limit + 1, fits, self._ceiling))
 
-    def refused(self) -> None:
+    def refused(self, turn: Turn) -> None:
         """The model is at work on other calls, and said that it is too busy for this one."""
-        self._crowded, self._limit = True, max(1, self._limit - 1)
+        self._turns_refused += not turn.refusals
+        turn.refusals += 1
+        self._small, self._limit = True, max(1, self._limit - 1)
+
+    def singled_out(self, turn: Turn) -> bool:
+        """Whether "too busy" is about this review, such as one that is larger than a minute's allowance of tokens."""
+        answered, refused = self._answers - turn.answers_before, self._turns_refused - turn.refused_before
+        return turn.refusals >= _SINGLED_OUT and answered > refused
 
     def failed(self) -> None:
         """What was learnt of a model that has gone down is dropped, or the breaker would see too few calls to open."""
         if not self.answering:
-            self._crowded, self._limit = False, max(self._limit, START)
+            self._small, self._limit = False, max(self._limit, START)
+
+    def unanswered(self, turn: Turn) -> None:
+        """A call is still out at its last moment."""
+        served = self._answers - turn.answers_before
+        # Had far more been served than stood before it, they would have overtaken it, and a queue lets none do that.
+        if self._all_are_slow(turn) and served <= 1.5 * max(turn.ahead, self._open - 1):
+            self._small, self._backed_up_at = True, self._loop.time()
+            self._limit = max(1, min(self._limit, served * 2 / 3))  # What fitted in its time, less a margin.
 
     def stuck(self, turn: Turn) -> bool:
-        """Whether a call that is unanswered at its last moment has lost its time to a queue."""
-        now, served = self._loop.time(), self._answers - turn.answers_before
-        # Where answers come quickly or have stopped, the fault is this call's own.
-        if served and self._latency > (now - turn.taken_at) / 2 and self.answered_within(self._latency):
-            if served <= 1.5 * max(turn.ahead, self._open - 1):
-                self._crowded, self._backed_up_at, self._limit = True, now, max(1, min(self._limit, served * 2 / 3))
-            if now - self._backed_up_at < self._timeout / 2:
-                return True
-        return self.answering and turn.waited > self._timeout * (1 - _LAST_MOMENT)
+        """Whether an unanswered call has lost its time to a queue: the model's own, or the line here."""
+        at_the_model = self._all_are_slow(turn) and self._loop.time() - self._backed_up_at < self._timeout / 2
+        return at_the_model or (self.answering and turn.waited > self._timeout * (1 - _LAST_MOMENT))
+
+    def _all_are_slow(self, turn: Turn) -> bool:
+        """Where answers come quickly or have stopped, a slow call's fault is its own."""
+        still_answering = self._answers > turn.answers_before and self.answered_within(self._latency)
+        return still_answering and self._latency > (self._loop.time() - turn.taken_at) / 2
+
+    def _too_late(self, until: float) -> bool:
+        return until - self._loop.time() < min(_ROOMY * self._latency, self._timeout * _LAST_MOMENT)
 
     async def _queue(self, give_up: float) -> bool:
         self._line.append(place := self._loop.create_future())
@@ -128,7 +155,7 @@ class Pace:
         return self._ceiling if silent else min(int(self._limit), self._ceiling)
 
     def _hold_ends(self) -> float:
-        return self._silent_since + self._timeout * (1 if self._crowded else _HOLD)
+        return self._silent_since + self._timeout * (1 if self._small else _HOLD)
 
     def _set_alarm(self) -> None:
         if self._line and self._alarm is None and self._hold_ends() > self._loop.time():

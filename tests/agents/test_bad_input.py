@@ -110,11 +110,19 @@ def test_nesting_at_the_limit_passes_through_every_output_and_a_restore():
 
 @pytest.mark.parametrize(("room", "cut"), [(12_000, True), (100_000, False)])
 def test_findings_that_would_outgrow_a_small_topic_are_cut_short_and_none_is_dropped(room, cut):
-    gate = Gate(policy(arguments={"additionalProperties": {"const": "€" * 600}}), max_bytes=room * 4 // 9)
+    gate = Gate(policy(arguments={"additionalProperties": {"const": "€" * 600}}), max_bytes=room * 4 // 9, room=room)
     step = gate.send("proposed", json.loads(GOOD) | {"arguments": dict.fromkeys("abcdefghij", 1)})
     assert (step.verdict.reason, len(step.verdict.findings)) == ("invalid_arguments", 10)
     assert ("cut to fit" in (step.verdict.detail or "")) == cut
     assert max(map(len, [step.outlet_record(), *gate.stored.values(), *gate.audit])) < room
+
+
+def test_a_plan_whose_findings_were_cut_short_can_still_be_approved():
+    gate = Gate(policy(plan={"steps": "args.steps"}), max_bytes=5300, room=12_000)
+    steps = [{"id": f"{number}" * 400, "action": "ship", "risk": "high"} for number in range(3)]
+    assert "cut to fit" in gate.propose(arguments={"steps": steps}).detail
+    assert gate.resolve("approve").status == "applied" and len(gate.executed) == 1
+    assert max(map(len, gate.audit)) < 12_000
 
 
 @pytest.mark.parametrize(

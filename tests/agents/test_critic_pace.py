@@ -16,7 +16,7 @@ from secondpass.agents.critic.transport import CallFailed, Transport
 from secondpass.agents.local import LocalGate
 from secondpass.schemas.review import Opinion
 from secondpass.streams.admission import Admission
-from tests.support.core import START, answer, policy
+from tests.support.core import START, answer, policy, written
 
 TIMEOUT = 10
 
@@ -40,14 +40,15 @@ class Skipping(asyncio.SelectorEventLoop):
 class Model:
     """Beyond its slots it `queues`, `refuses`, or is `deaf`: it queues, and goes on with calls that were hung up."""
 
-    def __init__(self, latency, slots, full="queues"):
+    def __init__(self, latency, slots, full="queues", bars=lambda body: False):
+        self.bars = bars
         self.latency = latency if callable(latency) else lambda body: latency
         self.slots, self.full, self.calls, self.busy, self.peak = asyncio.Semaphore(slots), full, Counter(), 0, 0
 
     async def post(self, body):
         self.calls[body] += 1
         await asyncio.sleep(0.01)
-        if self.full == "refuses" and self.slots.locked():
+        if (self.full == "refuses" and self.slots.locked()) or self.bars(body):
             raise CallFailed("HTTP 429", transient=True, busy=True)
         return await (asyncio.shield(self._work(body)) if self.full == "deaf" else self._work(body))
 
@@ -66,7 +67,7 @@ class Model:
 def drain(monkeypatch):
     """Returns the count of each reason, the seconds in all, and the most that any one spent at the gate."""
 
-    async def run(server, backlog, votes=1, concurrency=2048, paced=True):
+    async def run(server, backlog, votes=1, concurrency=2048, paced=True, within=None, apart=0):
         now = asyncio.get_running_loop().time
         clock = SimpleNamespace(time=lambda: START / 1000 + now(), monotonic=now)
         monkeypatch.setattr(protocol, "time", clock)
@@ -80,7 +81,9 @@ def drain(monkeypatch):
 
         async def decide(number):
             began = now()
-            verdict = await gate.decide({"id": "a", "subject": f"s{number}", "action": "refund", "arguments": {}})
+            proposal = {"id": "a", "subject": f"s{number}", "action": "refund", "arguments": {}}
+            deadline = {"deadline": written(int((clock.time() + within) * 1000))} if within else {}
+            verdict = await gate.decide(proposal | deadline)
             admission.freed()
             return verdict.reason, now() - began
 
@@ -88,9 +91,9 @@ def drain(monkeypatch):
         async with ModelCritic(settings, clock=now, paced=paced) as critic:
             gate = LocalGate(policy(votes=votes), critic, clock=lambda: int(clock.time() * 1000), on_step=on_step)
             while len(tasks) < backlog:
-                room = min(await admission.wait(), backlog - len(tasks))
+                room = min(await admission.wait(), 1 if apart else backlog - len(tasks))
                 tasks += [asyncio.create_task(decide(len(tasks) + number)) for number in range(room)]
-                await asyncio.sleep(0)
+                await asyncio.sleep(apart)
             reasons, spent = zip(*await asyncio.gather(*tasks), strict=True)
             gate.close()
         return Counter(reasons), now(), max(spent)
@@ -163,6 +166,22 @@ def test_a_call_that_hangs_among_quick_ones_is_a_timeout_and_is_not_asked_again(
     reasons, _, longest = drain(server, 200)
     assert (reasons, server.calls.total()) == (Counter(approved=189, critic_timeout=11), 200)
     assert longest < TIMEOUT + 0.01
+
+
+def test_a_review_that_alone_is_always_refused_is_an_error_after_a_few_calls(drain):
+    def too_large(body):
+        return '"s40"' in json.loads(body)["messages"][-1]["content"]
+
+    server = Model(0.2, 10_000, bars=too_large)
+    reasons, _, longest = drain(server, 600, apart=0.1)
+    assert reasons == Counter(approved=599, critic_error=1)
+    assert max(server.calls.values()) <= 10 and longest < TIMEOUT
+
+
+def test_a_review_that_can_get_no_later_deadline_keeps_its_call_to_the_end(drain):
+    draw = random.Random(1)
+    server = Model(lambda body: draw.uniform(4, 4.9), 10_000)
+    assert drain(server, 30, within=5)[0] == Counter(approved=30)
 
 
 def test_nor_is_one_asked_again_when_half_of_them_hang(drain):

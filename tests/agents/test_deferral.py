@@ -54,7 +54,27 @@ def test_the_agents_own_bound_is_never_moved(bound):
     gate = Gate(policy())
     gate.propose(**{bound: written(until := gate.now + 12 * SECOND)})
     gate.now += 9 * SECOND
-    assert send(gate, gate.reviews["a"][0], **QUEUED).reviews[0].deadline == until
+    [first] = gate.reviews["a"]
+    [last] = send(gate, first, **QUEUED).reviews
+    assert (first.deferrable, last.deferrable, last.deadline) == (True, False, until)
+    assert said(send(gate, last, **QUEUED).verdict) == ("escalate", "critic_timeout")
+
+
+def test_a_spent_budget_pays_for_no_second_call():
+    gate, [review] = asked(policy({"budget": {"max_cost": 2}}))
+    [review] = send(gate, review, cost=1.0, **QUEUED).reviews
+    step = send(gate, review, cost=1.0, **QUEUED)
+    assert (said(step.verdict), step.reviews) == (("escalate", "budget"), [])
+
+
+def test_no_vote_is_asked_again_once_another_has_timed_out():
+    gate, [first, _] = asked(policy(votes=2))
+    gate.now += 9 * SECOND
+    [again] = send(gate, first, **QUEUED).reviews
+    gate.now += 9 * SECOND
+    assert send(gate, again, **QUEUED).reviews == []
+    gate.wait(SECOND)
+    assert said(gate.standing("a")) == ("escalate", "critic_timeout")
 
 
 def test_one_votes_new_deadline_is_not_the_others():

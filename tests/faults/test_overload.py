@@ -31,6 +31,12 @@ def test_a_cold_backlog_on_a_small_slow_model_is_no_flood_of_timeouts(rig, roles
     assert any(record.get("input", {}).get("deferred") for record in rig.check()["audit"])
 
 
+def test_reviews_beyond_a_low_concurrency_are_deferred_and_not_left_to_time_out_in_kafka(rig):
+    limit_capacity(rig, slots=1000, seconds=1)
+    rig.start("all", "--critic-concurrency", "8", timeout="3s")
+    assert rig.decide(70) == Counter(approved=70)
+
+
 def test_one_noisy_subject_does_not_starve_the_others(rig):
     rig.partitions = 1
     del rig.policy["actions"]["refund"]["limits"][:]

@@ -115,6 +115,14 @@ async def test_a_refused_record_fails_its_whole_batch_and_a_feed_passes_over_it(
     assert inputs["rerouted"].position == 4, "it stopped before the marker"
 
 
+async def test_a_feed_that_only_fails_gives_up_so_that_its_owner_reports_it(cluster, once, monkeypatch):
+    monkeypatch.setattr("secondpass.streams.feeds._PATIENCE", 0)
+    async with feeds(cluster, ["rerouted"], 0, {}) as inputs:
+        once("Fetch", answered(error_code=NotLeaderForPartitionError.errno))
+        with pytest.raises(NotLeaderForPartitionError):
+            await inputs["rerouted"].poll()
+
+
 async def test_a_fenced_writer_commits_nothing(cluster):
     async with fence(cluster, 0, NAMES, 2000) as old, fence(cluster, 0, NAMES, 2000):
         with pytest.raises(KafkaError):

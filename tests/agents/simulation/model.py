@@ -16,10 +16,12 @@ from tests.agents.simulation.terms import (
     PARTITIONS,
     TIMEOUT,
     WINDOW,
+    Vote,
 )
 from tests.support.core import DAY, said
 
 UNJUDGED = {"critic_timeout", "critic_unparseable", "overloaded", "paused", "budget"}
+FAILURES = {"junk": "critic_unparseable", "late": "critic_timeout"}
 
 
 @dataclass
@@ -176,6 +178,13 @@ class Model:
         action = self.actions.setdefault((step.subject, step.id), Action(step.subject))
         assert said(verdict) == (None if action.phase == "ended" else ("reject", "withdrawn"))
 
+    def _last_chance(self, action, open_votes):
+        """No vote is asked again with a deadline past this."""
+        if any(action.due[token] <= self.now for token in open_votes):
+            return 0
+        own = [to_millis(bound) for bound in (action.proposal.deadline, action.proposal.expires_at) if bound]
+        return min([action.since + MAX_AGE, *([action.expires] if action.verdict else own)])
+
     def _on_opinion(self, step, action, verdict):
         opinion = step.event.message
         self.costs.append((self.now, opinion.cost))  # Late and repeated opinions were paid for too.
@@ -185,7 +194,12 @@ class Model:
         ):
             assert not verdict and not step.reviews, "an opinion counted that should not"
             return
-        if opinion.deferred:
+        open_votes = [token for token, vote in action.votes.items() if vote is None]
+        if opinion.deferred and action.due[opinion.token] < self._last_chance(action, open_votes):
+            if verdict:
+                assert said(verdict) == ("escalate", "budget") and self._budget_is_spent(BUDGET_WINDOW * 25 // 24)
+                return
+            assert not self._budget_is_spent(BUDGET_WINDOW), "a review was asked again with the budget spent"
             [again] = step.reviews
             assert not verdict and again.token not in action.due and self.now < again.deadline <= self.now + TIMEOUT
             del action.votes[opinion.token]
@@ -193,7 +207,7 @@ class Model:
             action.deadline = max(action.due[token] for token in action.votes)
             return
         assert not step.reviews, "an answer was asked for again"
-        action.votes[opinion.token] = ANSWERS[opinion.answer]
+        action.votes[opinion.token] = Vote("late") if opinion.deferred else ANSWERS[opinion.answer]
         votes, earned = {vote and vote.kind for vote in action.votes.values()}, self._earned(action)
         if "no" in votes:
             may_revise = self.terms.revise and not action.verdict
@@ -203,8 +217,8 @@ class Model:
             assert not verdict
         elif earned == "escalate":
             assert said(verdict) == ("escalate", "low_confidence")
-        elif "junk" in votes:
-            assert said(verdict) == ("escalate", "critic_unparseable")
+        elif failed := votes & FAILURES.keys():
+            assert said(verdict) in {("escalate", FAILURES[kind]) for kind in failed}
         elif earned == "clarify":
             ends = {("clarify", "low_confidence"), ("escalate", "revisions_exhausted")}
             assert said(verdict) in ({("escalate", "low_confidence")} if action.verdict else ends)
@@ -212,7 +226,7 @@ class Model:
             assert verdict.outcome == "escalate"
         elif not (self._may_stop(action, action.amount) or action.proposal.revises):
             assert said(verdict) == ("execute", "approved")
-        if verdict and ("no" in votes or earned == "escalate" or (earned == "clarify" and "junk" not in votes)):
+        if verdict and ("no" in votes or earned == "escalate" or (earned == "clarify" and not votes & FAILURES.keys())):
             self.stopped[action.question] = self.now
 
     def _on_timer(self, step, action, verdict):

@@ -1,4 +1,4 @@
-"""The simulated policy, and the answers and plans that meet it, each labelled by hand with what it amounts to."""
+"""The simulated policy, and the answers and plans that meet it, each with what it amounts to."""
 
 from dataclasses import dataclass
 from functools import cached_property
