@@ -37,6 +37,7 @@ async def main(stop: asyncio.Event) -> None:
         web_enabled=False,
         topic_allow_declare=False,
         topic_disable_leader=True,
+        producer_linger=0.02,  # It drains a backlog faster in batches, as the gate does.
     )
     names = ["execute", "feedback", "audit", *(f"escalate.{queue}" for queue in rulebook.policy.queues)]
     topics = {name: app.topic(f"{prefix}.{name}") for name in names}
