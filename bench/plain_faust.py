@@ -38,6 +38,7 @@ async def main(stop: asyncio.Event) -> None:
         topic_allow_declare=False,
         topic_disable_leader=True,
         producer_linger=0.02,  # It drains a backlog faster in batches, as the gate does.
+        producer_max_batch_size=1 << 19,
     )
     names = ["execute", "feedback", "audit", *(f"escalate.{queue}" for queue in rulebook.policy.queues)]
     topics = {name: app.topic(f"{prefix}.{name}") for name in names}

@@ -5,6 +5,8 @@ import platform
 import re
 from html import escape
 
+import psutil
+
 from bench.rig import Row
 from tests.support.data import ROOT
 
@@ -15,9 +17,15 @@ def line(row: Row) -> str:
     return f"| {row.measure} | {row.figure} | {row.target} | {_MET[row.met]} |"
 
 
-def publish(rows: list[Row]) -> None:
+def stolen_seconds() -> float:
+    """For each core, how long a virtual machine's host has run something else. Only Linux says."""
+    return getattr(psutil.cpu_times(), "steal", 0) / psutil.cpu_count()
+
+
+def publish(rows: list[Row], stolen_share: float) -> None:
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
-    table = "\n".join([f"Measured on {machine}.", "", "| measure | result | target | met |", "|---|---|---|---|"])
+    caption = f"Measured on {machine}. Its host took {stolen_share:.1%} of the time for other work."
+    table = "\n".join([caption, "", "| measure | result | target | met |", "|---|---|---|---|"])
     table += "".join(f"\n{line(row)}" for row in rows)
     page = ROOT / "docs/speed.md"
     marked = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end of results -->)", re.S)
