@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from secondpass.agents.events import Event
+from secondpass.agents.events import Event, read_record
+from secondpass.schemas.audit import Origin
 from tests.support.core import DAY, SECOND, Gate, answer, found, opinion, policy, said, written
 
 BANDS = {"flag_below": 0.9, "clarify_below": 0.7, "escalate_below": 0.5}
@@ -279,6 +280,13 @@ def test_the_spending_cap_escalates_until_its_window_has_passed():
     assert said(gate.decide("b", 2)) == ("escalate", "budget")
     gate.wait(DAY + DAY // 24)
     assert gate.decide("c", 3).outcome == "execute"
+
+
+def test_a_review_carries_its_proposals_traceparent():
+    trace = f"00-{'a' * 32}-{'b' * 16}-01"
+    origin = Origin(topic="proposed", partition=0, offset=0, traceparent=trace)
+    [event] = read_record("proposed", b'{"id":"a","subject":"s","action":"refund","arguments":{}}', origin)
+    assert [review.traceparent for review in Gate().apply(event).reviews] == [trace]
 
 
 def test_the_critic_sees_no_metadata_reasoning_or_hidden_field():
