@@ -83,16 +83,13 @@ class Memory:
     def put(self, key: bytes, value: object, forget_at: Millis) -> None:
         stored = b"[%d,%s]" % (forget_at, wire.dumps(value))
         self._journal.put(key, stored)
-        self.restore(key, stored)
+        if key not in self._values:
+            self._file(key, forget_at)
+        self._values[key] = stored
 
     def delete(self, key: bytes) -> None:
         if self._values.pop(key, None) is not None:
             self._journal.delete(key)
-
-    def restore(self, key: bytes, stored: bytes) -> None:
-        if key not in self._values:
-            self._file(key, _forget_at(stored))
-        self._values[key] = stored
 
     def sweep(self, now: Millis) -> None:
         for key in self._due(now):

@@ -320,7 +320,7 @@ def _conclude(
         assert screening or ruling.outcome != "execute"
         end(state, step, case, ruling, proposal, claims=screening.claims if screening else (), **fields)
     if step.verdict and step.verdict.findings and step.verdict.revision == 1:
-        state.note_experience(step.verdict)
+        state.tally.note(step.verdict, state.now)
 
 
 def _count_round(state: State, case: Case, proposal: Proposal, ruling: Ruling) -> tuple[Ruling, int | None]:

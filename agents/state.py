@@ -93,9 +93,6 @@ class State:
     def note_stopped(self, fingerprint: str, id: str) -> None:
         self.memory.put(Table.STOPPED.key(fingerprint.encode()), id, self.now + self.rulebook.policy.remember)
 
-    def note_experience(self, verdict: Verdict) -> None:
-        self.tally.note(verdict, self.now)
-
     def spent(self, budget: Budget) -> float:
         """Counts the oldest slice whole, so it errs towards having spent more."""
         size = max(1, budget.window // _BUDGET_SLICES)

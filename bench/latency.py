@@ -44,7 +44,7 @@ def steady(rig: Rig, proposals: list[dict], per_second: int) -> list[tuple[float
 
 
 def latency(broker: str, url: str, workload: Workload, per_second: int, roles: Sequence[str]) -> tuple[float, str]:
-    """The p50 in bare transactions, and the same in words."""
+    """The p50 in bare transactions, and the times behind it in words."""
     with Rig(broker, workload.policy) as rig, ExitStack() as workers:
         bare = uvloop.run(bare_transaction(rig))
         for role in roles:
@@ -53,8 +53,7 @@ def latency(broker: str, url: str, workload: Workload, per_second: int, roles: S
     assert {verdict["reason"] for _, verdict in seen} <= workload.reason
     times = [latency for latency, _ in seen[WARM_UP * per_second :]]
     p50, p99 = percentile(times, 0.5), percentile(times, 0.99)
-    detail = f"{p50 * 1000:.1f} against {bare * 1000:.1f} ms; p99 {p99 * 1000:.0f} ms"
-    return p50 / bare, f"p50 {p50 / bare:.1f} bare transactions ({detail}"
+    return p50 / bare, f"{p50 * 1000:.1f} against {bare * 1000:.1f} ms; p99 {p99 * 1000:.0f} ms"
 
 
 def measure(broker: str) -> Iterator[Row]:
@@ -66,11 +65,11 @@ def measure(broker: str) -> Iterator[Row]:
     with model() as (url, _):
         for name, stopped, per_second, roles in [*cases, ("refunds", False, 100, ["critic", "gate"])]:
             rounds = sorted(latency(broker, url, Workload(name, stopped), per_second, roles) for _ in range(ROUNDS))
-            (ratio, figure), target = rounds[ROUNDS // 2], 2 if stopped else 4
+            (ratio, times), target = rounds[ROUNDS // 2], 2 if stopped else 4
             label = f"latency: {name}, {'stopped by a rule' if stopped else 'instant model'}, {per_second} a second"
             yield Row(
                 label + (", critic in another process" if len(roles) > 1 else ""),
-                f"{figure}; rounds from {rounds[0][0]:.1f} to {rounds[-1][0]:.1f})",
+                f"p50 {ratio:.1f} bare transactions ({times}; rounds from {rounds[0][0]:.1f} to {rounds[-1][0]:.1f})",
                 f"within {target}",
                 ratio <= target,
             )

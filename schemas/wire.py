@@ -73,10 +73,6 @@ def _check_numbers(raw: bytes) -> None:
         raise NotJson("a number in arguments has more digits than a double holds; round it or send it as a string")
 
 
-def check_depth(value: object) -> None:
-    rewrite(value)
-
-
 def rewrite(value: object, source: bytes = b"") -> bytes:
     """What `loads` read from `source`, as compact JSON. Refuses a value that is nested too deeply.
 

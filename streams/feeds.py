@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.consumer.fetcher import READ_COMMITTED
 from aiokafka.errors import (
     KafkaError,
     LeaderNotAvailableError,
@@ -28,7 +29,7 @@ from secondpass.streams.leaders import leader_of, look_again
 
 log = logging.getLogger(__name__)
 
-_LONG_POLL_MS, _MAX_BYTES, _READ_COMMITTED = 5000, 1 << 20, 1
+_LONG_POLL_MS, _MAX_BYTES = 5000, 1 << 20
 _PATIENCE = 30.0
 """Seconds of failure after which the partition is given up, so that the log, the metrics and readiness all show it."""
 _CHANGING_LEADER = (ReplicaNotAvailableError, UnknownError)
@@ -62,7 +63,7 @@ class Feed:
         if (leader := leader_of(self._client, self._source)) is None:
             raise LeaderNotAvailableError(self.topic)
         wanted = [(self.topic, [(self._source.partition, self.position, _MAX_BYTES)])]
-        request = FetchRequest(_LONG_POLL_MS, 1, _MAX_BYTES, _READ_COMMITTED, wanted)
+        request = FetchRequest(_LONG_POLL_MS, 1, _MAX_BYTES, READ_COMMITTED, wanted)
         response = await self._client.send(leader, request, group=self.topic)
         if code := getattr(response, "error_code", 0):
             raise for_code(code)(self.topic)

@@ -29,6 +29,7 @@ Headers = Sequence[tuple[str, bytes]]
 Record = tuple[bytes | None, bytes | None, Headers]
 _ALL_REPLICAS = -1
 _SEQUENCES = 2**31
+_PACK_BYTES = 1 << 19
 
 
 class Batch:
@@ -46,7 +47,7 @@ class Batch:
 class Writer:
     """Takes over a started transactional producer, which nothing else may then send with."""
 
-    def __init__(self, producer: AIOKafkaProducer, cluster: Cluster, pack_bytes: int = 1 << 19) -> None:
+    def __init__(self, producer: AIOKafkaProducer, cluster: Cluster, pack_bytes: int = _PACK_BYTES) -> None:
         self._client, self._topics, self._pack_bytes = producer.client, cluster.topics, pack_bytes
         self._identity = patches.transactional_identity(producer)
         self._coordinator: int | None = None
@@ -182,4 +183,4 @@ async def fence(cluster: Cluster, partition: int, names: Sequence[str], room: in
     async with running(producer, patience=0.5):
         # Known beforehand, or each first use of a topic would wait for metadata inside a transaction.
         await producer.client.set_topics([cluster.topics[name] for name in names])
-        yield Writer(producer, cluster, min(room * 9 // 10, 1 << 19))
+        yield Writer(producer, cluster, min(room * 9 // 10, _PACK_BYTES))

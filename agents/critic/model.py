@@ -114,9 +114,8 @@ class ModelCritic:
 
 def _fields(result: Completion | Failure, endpoint: Endpoint) -> dict[str, Any]:
     if isinstance(result, Failure):
-        return {"status": result.status, "error": result.error, "model": endpoint.model} | (
-            {"deferred": True} if result.deferred else {}
-        )
+        deferred = result.deferred or None  # None is left off the wire.
+        return {"status": result.status, "error": result.error, "model": endpoint.model, "deferred": deferred}
     fields: dict[str, Any] = {
         "status": "truncated" if result.cut else "answered",
         "answer": endpoint.redact(result.text, _SHORTEST_REAL_KEY),
