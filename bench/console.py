@@ -11,18 +11,18 @@ from contextlib import AsyncExitStack
 
 from aiohttp.test_utils import TestClient, TestServer
 
-from secondpass.agents.core import Core
-from secondpass.agents.events import Event
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.console import Options
 from secondpass.ops.console.server import application
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import wall_clock
 from secondpass.schemas.proposal import Proposal
-from secondpass.streams.cases import Cases
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.desk import Desk
+from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.views.cases import Cases
 
 SIZES = 1_000, 100_000
 ROUNDS, REQUESTS = 15, 10
@@ -90,7 +90,7 @@ async def main() -> None:
         for size in SIZES:
             cases, spent = open_cases(size)
             print(f"Indexing {size:,} cases took {spent:.2f} s of CPU.")
-            app = application(Cluster(), Options(), cases, Desk(Cluster()))
+            app = application(Cluster(), Options(), cases, ReviewerClient(Cluster()))
             client = await stack.enter_async_context(TestClient(TestServer(app)))
             consoles.append((client, await pages(client, size)))
         print(f"\n| page | {SIZES[0]:,} open, ms | {SIZES[1]:,} open, ms | ratio |\n|---|---|---|---|")

@@ -19,7 +19,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.evaluation.intervals import Rate, rate
 from secondpass.ops.evaluation.judging import judge_rows
 from secondpass.ops.evaluation.rows import read_objects

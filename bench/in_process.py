@@ -13,11 +13,11 @@ import orjson
 
 from bench.rig import Row, percentile
 from bench.workloads import Workload, refund
-from secondpass.agents.core import Core
-from secondpass.agents.events import Event, read_record
-from secondpass.agents.expressions import Expressions
-from secondpass.agents.rulebook import Rulebook
-from secondpass.agents.trail import Trail
+from secondpass.agents.engine.audit_trail import Trail
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event, read_record
+from secondpass.agents.rules.expressions import Expressions
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Origin, Settings
 from secondpass.schemas.review import Opinion
 

@@ -11,7 +11,7 @@ import uvloop
 
 from bench.rig import ROUNDS, Rig, Row, model, percentile
 from bench.workloads import Workload
-from secondpass.streams.transactions import Batch, fence
+from secondpass.streams.kafka.transactions import Batch, fence
 
 SECONDS, WARM_UP = 6, 3
 

@@ -14,10 +14,10 @@ from bench.in_process import decide, fresh_core
 from bench.latency import steady
 from bench.rig import Rig, Row, model
 from bench.workloads import Workload, refund
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.local import LocalKafka
 from secondpass.schemas.state import Table, identity
-from secondpass.streams.reading import read
+from secondpass.streams.kafka.reading import read
 from tests.support import kafka
 
 MILLION = 1_000_000

@@ -4,8 +4,8 @@ import asyncio
 import resource
 import sys
 
-from secondpass.ops.canned import APPROVE, CannedModel, Reply
-from secondpass.ops.runtime import run_until_signalled
+from secondpass.ops.runtime.process import run_until_signalled
+from secondpass.testing.mock_model import APPROVE, MockModel, Reply
 
 
 async def main(stop: asyncio.Event) -> None:
@@ -17,7 +17,7 @@ async def main(stop: asyncio.Event) -> None:
             await asyncio.sleep(seconds)
         return Reply(APPROVE)
 
-    async with CannedModel(in_turn if slots else lambda request: reply) as model:
+    async with MockModel(in_turn if slots else lambda request: reply) as model:
         print(f"listening on {model.url}", flush=True)
         await stop.wait()
         print(f"peak {model.peak}", flush=True)

@@ -12,7 +12,7 @@ import psutil
 from bench.latency import steady
 from bench.rig import Rig, Row, model, percentile
 from bench.workloads import Workload
-from secondpass.streams.topics import partition_of
+from secondpass.streams.kafka.topics import partition_of
 
 REVIEWED, STOPPED = Workload("refunds", False), Workload("refunds", True)
 

@@ -11,14 +11,14 @@ from itertools import count
 import faust
 import orjson
 
-from secondpass.agents.checks import inspect
 from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic
-from secondpass.agents.evidence import evidence
-from secondpass.agents.journal import Journal
-from secondpass.agents.judgement import judge
-from secondpass.agents.limits import Limits
-from secondpass.agents.rulebook import Rulebook
-from secondpass.ops.runtime import run_until_signalled
+from secondpass.agents.review.evidence import evidence
+from secondpass.agents.review.judgement import judge
+from secondpass.agents.rules.checks import inspect
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.changelog import Journal
+from secondpass.agents.store.limits import Limits
+from secondpass.ops.runtime.process import run_until_signalled
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.proposal import Proposal

@@ -12,10 +12,10 @@ from pathlib import Path
 import orjson
 from confluent_kafka import Consumer, TopicPartition
 
-from secondpass.agents.rulebook import Rulebook
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.provision import provision
-from secondpass.streams.topics import Topics
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.streams.admin.provision import provision
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
 from tests.support import kafka
 from tests.support.data import ROOT
 from tests.support.processes import Process

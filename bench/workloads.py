@@ -7,8 +7,8 @@ from pathlib import Path
 
 import orjson
 
-from secondpass.agents.checks import inspect
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.checks import inspect
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.proposal import Proposal
 from tests.support.data import ROOT, contract, tau_proposals
 

@@ -3,6 +3,8 @@ FROM python:3.11-slim AS build
 ARG EXTRAS=oidc,otel
 WORKDIR /src
 COPY pyproject.toml constraints.txt README* LICENSE* ./
+COPY api api
+COPY compat compat
 COPY schemas schemas
 COPY agents agents
 COPY streams streams

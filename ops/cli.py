@@ -12,8 +12,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import printable
 
 
 class _Commands(TyperGroup):
@@ -89,9 +89,9 @@ def _explain(error: BaseException) -> str | None:
     """The message for an error that users can cause, or None for a bug of ours."""
     from aiokafka.errors import KafkaConnectionError, KafkaError
 
-    from secondpass.agents.core import Incompatible
+    from secondpass.agents.engine.core import Incompatible
     from secondpass.schemas.policy_file import PolicyError
-    from secondpass.streams.cluster import NoGate
+    from secondpass.streams.kafka.cluster import NoGate
 
     match error:
         case BaseExceptionGroup():

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from secondpass.agents.events import Step
+from secondpass.agents.engine.events import Step
 from secondpass.schemas.review import Opinion, Review
 
 

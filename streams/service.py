@@ -7,14 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
-from secondpass.streams.gate import Gate
+from secondpass.streams.admin.provision import provision
+from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.gate.worker import Gate
+from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.observer import Observer
-from secondpass.streams.owner import GateOptions
-from secondpass.streams.patches import ignore_abandoned_futures
-from secondpass.streams.provision import provision
 
 if TYPE_CHECKING:
-    from secondpass.streams.critic_app import CriticWorker
+    from secondpass.streams.critic.worker import CriticWorker
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +52,9 @@ class Service:
         partitions = await self._provision()
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
-                from secondpass.streams.critic_app import CriticWorker  # Faust takes 18 MB that a gate has no use for.
+                from secondpass.streams.critic.worker import (
+                    CriticWorker,  # Faust takes 18 MB that a gate has no use for.
+                )
 
                 self.model = critic = await stack.enter_async_context(ModelCritic(self._critic, paced=True))
                 calls = self._critic.concurrency

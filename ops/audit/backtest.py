@@ -10,16 +10,16 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from secondpass.agents.critic import Critic, CriticSettings
-from secondpass.agents.local import consult
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.local_gate import consult
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit import meaning
 from secondpass.ops.audit.meaning import Said
 from secondpass.ops.audit.replay import holes, require_all_inputs
 from secondpass.ops.audit.rerun import Pair, Question, Rerun, question
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import explain, wall_clock
 from secondpass.schemas.review import Brief, Opinion, Review

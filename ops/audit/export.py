@@ -14,7 +14,7 @@ from secondpass.ops.audit import meaning
 from secondpass.ops.audit.manifest import MARK, Closing, Opening
 from secondpass.ops.audit.mask import Mask
 from secondpass.ops.audit.source import Entry, Source
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import clip

@@ -11,7 +11,7 @@ MARK = b'{"export":'
 """How both lines start, and no audit record does."""
 
 
-class Head(Message):
+class TrailEnd(Message):
     """A record that a partition's chain is known to contain."""
 
     partition: int
@@ -24,7 +24,7 @@ class Opening(Message):
     topic: str
     at: datetime
     partitions: int = Field(ge=0, le=100_000)
-    heads: list[Head] = Field(default_factory=list)
+    heads: list[TrailEnd] = Field(default_factory=list)
     """As they stood before the first record was read. No chain may end short of its head."""
     filters: list[str] = Field(default_factory=list)
     masked: list[str] = Field(default_factory=list)
@@ -39,5 +39,5 @@ class Opening(Message):
 class Closing(Message):
     export: Literal["end"] = "end"
     records: int
-    heads: list[Head] = Field(default_factory=list)
+    heads: list[TrailEnd] = Field(default_factory=list)
     """As they stood after the last record was read. No chain may run past its head."""

@@ -7,9 +7,9 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from secondpass.agents.evidence import hide
+from secondpass.agents.review.evidence import hide
 from secondpass.ops.audit import meaning
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import AuditRecord
 
 MASKED = "[masked]"

@@ -7,12 +7,12 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.core import Core
-from secondpass.agents.events import Event, Step
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event, Step
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Asked, AuditRecord, Configuration, Origin
 from secondpass.schemas.base import Millis, clip, to_millis, to_time
@@ -72,7 +72,7 @@ def tidy(core: Core, seq: int) -> None:
     """Keeps a core whose state is not stored no larger than the live one."""
     if seq % _SWEEP_EVERY == 0:
         core.sweep(core.state.now)
-        core.state.journal.forget()
+        core.state.changelog.forget()
 
 
 class _Partition:

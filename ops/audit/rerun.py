@@ -9,10 +9,10 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from secondpass.agents.core import Core
 from secondpass.agents.critic.protocol import opinion_on
-from secondpass.agents.events import Event, Step
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event, Step
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit import meaning
 from secondpass.ops.audit.replay import recorded_event, tidy
 from secondpass.schemas.audit import AuditRecord, Configuration
@@ -100,7 +100,7 @@ class Rerun:
 
     def finish(self) -> None:
         for key, pair in list(self.pairs.items()):
-            if pair.before and not pair.after and self.core.state.docket.get(pair.subject, pair.id):
+            if pair.before and not pair.after and self.core.state.cases.get(pair.subject, pair.id):
                 self._doubt(pair, 0)  # The trail ends while the new policy is still waiting for the critic.
             self._close(key)
 
@@ -153,12 +153,12 @@ class Rerun:
         return event
 
     def _awaits(self, pair: Pair) -> bool:
-        case = self.core.state.docket.get(pair.subject, pair.id)
+        case = self.core.state.cases.get(pair.subject, pair.id)
         return case is not None and case.phase == "reviewing"
 
     def _fire(self, at: Millis, until: meaning.Identity | None = None) -> None:
         """A timer fires when it is due, or, if it also fired at the time, when it did then."""
-        while (timer := self.core.state.docket.next_timer()) and timer[0] <= at:
+        while (timer := self.core.state.cases.next_timer()) and timer[0] <= at:
             recorded = (timer[1].subject, timer[1].id) == until
             if step := self.core.tick(at if recorded else timer[0]):
                 self._take(step)

@@ -23,14 +23,14 @@ from typing import IO, TYPE_CHECKING, TypeVar
 import orjson
 from pydantic import ValidationError
 
-from secondpass.ops.audit.manifest import MARK, Closing, Head, Opening
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import progress
+from secondpass.ops.audit.manifest import MARK, Closing, Opening, TrailEnd
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
 
 if TYPE_CHECKING:
-    from secondpass.streams.cluster import Cluster
-    from secondpass.streams.reading import Reader
+    from secondpass.streams.kafka.cluster import Cluster
+    from secondpass.streams.kafka.reading import Reader
 
 Result = TypeVar("Result")
 _SETTLING = (0.1, 0.4, 1.5)
@@ -144,7 +144,7 @@ class FileSource(Source):
 class TopicSource(Source):
     """The trail as it stood on opening. What a live gate commits afterwards is left for next time."""
 
-    def __init__(self, cluster: "Cluster", reader: "Reader", heads: list[Head]) -> None:
+    def __init__(self, cluster: "Cluster", reader: "Reader", heads: list[TrailEnd]) -> None:
         self._cluster, self._reader, self._heads = cluster, reader, heads
         self.name = cluster.topics["audit"]
         self.opening = Opening(topic=self.name, at=datetime.now(UTC), partitions=len(reader.starts), heads=heads)
@@ -166,7 +166,7 @@ class TopicSource(Source):
                 self._reader.ends = await self._reader.consumer.end_offsets(list(starts))
 
     async def _between(self, starts: dict[object, int], ends: dict[object, int]) -> AsyncIterator[list[Entry]]:
-        from secondpass.streams.reading import Reader
+        from secondpass.streams.kafka.reading import Reader
 
         for partition, offset in starts.items():
             self._reader.consumer.seek(partition, offset)
@@ -195,11 +195,11 @@ class TopicSource(Source):
         return Closing(records=self._count, heads=heads)
 
 
-async def _heads(cluster: "Cluster") -> list[Head]:
-    from secondpass.streams.heads import read_heads
+async def _heads(cluster: "Cluster") -> list[TrailEnd]:
+    from secondpass.streams.views.trail_ends import read_trail_ends
 
-    found = await read_heads(cluster)
-    return [Head(partition=number, seq=meta.seq, hash=meta.hash) for number, meta in sorted(found.items())]
+    found = await read_trail_ends(cluster)
+    return [TrailEnd(partition=number, seq=meta.seq, hash=meta.hash) for number, meta in sorted(found.items())]
 
 
 @contextmanager
@@ -219,7 +219,7 @@ async def open_trail(place: "Cluster | Path", *, heads: bool = False) -> AsyncIt
         with _seekable(place) as file:
             yield FileSource(str(place), file)
         return
-    from secondpass.streams.reading import read
+    from secondpass.streams.kafka.reading import read
 
     await place.partitions("audit")
     # Heads first: whatever they name was committed before the audit's end is looked up.

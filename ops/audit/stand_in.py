@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.backtest import backtest
 from secondpass.ops.audit.replay import Difference, OtherPolicy, Replay, replay
 from secondpass.ops.audit.source import Source

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from secondpass.ops.audit.source import Source
-from secondpass.ops.terminal import compact
+from secondpass.ops.terminal.output import compact
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import clip, to_time
 from secondpass.schemas.resolution import Alarm, Receipt

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from secondpass.agents.trail import HASH_FIELD, seal
-from secondpass.ops.audit.manifest import Closing, Head, Opening
+from secondpass.agents.engine.audit_trail import HASH_FIELD, seal
+from secondpass.ops.audit.manifest import Closing, Opening, TrailEnd
 from secondpass.ops.audit.source import Entry, Source
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Message
@@ -54,7 +54,7 @@ class Verification(Message):
     whole: bool
     records: int
     signed: bool
-    heads: list[Head]
+    heads: list[TrailEnd]
     """The last record of each chain. Kept somewhere safe, they are the anchors of a later check."""
     faults: list[Fault]
     faults_left_out: int
@@ -77,7 +77,7 @@ class Verifier:
         self,
         opening: Opening | None,
         key: bytes | None = None,
-        anchors: Sequence[Head] = (),
+        anchors: Sequence[TrailEnd] = (),
         depth: Literal["seals", "order"] = "seals",
     ) -> None:
         self._opening, self._key, self._seals = opening, key, depth == "seals"
@@ -127,7 +127,7 @@ class Verifier:
             whole=not self._faults,
             records=self._count,
             signed=bool(self._key) and not self._faults,
-            heads=[Head(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
+            heads=[TrailEnd(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
             faults=self._faults,
             faults_left_out=self._left_out,
         )
@@ -199,7 +199,7 @@ class Verifier:
             self._left_out += 1
 
 
-async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[Head] = ()) -> Verification:
+async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[TrailEnd] = ()) -> Verification:
     """Open the trail with its heads."""
     verifier = Verifier(trail.opening, key, anchors)
     async for batch in trail.batches("Verifying"):

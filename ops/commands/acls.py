@@ -29,7 +29,7 @@ def acls(
     """Print each role's Kafka ACLs as kafka-acls commands, or apply them."""
     import asyncio
 
-    from secondpass.streams.acls import ROLES, allow, grants
+    from secondpass.streams.admin.acls import ROLES, allow, grants
 
     if apply and not who:
         raise typer.BadParameter("name who is to get them, as in gate=User:gate", param_hint="--apply")

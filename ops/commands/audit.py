@@ -16,11 +16,11 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.commands.trail_options import Examples, FromFile, Since, Until
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import compact, print_json, remark, say
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import compact, print_json, remark, say
 
 if TYPE_CHECKING:
-    from secondpass.ops.audit.manifest import Head
+    from secondpass.ops.audit.manifest import TrailEnd
 
 audit = typer.Typer(no_args_is_help=True, help="Read, export, verify and replay the audit trail.")
 
@@ -108,12 +108,12 @@ def _whole_or_not_at_all(path: Path | None) -> Iterator[IO[bytes]]:
             partial.unlink(missing_ok=True)
 
 
-def _anchor(text: str) -> "Head":
-    from secondpass.ops.audit.manifest import Head
+def _anchor(text: str) -> "TrailEnd":
+    from secondpass.ops.audit.manifest import TrailEnd
 
     if not (match := re.fullmatch(r"(\d{1,5}):([1-9]\d{0,17}):([0-9a-f]{64})", text.strip())):
         raise Failure(f"the anchor {text!r} is not PARTITION:SEQ:HASH, as an earlier verify printed it.")
-    return Head(partition=int(match[1]), seq=int(match[2]), hash=match[3])
+    return TrailEnd(partition=int(match[1]), seq=int(match[2]), hash=match[3])
 
 
 @audit.command()
@@ -160,7 +160,7 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Decide everything again, with no model. Exits 0 only if the decisions come out the same."""
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.audit.source import on_trail
     from secondpass.ops.audit.stand_in import replay_under
 

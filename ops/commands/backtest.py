@@ -11,8 +11,8 @@ from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.commands.trail_options import Examples, FromFile
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import print_json, remark, say
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.backtest import Backtest
@@ -36,7 +36,7 @@ def backtest(
 ) -> None:
     """Run a policy over the recorded history, and list what would change by what people later said."""
     from secondpass.agents.critic import ModelCritic
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.audit import backtest as engine
     from secondpass.ops.audit.source import Source, on_trail
 

@@ -11,7 +11,7 @@ from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
 from secondpass.ops.commands.options import PolicyFile
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.output import progress
 
 _AT_ONCE = 16
 """Independent lines with the model at one time. Few enough for a provider's entry-level rate limit."""
@@ -37,10 +37,10 @@ def check(
     """Print a verdict for each line of proposals, in order, with no Kafka. Exits 0 whatever the verdicts are."""
     import asyncio
 
-    from secondpass.agents.rulebook import Rulebook
-    from secondpass.ops.checking import Checker
-    from secondpass.ops.lines import stream_lines
-    from secondpass.ops.printer import Printer
+    from secondpass.agents.rules.rulebook import Rulebook
+    from secondpass.ops.proposals.checker import Checker
+    from secondpass.ops.terminal.lines import stream_lines
+    from secondpass.ops.terminal.verdicts import Printer
     from secondpass.schemas.audit import Settings
 
     rulebook, printer = Rulebook.load(policy), Printer(as_json)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from secondpass.ops.commands.options import option
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 
 if TYPE_CHECKING:
-    from secondpass.streams.cluster import Cluster
+    from secondpass.streams.kafka.cluster import Cluster
 else:
     Cluster = Any  # Typer evaluates annotations, and aiokafka is slow to import.
 
@@ -40,9 +40,9 @@ def cluster_options(
     oauth_url: Annotated[str | None, _option("oauth-url", "URL", "Issues tokens for client credentials.")] = None,
     oauth_scope: Annotated[str | None, _option("oauth-scope", "SCOPE", "The scope to ask for.")] = None,
 ) -> Cluster:
-    from secondpass.streams.cluster import Cluster
-    from secondpass.streams.security import Security
-    from secondpass.streams.topics import Topics
+    from secondpass.streams.kafka.cluster import Cluster
+    from secondpass.streams.kafka.security import Security
+    from secondpass.streams.kafka.topics import Topics
 
     addresses = [address.strip() for address in broker.split(",")]
     if not all((match := _ADDRESS.fullmatch(address)) and int(match[1] or 0) < 65_536 for address in addresses):

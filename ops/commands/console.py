@@ -10,11 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.commands.pause import login
-from secondpass.ops.terminal import print_json, remark
+from secondpass.ops.commands.reviewer_options import Timeout, reading_state, run
+from secondpass.ops.terminal.output import print_json, remark
 
 
 def _sign_in(name: str, help: str, **more: Any) -> Any:
@@ -67,7 +67,7 @@ def console(
     import asyncio
 
     from secondpass.ops.console import Access, Options, serving
-    from secondpass.ops.runtime import start_logging
+    from secondpass.ops.runtime.process import start_logging
 
     if new_token:
         return _print_token(as_json)

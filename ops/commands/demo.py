@@ -38,8 +38,8 @@ def demo(
 
     from secondpass.ops.demo.story import tell
     from secondpass.ops.demo.system import running_system
-    from secondpass.ops.printer import Printer
-    from secondpass.ops.runtime import start_logging
+    from secondpass.ops.runtime.process import start_logging
+    from secondpass.ops.terminal.verdicts import Printer
 
     async def play() -> None:
         async with running_system(cluster, critic) as system:

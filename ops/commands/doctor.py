@@ -11,7 +11,7 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 
 @with_options(cluster=cluster_options, critic=critic_options)
@@ -28,8 +28,8 @@ def doctor(
     """Check the policy, broker, topics, rights and models, and say what to fix. Exits 1 if a check failed."""
     import asyncio
 
-    from secondpass.ops.diagnosis import diagnose
-    from secondpass.ops.runtime import start_logging
+    from secondpass.ops.doctor.diagnosis import diagnose
+    from secondpass.ops.runtime.process import start_logging
 
     async def failures() -> int:
         count = 0

@@ -13,8 +13,8 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, PolicyFile, option
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 
 
 class BatchFormat(StrEnum):
@@ -74,7 +74,7 @@ def eval(
     import asyncio
     import tempfile
 
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.evaluation import batch, display
     from secondpass.ops.evaluation import plot as plotting
     from secondpass.ops.evaluation.judging import CriticFor, Judged, judge_rows

@@ -3,7 +3,7 @@
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.trail_options import FromFile
-from secondpass.ops.terminal import print_json, remark
+from secondpass.ops.terminal.output import print_json, remark
 
 
 @with_options(cluster=cluster_options)

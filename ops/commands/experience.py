@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal import print_json, remark, say
+from secondpass.ops.commands.reviewer_options import reading_state, run
+from secondpass.ops.terminal.output import print_json, remark, say
 
 
 @with_options(cluster=cluster_options)
@@ -21,7 +21,7 @@ def experience(
 ) -> None:
     """Print an agent's recurring findings, as a paragraph for its prompt or as JSON."""
     from secondpass.schemas.base import to_time
-    from secondpass.streams.experience import fetch_experience, paragraph
+    from secondpass.streams.views.experience import fetch_experience, paragraph
 
     with reading_state() as report:
         records = run(fetch_experience(cluster, agent, report))

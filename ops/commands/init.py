@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import printable
 
 
 def init(
@@ -44,7 +44,7 @@ def _starter(name: str) -> str:
 
 
 def _draft(path: Path) -> tuple[str, str]:
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.starter.draft import draft_policy, draft_proposals
     from secondpass.ops.starter.tools import read_tools
     from secondpass.schemas.policy_file import PolicyError, parse_policy

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 
 def kafka(

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.options import AsJson, PolicyFile
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 _TITLES = {
     "timeouts": "timeouts escalate",
@@ -41,7 +41,7 @@ def lint(
     """Grade a policy on six signals, and run its test cases. Asks no model. Exits 1 if any of them fails."""
     import asyncio
 
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.evaluation.cases import read_cases, run_case
     from secondpass.ops.evaluation.signals import signals
 

@@ -9,7 +9,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import seconds
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 
 
 @with_options(cluster=cluster_options)
@@ -35,14 +35,14 @@ def mcp(
     """Stand between an MCP host and a server, over stdio, and let its tools run only with the gate's leave."""
     import asyncio
 
-    from secondpass.ops.runtime import start_logging
+    from secondpass.ops.runtime.process import start_logging
     from secondpass.streams.client import AsyncClient, Guard
 
     try:
         from mcp import Client, MCPError, StdioServerParameters
         from mcp.server.stdio import stdio_server
 
-        from secondpass.ops.adapters.mcp import from_meta, proxy
+        from secondpass.integrations.mcp import from_meta, proxy
     except ImportError:
         raise Failure("this needs the extra mcp: pip install 'secondpass[mcp]'") from None
     patience = seconds(timeout, "--timeout")

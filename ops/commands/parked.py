@@ -7,8 +7,8 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import print_json, remark, say
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import print_json, remark, say
 
 parked = typer.Typer(no_args_is_help=True, help="List, retry or skip the actions that an executor has parked.")
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import Note, Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal import print_json, remark, say
+from secondpass.ops.commands.reviewer_options import Note, Timeout, reading_state, run
+from secondpass.ops.terminal.output import print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.schemas.resolution import Receipt
@@ -76,11 +76,11 @@ def _brake(
     as_json: bool,
 ) -> None:
     from secondpass.schemas.resolution import Brake, request_id
-    from secondpass.streams.desk import Desk
+    from secondpass.streams.client.reviewer import ReviewerClient
 
     async def ask() -> "list[Receipt]":
         order = Brake(request_id=request_id(), brake=brake, action=action, agent=agent, by=by or login(), note=note)
-        async with Desk(cluster, timeout) as desk:
+        async with ReviewerClient(cluster, timeout) as desk:
             return await desk.brake(order)
 
     receipts = run(ask())
@@ -98,7 +98,7 @@ def _brake(
 def _print_pauses(cluster: Cluster, as_json: bool) -> None:
     from secondpass.schemas.base import to_time
     from secondpass.schemas.state import Table
-    from secondpass.streams.cases import snapshot
+    from secondpass.streams.views.cases import snapshot
 
     with reading_state() as report:
         cases = run(snapshot(cluster, Table.META, progress=report))

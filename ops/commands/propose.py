@@ -9,8 +9,8 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
 from secondpass.ops.commands.options import seconds
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 
 
 @with_options(cluster=cluster_options)
@@ -28,9 +28,9 @@ def propose(
     """Send each line to the gate as it is: the gate judges bad ones. Exits 0 whatever the verdicts are."""
     import asyncio
 
-    from secondpass.ops.lines import Line, stream_lines
-    from secondpass.ops.printer import Printer
-    from secondpass.ops.proposing import MAX_LINE_BYTES, Sent, proposer, send_lines
+    from secondpass.ops.proposals.sender import MAX_LINE_BYTES, Sent, proposer, send_lines
+    from secondpass.ops.terminal.lines import Line, stream_lines
+    from secondpass.ops.terminal.verdicts import Printer
 
     patience = seconds(timeout, "--timeout")
     printer = Printer(as_json)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
-from secondpass.ops.commands.desk_options import By, Note, Timeout, reading_state, run
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import print_json, progress, remark, say
+from secondpass.ops.commands.reviewer_options import By, Note, Timeout, reading_state, run
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import print_json, progress, remark, say
 from secondpass.schemas.base import wall_clock
 
 if TYPE_CHECKING:
     from secondpass.schemas.resolution import Receipt
     from secondpass.schemas.verdict import Verdict
-    from secondpass.streams.case_index import Selection
-    from secondpass.streams.cases import Cases
+    from secondpass.streams.views.case_index import Selection
+    from secondpass.streams.views.cases import Cases
 else:
     Selection = Any  # Typer evaluates annotations, and `--help` should not wait for Kafka's client.
 
@@ -45,7 +45,7 @@ def _selection(
     search: Annotated[str, typer.Option(help="Whole words in the names, findings' ids or arguments.")] = "",
 ) -> Selection:
     from secondpass.schemas.verdict import Reason
-    from secondpass.streams.case_index import Selection
+    from secondpass.streams.views.case_index import Selection
 
     if unknown := set(reasons or ()) - set(Reason):
         raise typer.BadParameter(f"{min(unknown)!r} is not one of: {', '.join(Reason)}", param_hint="--reason")
@@ -111,7 +111,7 @@ def approve(
     as_json: AsJson = False,
 ) -> None:
     """Approve a case. Exits 0 only if the gate has committed `execute`."""
-    from secondpass.ops.edits import read_arguments
+    from secondpass.ops.cases.edits import read_arguments
     from secondpass.schemas.wire import NotJson
 
     try:
@@ -153,16 +153,16 @@ def review(
     as_json: AsJson = False,
 ) -> None:
     """Send every matching case that nobody has judged back for review, as after a model outage or a pause."""
-    from secondpass.ops.regroup import back_for_review
+    from secondpass.ops.cases.send_back import back_for_review
     from secondpass.schemas.state import Table
-    from secondpass.streams.desk import Desk
+    from secondpass.streams.client.reviewer import ReviewerClient
 
     cases = _snapshot(cluster, Table.CASE, Table.BODY)
 
     async def send() -> tuple[int, int]:
         group = [one for one in back_for_review(cases, selection, by=by, note=note) if id in (None, one.id)]
         sent = 0
-        async with Desk(cluster, timeout) as desk:
+        async with ReviewerClient(cluster, timeout) as desk:
             with progress("Sending back", len(group)) as advance:
                 async for receipt in desk.resolve_all(group):
                     advance()
@@ -227,7 +227,7 @@ def incident(
 
 
 def _snapshot(cluster: Cluster, *tables: Any) -> "Cases":
-    from secondpass.streams.cases import snapshot
+    from secondpass.streams.views.cases import snapshot
 
     with reading_state() as report:
         return run(snapshot(cluster, *tables, progress=report))
@@ -237,11 +237,11 @@ def _resolve(
     cluster: Cluster, timeout: float, as_json: bool, decision: Any, by: str, note: str | None, **fields: Any
 ) -> None:
     from secondpass.schemas.resolution import Resolution, request_id
-    from secondpass.streams.desk import Desk
+    from secondpass.streams.client.reviewer import ReviewerClient
 
     async def ask() -> "Receipt":
         resolution = Resolution(request_id=request_id(), decision=decision, by=by, note=note, **fields)
-        async with Desk(cluster, timeout) as desk:
+        async with ReviewerClient(cluster, timeout) as desk:
             return await desk.resolve(resolution)
 
     receipt = run(ask())

@@ -9,7 +9,7 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.commands.trail_options import FromFile, Since, Until
-from secondpass.ops.terminal import print_json, remark
+from secondpass.ops.terminal.output import print_json, remark
 
 
 @with_options(cluster=cluster_options)

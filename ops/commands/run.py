@@ -12,7 +12,7 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import PolicyFile, seconds
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -56,12 +56,12 @@ def run(
     ] = None,
 ) -> None:
     """Run the gate and the critic on Kafka. Makes missing topics. SECONDPASS_AUDIT_KEY signs the audit."""
-    from secondpass.agents.rulebook import Rulebook
-    from secondpass.ops.runtime import run_until_signalled, start_logging
+    from secondpass.agents.rules.rulebook import Rulebook
+    from secondpass.ops.runtime.process import run_until_signalled, start_logging
+    from secondpass.ops.runtime.worker import Worker
     from secondpass.ops.webhooks.delivery import webhooks_of
-    from secondpass.ops.worker import Worker
     from secondpass.schemas.audit import Settings
-    from secondpass.streams.owner import GateOptions
+    from secondpass.streams.gate.partition_task import GateOptions
 
     start_logging(log_level, as_json=as_json)
     rulebook = Rulebook.load(policy)

@@ -9,7 +9,7 @@ import typer
 
 def schemas(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
     """Write JSON Schemas of the messages and the policy, and an AsyncAPI document."""
-    from secondpass.ops.contract import documents
+    from secondpass.ops.specs.documents import documents
 
     folder.mkdir(parents=True, exist_ok=True)
     for name, document in documents().items():

@@ -9,7 +9,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import seconds
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 from secondpass.schemas.hosts import is_loopback
 
@@ -46,18 +46,18 @@ def serve(
     """Take proposals over HTTP, for agents that have no Kafka client."""
     from aiohttp import web
 
-    from secondpass.ops.runtime import run_until_signalled, start_logging
+    from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.serve.access import Tokens
     from secondpass.ops.serve.api import Limits, application
     from secondpass.ops.serve.openapi import document
-    from secondpass.streams.client.link import KafkaLink
+    from secondpass.streams.client.transport import KafkaTransport
 
     if openapi:
         print(wire.dumps(document()).decode())
         return
     if tokens is None and not is_loopback(host):
         raise Failure(f"anyone who can reach {host!r} could propose as any agent; give --tokens, or leave out --host")
-    link = KafkaLink(cluster, history=seconds(history, "--history"))
+    link = KafkaTransport(cluster, history=seconds(history, "--history"))
     known = Tokens(tokens) if tokens else None
 
     async def main(stop: "asyncio.Event") -> None:

@@ -8,7 +8,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 
 @with_options(cluster=cluster_options)
@@ -30,8 +30,8 @@ def tail(
     """Print a topic's committed records as they come. It joins no group, so it takes nothing from other readers."""
     import asyncio
 
-    from secondpass.ops.printer import Printer
-    from secondpass.streams.reading import read
+    from secondpass.ops.terminal.verdicts import Printer
+    from secondpass.streams.kafka.reading import read
 
     printer, name = Printer(as_json), topic.removeprefix(cluster.topics[""])
 

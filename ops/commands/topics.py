@@ -29,9 +29,9 @@ def topics(
     """Make the topics that a policy needs and that are missing. Those that exist are left as they are."""
     import asyncio
 
-    from secondpass.agents.rulebook import Rulebook
-    from secondpass.streams.durability import hazards
-    from secondpass.streams.provision import DEFAULT_PARTITIONS, names, new_topic, provision
+    from secondpass.agents.rules.rulebook import Rulebook
+    from secondpass.streams.admin.durability import hazards
+    from secondpass.streams.admin.provision import DEFAULT_PARTITIONS, names, new_topic, provision
 
     loaded = Rulebook.load(policy).policy
     if dry_run:

@@ -9,18 +9,18 @@ from typing import Any
 from aiohttp import web
 from pydantic import Field
 
+from secondpass.ops.cases.edits import read_arguments
+from secondpass.ops.cases.send_back import back_for_review
 from secondpass.ops.console import views
 from secondpass.ops.console.access import Power, Reviewer
 from secondpass.ops.console.guard import Problem, answer
 from secondpass.ops.console.signin import SignIn
-from secondpass.ops.edits import read_arguments
-from secondpass.ops.regroup import back_for_review
 from secondpass.schemas import wire
 from secondpass.schemas.base import Name, Request, wall_clock
 from secondpass.schemas.resolution import Brake, Resolution, request_id
-from secondpass.streams.case_index import Rank, Selection
-from secondpass.streams.cases import Cases
-from secondpass.streams.desk import Desk
+from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass.streams.views.case_index import Rank, Selection
+from secondpass.streams.views.cases import Cases
 
 GROUP = 5000
 """The most cases that one request sends back for review."""
@@ -49,7 +49,7 @@ class _Page(_Filter):
 
 
 class Api:
-    def __init__(self, cases: Cases, desk: Desk, sign_in: SignIn, queues: Sequence[str] = ()) -> None:
+    def __init__(self, cases: Cases, desk: ReviewerClient, sign_in: SignIn, queues: Sequence[str] = ()) -> None:
         self._cases, self._desk, self._sign_in, self._queues = cases, desk, sign_in, queues
 
     def routes(self) -> list[web.RouteDef]:

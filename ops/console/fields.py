@@ -6,7 +6,7 @@ Values leave here as JSON text, because a browser would round a large integer as
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from secondpass.agents.evidence import path_of
+from secondpass.agents.review.evidence import path_of
 from secondpass.schemas import wire
 from secondpass.schemas.verdict import Finding
 

@@ -13,7 +13,7 @@ from secondpass.ops.console.options import Options
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
 from secondpass.schemas.hosts import is_loopback
-from secondpass.streams.desk import Unanswered
+from secondpass.streams.client.reviewer import Unanswered
 
 log = logging.getLogger(__name__)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from yarl import URL
 
 from secondpass.ops.console.access import Access
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.hosts import is_loopback
 
 

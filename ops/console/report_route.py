@@ -9,9 +9,9 @@ from aiokafka.errors import KafkaError
 from secondpass.ops.console.api import require
 from secondpass.ops.console.guard import Problem
 from secondpass.ops.console.signin import SignIn
-from secondpass.ops.failure import Failure
 from secondpass.ops.report import CONTENT_SECURITY_POLICY, report_page
-from secondpass.streams.cluster import Cluster, NoGate
+from secondpass.ops.terminal.failure import Failure
+from secondpass.streams.kafka.cluster import Cluster, NoGate
 
 _FRESH_SECONDS = 30
 

@@ -13,12 +13,12 @@ from secondpass.ops.console.guard import Handler, add_headers, answer, guard
 from secondpass.ops.console.options import Options
 from secondpass.ops.console.report_route import ReportRoute
 from secondpass.ops.console.signin import SignIn
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.wire import MAX_RECORD_BYTES
-from secondpass.streams.cases import Cases, Progress, watch
-from secondpass.streams.cluster import Cluster, running
-from secondpass.streams.desk import Desk
-from secondpass.streams.history import follow_executions
+from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.views.cases import Cases, Progress, watch
+from secondpass.streams.views.recent_actions import follow_executions
 
 # Spelt out, since the system's own table may call a script text/plain, which a browser then refuses.
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
@@ -32,7 +32,7 @@ def _file(body: bytes, content_type: str) -> Handler:
 
 
 def application(
-    cluster: Cluster, options: Options, cases: Cases, desk: Desk, queues: Sequence[str] = ()
+    cluster: Cluster, options: Options, cases: Cases, desk: ReviewerClient, queues: Sequence[str] = ()
 ) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         return answer({"in_touch": cases.in_touch}, 200 if cases.in_touch else 503)
@@ -68,7 +68,7 @@ async def serving(
 ) -> AsyncIterator[str]:
     """Serves until the block ends, and gives the address. It listens only once it has read every open case."""
     options = options or Options()
-    async with watch(cluster, progress=progress) as cases, Desk(cluster, options.timeout) as desk:
+    async with watch(cluster, progress=progress) as cases, ReviewerClient(cluster, options.timeout) as desk:
         app = application(cluster, options, cases, desk, await _queues(cluster))
         # No access log: its lines would hold subjects and sign-in codes. The audit has every decision.
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)

@@ -5,14 +5,14 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from secondpass.agents.people import is_unjudged, queues_of
+from secondpass.agents.engine.resolutions import is_unjudged, queues_of
 from secondpass.ops.console.access import Reviewer
 from secondpass.ops.console.fields import as_json, lay_out
 from secondpass.schemas.base import Millis, clip, to_time
 from secondpass.schemas.verdict import DISMISS_ONLY, REVIEWABLE_AGAIN, Reason, Verdict
-from secondpass.streams.case_index import Selection
-from secondpass.streams.cases import Cases, OpenCase
-from secondpass.streams.history import Past
+from secondpass.streams.views.case_index import Selection
+from secondpass.streams.views.cases import Cases, OpenCase
+from secondpass.streams.views.recent_actions import Past
 
 _UNJUDGED = REVIEWABLE_AGAIN - {Reason.UNKNOWN_ACTION}
 

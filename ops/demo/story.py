@@ -9,12 +9,12 @@ from typing import Any
 from rich.text import Text
 
 from secondpass.ops.demo.system import System
-from secondpass.ops.failure import Failure
-from secondpass.ops.printer import Printer, badge, reasons
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import printable
+from secondpass.ops.terminal.verdicts import Printer, badge, reasons
 from secondpass.schemas import wire
 from secondpass.schemas.verdict import Verdict
-from secondpass.streams.reading import read
+from secondpass.streams.kafka.reading import read
 
 _OUTAGE_DEADLINE = timedelta(seconds=2)
 _PATIENCE = 300

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from secondpass.agents.critic import CriticSettings
-from secondpass.agents.rulebook import Rulebook
-from secondpass.ops.canned import APPROVE, CannedModel, ModelRequest, Reply
-from secondpass.ops.failure import Failure
-from secondpass.ops.proposing import Proposer, proposer
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.proposals.sender import Proposer, proposer
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import Settings
-from secondpass.streams.cluster import Cluster, NoGate
-from secondpass.streams.owner import GateOptions
+from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.service import Service
+from secondpass.testing.mock_model import APPROVE, MockModel, ModelRequest, Reply
 
 
 class StandIn:
@@ -58,7 +58,7 @@ async def running_system(cluster: Cluster, critic: CriticSettings) -> AsyncItera
     rulebook = Rulebook.parse(files(__package__).joinpath("policy.yaml").read_text("utf-8"))
     stand_in, stop = StandIn(), asyncio.Event()
     model = (critic.standard.model or critic.standard.origin) if critic.standard else None
-    async with CannedModel(stand_in) as canned:
+    async with MockModel(stand_in) as canned:
         # We cannot take the user's model down, so the stand-in takes the tier that only the outage's proposal asks for.
         models = replace(
             critic, standard=critic.standard or canned.endpoint(), premium=canned.endpoint(), fallback=None

@@ -11,7 +11,7 @@ from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.critic.providers import BadResponse, Completion, build_request, read_error, read_response
 from secondpass.agents.critic.settings import Api
 from secondpass.ops.evaluation.rows import read_objects
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 from secondpass.schemas.base import clip
 from secondpass.schemas.review import Brief, ModelTier, Opinion, Review

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from secondpass.agents.critic.protocol import opinion_on
-from secondpass.agents.local import LocalGate
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.local_gate import LocalGate
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
 from secondpass.schemas.policy_file import parse_yaml

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from secondpass.ops.evaluation.intervals import Rate
 from secondpass.ops.evaluation.report import Mistake, Report
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 _LISTED = 10
 

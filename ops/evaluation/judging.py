@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from secondpass.agents.critic import Critic
-from secondpass.agents.local import LocalGate, consult
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.local_gate import LocalGate, consult
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.evaluation import EvalRow, Label

@@ -11,7 +11,7 @@ from secondpass.ops.evaluation import measures
 from secondpass.ops.evaluation.intervals import Rate
 from secondpass.ops.evaluation.judging import Judged
 from secondpass.ops.evaluation.measures import Band, Catches, Point, Rates, Stability
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.base import Message, explain
 
 

@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from secondpass.ops.evaluation.seeding import seed_errors
-from secondpass.ops.failure import Failure
-from secondpass.ops.lines import STDIN, read_lines, source_name
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.lines import STDIN, read_lines, source_name
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
 from secondpass.schemas.evaluation import EvalRow

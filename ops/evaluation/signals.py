@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import permutations
 from pathlib import Path
 
-from secondpass.agents.judgement import grade, judge
-from secondpass.agents.rulebook import CompiledAction, Rulebook
+from secondpass.agents.review.judgement import grade, judge
+from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
 from secondpass.ops.evaluation.report import read_report
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Opinion

@@ -8,11 +8,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn, Self
 
-from secondpass.ops.failure import Failure
 from secondpass.ops.local.distribution import class_path, java_command
 from secondpass.ops.local.ports import HOST, free_port, require_free
 from secondpass.ops.local.tether import Tethered
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 
 _CLUSTER_ID = "c2Vjb25kcGFzcy1sb2NhbA"
 _READY = "Kafka Server started"

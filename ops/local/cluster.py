@@ -6,7 +6,7 @@ from typing import Self
 
 from secondpass.ops.local.broker import LocalKafka
 from secondpass.ops.local.distribution import class_path
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.output import progress
 
 _REPLICATED: Mapping[str, object] = {
     "default.replication.factor": 3,

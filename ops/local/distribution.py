@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from secondpass.ops.failure import Failure
-from secondpass.ops.terminal import progress
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
 
 KAFKA_VERSION = "4.3.1"
 

@@ -4,7 +4,7 @@ import os
 import random
 import socket
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 
 HOST = "127.0.0.1"
 

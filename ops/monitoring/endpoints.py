@@ -5,8 +5,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from secondpass.ops.failure import Failure
 from secondpass.ops.monitoring.metrics import Metrics
+from secondpass.ops.terminal.failure import Failure
 from secondpass.streams.service import Service
 
 

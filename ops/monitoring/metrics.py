@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.core import Metric as Family
 
-from secondpass.agents.events import Step
+from secondpass.agents.engine.events import Step
 from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.stopwatch import Stopwatch
 from secondpass.schemas.policy import Policy
@@ -121,13 +121,13 @@ class Metrics(Observer):
         self.count(Metric.PARTITIONS, by=service.gate.partitions)
         self.count(Metric.ANSWERING, by=len(states))
         self.count(Metric.PAUSES, by=max((len(state.meta.pauses) for state in states), default=0))
-        self.count(Metric.UNDECIDED, "reviewing", by=sum(state.docket.in_review for state in states))
-        self.count(Metric.UNDECIDED, "waiting", by=sum(state.docket.waiting for state in states))
+        self.count(Metric.UNDECIDED, "reviewing", by=sum(state.cases.in_review for state in states))
+        self.count(Metric.UNDECIDED, "waiting", by=sum(state.cases.waiting for state in states))
         waiting, overdue = self._values[Metric.OPEN_CASES], self._values[Metric.OVERDUE_CASES]
         for queue in self._policy.queues:
             waiting[queue,] = overdue[queue,] = 0
         for state in states:
-            for case in state.docket:
+            for case in state.cases:
                 if case.phase == "escalated" and case.verdict:
                     labels = (self._queue(case.verdict.queue),)
                     waiting[labels] += 1

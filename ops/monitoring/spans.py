@@ -10,7 +10,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from secondpass.agents.events import Step
+from secondpass.agents.engine.events import Step
 from secondpass.ops.monitoring.stopwatch import Stopwatch
 from secondpass.schemas.review import Opinion, Review
 from secondpass.streams.observer import Observer

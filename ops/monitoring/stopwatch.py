@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from secondpass.agents.events import Step
+from secondpass.agents.engine.events import Step
 from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Verdict

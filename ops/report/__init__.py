@@ -5,7 +5,7 @@ from datetime import datetime
 from secondpass.ops.audit.source import open_trail
 from secondpass.ops.report.page import CONTENT_SECURITY_POLICY, render_page
 from secondpass.ops.report.tally import build_report
-from secondpass.streams.cluster import Cluster
+from secondpass.streams.kafka.cluster import Cluster
 
 __all__ = ["CONTENT_SECURITY_POLICY", "build_report", "render_page", "report_page"]
 

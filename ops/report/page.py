@@ -8,7 +8,7 @@ from importlib.resources import files
 from secondpass.ops.report import plots
 from secondpass.ops.report.figures import Report
 from secondpass.ops.report.sections import Section, headlines, scope, sections
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 STYLE = files(__package__).joinpath("page.css").read_text("utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()

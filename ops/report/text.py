@@ -7,7 +7,7 @@ from rich.text import Text
 
 from secondpass.ops.report.figures import Report
 from secondpass.ops.report.sections import headlines, scope, sections
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 
 
 def print_report(report: Report) -> None:

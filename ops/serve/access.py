@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 
 _TOKEN = re.compile(r"[!-~]{16,}")
 

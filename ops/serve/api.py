@@ -11,7 +11,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from secondpass.ops.serve.access import Allowance, Tokens
-from secondpass.ops.serve.board import Board, Key
+from secondpass.ops.serve.latest_verdicts import Key, LatestVerdicts
 from secondpass.ops.serve.messages import Pending, Polling, Problem, Report, Waiting, Withdrawing
 from secondpass.ops.serve.openapi import document
 from secondpass.schemas import wire
@@ -19,9 +19,9 @@ from secondpass.schemas.base import explain
 from secondpass.schemas.hosts import is_loopback
 from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client import AsyncClient, Unknown
+from secondpass.streams.client.approval import as_sent
 from secondpass.streams.client.asynchronous import reached
-from secondpass.streams.client.leave import as_sent
-from secondpass.streams.client.link import Link
+from secondpass.streams.client.transport import Transport
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _AGENT = web.RequestKey[str | None]("agent")
@@ -42,7 +42,7 @@ class _Refused(Exception):
         self.response = _json(Problem(error=error), status, headers)
 
 
-def application(link: Link, tokens: Tokens | None, limits: Limits) -> web.Application:
+def application(link: Transport, tokens: Tokens | None, limits: Limits) -> web.Application:
     """Run it with `handler_cancellation`, or a caller who has hung up may take the one leave to act."""
     api = _Api(link, tokens, limits)
     app = web.Application(middlewares=[api.admit], client_max_size=limits.max_bytes)
@@ -59,9 +59,9 @@ def application(link: Link, tokens: Tokens | None, limits: Limits) -> web.Applic
 
 
 class _Api:
-    def __init__(self, link: Link, tokens: Tokens | None, limits: Limits) -> None:
+    def __init__(self, link: Transport, tokens: Tokens | None, limits: Limits) -> None:
         self._tokens, self._limits = tokens, limits
-        self._board = Board(link, tokens.agents if tokens else None)
+        self._board = LatestVerdicts(link, tokens.agents if tokens else None)
         self._client = AsyncClient(self._board)
         self._allowances: dict[str | None, Allowance] = defaultdict(lambda: Allowance(limits.rate, limits.at_once))
 

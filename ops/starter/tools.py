@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")

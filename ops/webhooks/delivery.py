@@ -12,12 +12,12 @@ import aiohttp
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from pydantic import ValidationError
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks.message import body_of, headers_for, id_of, signing_key
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.resolution import Alarm
-from secondpass.streams.cluster import Cluster, running
-from secondpass.streams.secrets import secret
+from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.secrets import secret
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def _url(queue: str, variable: str) -> str:
     raise ValueError(f"{variable}, the webhook of the queue {queue}, is not an http:// or https:// URL")
 
 
-class Messenger:
+class WebhookSender:
     """One queue's alarms, in order within a partition. The workers of a gate share the partitions between them."""
 
     def __init__(self, cluster: Cluster, hook: Webhook, session_timeout: float, count: Callable[[str], None]) -> None:

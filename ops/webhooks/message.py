@@ -7,7 +7,7 @@ import html
 
 import orjson
 
-from secondpass.ops.terminal import printable
+from secondpass.ops.terminal.output import printable
 from secondpass.schemas.base import clip
 from secondpass.schemas.resolution import Alarm
 

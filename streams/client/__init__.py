@@ -1,11 +1,11 @@
 """For agents: propose an action, wait for the verdict, and act only with leave."""
 
+from secondpass.streams.client.approval import approved_arguments
 from secondpass.streams.client.asynchronous import AsyncClient
 from secondpass.streams.client.blocking import Client
 from secondpass.streams.client.embedded import Embedded
 from secondpass.streams.client.errors import Delegated, NothingHappened, NotRun, Repeated, Stopped, Unknown
 from secondpass.streams.client.guard import Call, Guard, current_verdict
-from secondpass.streams.client.leave import approved_arguments
 
 __all__ = [
     "AsyncClient",

@@ -13,11 +13,11 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import clip
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import DISMISS_ONLY, Result, Verdict
+from secondpass.streams.client.approval import Proposed, as_sent
 from secondpass.streams.client.errors import Unknown
-from secondpass.streams.client.leave import Proposed, as_sent
-from secondpass.streams.client.ledger import Inbox, Ledger
-from secondpass.streams.client.link import KafkaLink, Link, live_cluster
-from secondpass.streams.cluster import Cluster
+from secondpass.streams.client.pending_calls import Inbox, PendingCalls
+from secondpass.streams.client.transport import KafkaTransport, Transport, live_cluster
+from secondpass.streams.kafka.cluster import Cluster
 
 Until = Literal["verdict", "final", "result"]
 """`final` waits on past an escalation, for a person. `result` also waits for an executor's report."""
@@ -61,14 +61,14 @@ class AsyncClient:
     `gate` is the brokers' addresses, a `Cluster` (for TLS and SASL, with its own prefix) or an `Embedded` gate.
     """
 
-    def __init__(self, gate: str | Cluster | Link, *, prefix: str | None = None, agent: str | None = None) -> None:
+    def __init__(self, gate: str | Cluster | Transport, *, prefix: str | None = None, agent: str | None = None) -> None:
         if isinstance(gate, str | Cluster):
-            gate = KafkaLink(live_cluster(gate, prefix))
+            gate = KafkaTransport(live_cluster(gate, prefix))
         elif prefix is not None:
             raise TypeError("prefix goes with brokers' addresses")
         self.agent = agent
         self._link = gate
-        self._ledger = Ledger()
+        self._ledger = PendingCalls()
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -10,10 +10,10 @@ from typing import Any, Self, TypeVar
 
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Verdict
+from secondpass.streams.client.approval import Proposed, as_sent
 from secondpass.streams.client.asynchronous import TIMEOUT, AsyncClient, Revision, Status, Until, next_round
-from secondpass.streams.client.leave import Proposed, as_sent
-from secondpass.streams.client.link import Link
-from secondpass.streams.cluster import Cluster
+from secondpass.streams.client.transport import Transport
+from secondpass.streams.kafka.cluster import Cluster
 
 T = TypeVar("T")
 
@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Client:
     """`AsyncClient`, whose methods these mirror, on a thread of its own. All threads may share one."""
 
-    def __init__(self, gate: str | Cluster | Link, *, prefix: str | None = None, agent: str | None = None) -> None:
+    def __init__(self, gate: str | Cluster | Transport, *, prefix: str | None = None, agent: str | None = None) -> None:
         self._client = AsyncClient(gate, prefix=prefix, agent=agent)
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None

@@ -12,12 +12,12 @@ import orjson
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Channel, Origin, Settings
 from secondpass.schemas.verdict import Result
-from secondpass.streams.client.link import Hear, Outgoing
+from secondpass.streams.client.transport import Hear, Outgoing
 
 if TYPE_CHECKING:
     from secondpass.agents.critic import Critic
-    from secondpass.agents.events import Step
-    from secondpass.agents.rulebook import Rulebook
+    from secondpass.agents.engine.events import Step
+    from secondpass.agents.rules.rulebook import Rulebook
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Embedded:
         on_step: "Callable[[Step], None] | None" = None,
     ) -> None:
         # Here and below, so that agents which use Kafka do not load CEL and the core.
-        from secondpass.agents.rulebook import Rulebook
+        from secondpass.agents.rules.rulebook import Rulebook
 
         self._rulebook = policy if isinstance(policy, Rulebook) else Rulebook.load(policy)
         self._critic, self._settings, self._on_step = critic, settings, on_step
@@ -45,7 +45,7 @@ class Embedded:
 
     @asynccontextmanager
     async def open(self, hear: Hear) -> AsyncIterator[None]:
-        from secondpass.agents.local import LocalGate
+        from secondpass.agents.engine.local_gate import LocalGate
 
         def on_step(step: "Step") -> None:
             if step.verdict:
@@ -63,7 +63,7 @@ class Embedded:
             yield
 
     async def send(self, message: Outgoing, traceparent: str | None = None) -> str:
-        from secondpass.agents.events import read_record
+        from secondpass.agents.engine.events import read_record
 
         channel: Channel = "results" if isinstance(message, Result) else "proposed"
         origin = Origin(topic="local", partition=0, offset=next(self._offsets), traceparent=traceparent)

@@ -13,10 +13,10 @@ from uuid import uuid4
 
 from secondpass.schemas.proposal import Proposal, Stakes
 from secondpass.schemas.verdict import Verdict
+from secondpass.streams.client.approval import approved_arguments, as_sent
 from secondpass.streams.client.asynchronous import TIMEOUT, AsyncClient, Status, Until
 from secondpass.streams.client.blocking import Client
 from secondpass.streams.client.errors import NothingHappened
-from secondpass.streams.client.leave import approved_arguments, as_sent
 from secondpass.streams.client.signature import Parameters
 
 log = logging.getLogger(__name__)

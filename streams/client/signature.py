@@ -7,8 +7,8 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter
 
 from secondpass.schemas import wire
+from secondpass.streams.client.approval import plain
 from secondpass.streams.client.errors import NothingHappened
-from secondpass.streams.client.leave import plain
 
 
 class Parameters:

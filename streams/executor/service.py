@@ -11,11 +11,11 @@ from dataclasses import KW_ONLY, dataclass
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import KafkaError
 
-from secondpass.streams.client.link import live_cluster
-from secondpass.streams.cluster import Cluster, running
+from secondpass.streams.client.transport import live_cluster
+from secondpass.streams.executor.assignment_runner import AssignmentRunner
 from secondpass.streams.executor.attempts import Attempts, Handler
-from secondpass.streams.executor.lot import DEFAULT_NAME
-from secondpass.streams.executor.shift import Shift
+from secondpass.streams.executor.parked_actions import DEFAULT_NAME
+from secondpass.streams.kafka.cluster import Cluster, running
 
 log = logging.getLogger(__name__)
 
@@ -85,16 +85,20 @@ class Executor:
                 member = _Member(
                     consumer,
                     cluster.topics["execute"],
-                    lambda partitions: Shift(cluster, self.name, partitions, producer, attempts, self.ignore),
+                    lambda owned: AssignmentRunner(
+                        cluster, self.name, partitions, producer, attempts, self.ignore
+                    ),
                     grace=self.session_timeout / 2,
                 )
                 await member.work(stop)
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(self, consumer: AIOKafkaConsumer, topic: str, begin: Callable[[list[int]], Shift], grace: float):
+    def __init__(
+        self, consumer: AIOKafkaConsumer, topic: str, begin: Callable[[list[int]], AssignmentRunner], grace: float
+    ):
         self._consumer, self._topic, self._begin, self._grace = consumer, topic, begin, grace
-        self._shift: Shift | None = None
+        self._shift: AssignmentRunner | None = None
         self._committed: dict[int, int] = {}
         self._leaving = False
 
@@ -131,7 +135,7 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
             await shift.stop(self._grace)
             await self._commit(shift)
 
-    async def _commit(self, shift: Shift) -> None:
+    async def _commit(self, shift: AssignmentRunner) -> None:
         if (offsets := shift.offsets()) == self._committed:
             return
         try:

@@ -4,8 +4,8 @@ import asyncio
 import uuid
 from pathlib import Path
 
-from secondpass.agents.rulebook import Rulebook
-from secondpass.ops.testing import FakeGate
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.testing.fake_gate import FakeGate
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE_POLICY = ROOT / "examples/agent/policy.yaml"

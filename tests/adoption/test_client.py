@@ -17,7 +17,7 @@ from secondpass.streams.client import (
     approved_arguments,
     ledger,
 )
-from secondpass.streams.client.leave import as_sent
+from secondpass.streams.client.approval import as_sent
 from tests.adoption.shop import EXAMPLE_POLICY, eventually, proposal
 
 LARGE = {"amount": 500}

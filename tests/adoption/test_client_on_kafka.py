@@ -7,9 +7,9 @@ import pytest
 
 from secondpass.schemas.resolution import Resolution, request_id
 from secondpass.streams.client import AsyncClient, Client, approved_arguments
-from secondpass.streams.cluster import NoGate
-from secondpass.streams.desk import Desk
-from secondpass.streams.topics import Topics
+from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass.streams.kafka.cluster import NoGate
+from secondpass.streams.kafka.topics import Topics
 from tests.adoption.shop import ROOT, eventually, proposal, unique
 from tests.support.kafka import read_all
 from tests.support.model import approval
@@ -18,7 +18,7 @@ from tests.support.processes import Process, wait_for
 
 async def approve(cluster, verdict, **fields):
     seen = verdict.model_dump(include={"subject", "id", "digest"})
-    async with Desk(cluster) as desk:
+    async with ReviewerClient(cluster) as desk:
         receipt = await desk.resolve(Resolution(request_id=request_id(), decision="approve", by="t", **seen, **fields))
     assert receipt.status == "applied"
 

@@ -9,10 +9,10 @@ from confluent_kafka import Consumer, TopicPartition
 
 from secondpass.schemas.audit import Settings
 from secondpass.streams.client import AsyncClient, Client, Embedded
-from secondpass.streams.cluster import Cluster
 from secondpass.streams.executor import Executor, NothingHappened, parked, release
 from secondpass.streams.executor.approved import NotApproved, read_approved
-from secondpass.streams.topics import Topics
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
 from tests.adoption.shop import EXAMPLE_POLICY, ROOT, eventually, proposal
 from tests.support.kafka import Writer, create_topics, produce, read_all
 from tests.support.processes import Process, run_cli, wait_for

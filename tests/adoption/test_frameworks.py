@@ -32,7 +32,7 @@ async def openai_agents(guard, till, amount):
     from agents import Agent, RunConfig, Runner, function_tool
     from agents.testing import ScriptedModel, assistant_message, function_call
 
-    from secondpass.ops.adapters.openai_agents import WholeConversation, guarded
+    from secondpass.integrations.openai_agents import WholeConversation, guarded
 
     look_up, pay = map(function_tool, till.tools())
     steps = [function_call("look_up", {}, call_id="c1"), function_call("pay", {"amount": amount}, call_id="c2")]
@@ -62,7 +62,7 @@ def langchain_model(script):
 async def langchain(guard, till, amount):
     from langchain.agents import create_agent
 
-    from secondpass.ops.adapters.langchain import GuardMiddleware
+    from secondpass.integrations.langchain import GuardMiddleware
 
     middleware = GuardMiddleware(guard, unguarded=["look_up"])
     agent = create_agent(langchain_model(langchain_script(amount)), till.tools(), middleware=[middleware])
@@ -73,7 +73,7 @@ async def langgraph_blocking(guard, till, amount):
     from langgraph.graph import START, MessagesState, StateGraph
     from langgraph.prebuilt import ToolNode, tools_condition
 
-    from secondpass.ops.adapters.langchain import GuardMiddleware
+    from secondpass.integrations.langchain import GuardMiddleware
 
     script, middleware = langchain_script(amount), GuardMiddleware(guard, unguarded=["look_up"])
     graph = StateGraph(MessagesState).add_node("model", lambda _: {"messages": [next(script)]})
@@ -93,7 +93,7 @@ def pydantic_model(*calls):
 async def pydantic_ai(guard, till, amount):
     from pydantic_ai import Agent, FunctionToolset
 
-    from secondpass.ops.adapters.pydantic_ai import GuardedToolset
+    from secondpass.integrations.pydantic_ai import GuardedToolset
 
     look_up, pay = till.tools()
     model = pydantic_model(("look_up", {}, "c1"), ("pay", {"amount": amount}, "c2"))
@@ -150,7 +150,7 @@ async def test_a_pydantic_ai_tool_that_takes_one_model_is_judged_by_its_fields(g
     from pydantic import BaseModel
     from pydantic_ai import Agent, FunctionToolset
 
-    from secondpass.ops.adapters.pydantic_ai import GuardedToolset
+    from secondpass.integrations.pydantic_ai import GuardedToolset
 
     class Payment(BaseModel):
         amount: int

@@ -4,7 +4,6 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from secondpass.ops.testing import FakeGate
 from secondpass.streams.client import (
     AsyncClient,
     Client,
@@ -16,6 +15,7 @@ from secondpass.streams.client import (
     Unknown,
     current_verdict,
 )
+from secondpass.testing.fake_gate import FakeGate
 
 
 class Payee(BaseModel):

@@ -14,7 +14,7 @@ from tests.support.processes import CLI, environment
 async def host(gate, mode="auto", **options):
     from mcp import Client
 
-    from secondpass.ops.adapters.mcp import proxy
+    from secondpass.integrations.mcp import proxy
     from tests.adoption.shop_server import paid, server
 
     paid.clear()

@@ -8,10 +8,10 @@ import jsonschema_rs
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from secondpass.ops.failure import Failure
 from secondpass.ops.serve.access import Allowance, Tokens
 from secondpass.ops.serve.api import Limits, application
 from secondpass.ops.serve.openapi import ONE, document
+from secondpass.ops.terminal.failure import Failure
 from tests.adoption.shop import eventually, proposal, unique
 from tests.support.processes import run_cli, start_cli
 

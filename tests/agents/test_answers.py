@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from secondpass.agents.answers import Unparseable, read_answer
+from secondpass.agents.review.answers import Unparseable, read_answer
 from secondpass.schemas.review import MAX_ANSWER_CHARS
 
 YES = '{"verdict": "approve", "confidence": 0.9}'

@@ -2,8 +2,8 @@
 
 import random
 
-from secondpass.agents import expressions
-from secondpass.agents.expressions import Expressions, Unknown
+from secondpass.agents.rules import expressions
+from secondpass.agents.rules.expressions import Expressions, Unknown
 
 ITEMS = [3, 1, 4, 1, 5]
 

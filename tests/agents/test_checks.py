@@ -2,7 +2,7 @@
 
 import pytest
 
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from tests.support.core import DAY, START, Gate, answer, found, policy, said, written
 from tests.support.data import contract
 

@@ -6,12 +6,12 @@ import time
 
 import pytest
 
-from secondpass.agents.answers import read_answer
 from secondpass.agents.critic import CriticSettings, Endpoint, FunctionCritic, ModelCritic, Prices
 from secondpass.agents.critic.transport import MAX_RESPONSE_BYTES
-from secondpass.ops.canned import APPROVE, Reply
+from secondpass.agents.review.answers import read_answer
 from secondpass.schemas import wire
 from secondpass.schemas.review import MAX_ANSWER_CHARS
+from secondpass.testing.mock_model import APPROVE, Reply
 from tests.support.model import BRIEF, ModelServer, a_review
 
 KEY = "sk-test-0123456789abcdef"

@@ -13,9 +13,9 @@ import pytest
 from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic, model, protocol
 from secondpass.agents.critic.providers import Completion
 from secondpass.agents.critic.transport import CallFailed, Transport
-from secondpass.agents.local import LocalGate
+from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.schemas.review import Opinion
-from secondpass.streams.admission import Admission
+from secondpass.streams.gate.admission import Admission
 from tests.support.core import START, answer, policy, written
 
 TIMEOUT = 10
@@ -87,7 +87,7 @@ def drain(monkeypatch):
             admission.freed()
             return verdict.reason, now() - began
 
-        admission, tasks = Admission(2048, TIMEOUT, lambda: gate.core.state.docket.in_review, now), []
+        admission, tasks = Admission(2048, TIMEOUT, lambda: gate.core.state.cases.in_review, now), []
         async with ModelCritic(settings, clock=now, paced=paced) as critic:
             gate = LocalGate(policy(votes=votes), critic, clock=lambda: int(clock.time() * 1000), on_step=on_step)
             while len(tasks) < backlog:

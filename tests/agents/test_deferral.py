@@ -2,7 +2,7 @@
 
 import pytest
 
-from secondpass.agents.events import Event
+from secondpass.agents.engine.events import Event
 from tests.support.core import MINUTE, SECOND, Gate, answer, opinion, policy, said, written
 
 QUEUED = {"status": "timeout", "answer": None, "deferred": True}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from secondpass.agents.events import Event
+from secondpass.agents.engine.events import Event
 from secondpass.schemas.audit import Gap, Origin
 from secondpass.schemas.proposal import action_digest
 from tests.support.core import DAY, MINUTE, SECOND, Gate, found, policy, said, written

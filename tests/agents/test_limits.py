@@ -1,6 +1,6 @@
 import pytest
 
-from secondpass.agents.core import Incompatible
+from secondpass.agents.engine.core import Incompatible
 from secondpass.schemas.audit import Settings
 from tests.support.core import HOUR, MINUTE, Gate, answer, found, policy, said
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from secondpass.agents.events import Event, read_record
+from secondpass.agents.engine.events import Event, read_record
 from secondpass.schemas.audit import Origin
 from tests.support.core import DAY, SECOND, Gate, answer, found, opinion, policy, said, written
 

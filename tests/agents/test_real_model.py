@@ -8,8 +8,8 @@ import os
 
 import pytest
 
-from secondpass.agents.answers import Unparseable, read_answer
 from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic
+from secondpass.agents.review.answers import Unparseable, read_answer
 from tests.support.model import BRIEF, a_review
 
 URL = os.environ.get("SECONDPASS_TEST_MODEL_URL")

@@ -8,10 +8,13 @@ from functools import cache
 
 import pytest
 
-from secondpass.agents import checks, judgement, limits, people, plans, reviews
-from secondpass.agents.journal import Memory
-from secondpass.agents.limits import Limits
-from secondpass.agents.state import State
+from secondpass.agents.engine import resolutions, reviews
+from secondpass.agents.review import judgement
+from secondpass.agents.rules import checks, plans
+from secondpass.agents.store import limits
+from secondpass.agents.store.changelog import ExpiringStore
+from secondpass.agents.store.limits import Limits
+from secondpass.agents.store.state import State
 from tests.agents.simulation.terms import PLANS
 from tests.agents.simulation.world import World
 from tests.support.core import seeds
@@ -82,9 +85,9 @@ BROKEN = {
     "never gives a place back": (Limits, "release", nothing),
     "forgets ended ids": (State, "remember", nothing),
     "forgets what the critic stopped": (State, "note_stopped", nothing),
-    "never frees memory": (Memory, "sweep", nothing),
-    "takes approvals from stale screens": (people, "_require_a_fresh_look", nothing),
-    "takes any finding for a seen one": (people, "_mark", nothing),
+    "never frees memory": (ExpiringStore, "sweep", nothing),
+    "takes approvals from stale screens": (resolutions, "_require_a_fresh_look", nothing),
+    "takes any finding for a seen one": (resolutions, "_mark", nothing),
     "lets twins through": (reviews, "_awaited", nothing),
     "never wakes a waiting case": (reviews, "wake_next", nothing),
     "never flags": (judgement, "grade", never_flags),

@@ -8,7 +8,7 @@ import typer.main
 from pydantic import BaseModel
 
 from secondpass.ops.cli import app
-from secondpass.ops.contract import documents
+from secondpass.ops.specs.documents import documents
 from secondpass.schemas.verdict import Reason
 
 PIN = Path(__file__).with_name("surface.txt")

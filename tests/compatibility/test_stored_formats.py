@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.state import LogMeta, Table
 from tests.support.core import SECOND, START, Gate, answer, said

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from secondpass.agents.critic import FunctionCritic
-from secondpass.agents.local import LocalGate
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.engine.local_gate import LocalGate
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Settings
 from tests.support.checking import EXAMPLES
 from tests.support.model import approval

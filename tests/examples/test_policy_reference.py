@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from secondpass.agents.expressions import Expressions, Unknown
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.expressions import Expressions, Unknown
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import policy
 from tests.support.data import ROOT
 

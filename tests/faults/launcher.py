@@ -90,7 +90,7 @@ def no_fencing():
 
 def no_transactions():
     """Each record is visible as soon as it is written."""
-    from secondpass.streams import transactions
+    from secondpass.streams.kafka import transactions
 
     async def nothing(*_):
         pass

@@ -14,7 +14,7 @@ import yaml
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from secondpass.ops.canned import Reply
+from secondpass.testing.mock_model import Reply
 from tests.faults.checker import History, millis, name, violations
 from tests.support import kafka
 from tests.support.model import ModelServer, approval, rejection

@@ -9,10 +9,10 @@ import pytest
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.ops import cli
-from secondpass.ops.failure import Failure
-from secondpass.ops.printer import Printer
-from secondpass.ops.runtime import _PlainLines
-from secondpass.ops.terminal import printable
+from secondpass.ops.runtime.process import _PlainLines
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import printable
+from secondpass.ops.terminal.verdicts import Printer
 from secondpass.schemas.policy_file import PolicyError
 from tests.support.processes import run_cli
 

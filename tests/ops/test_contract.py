@@ -9,9 +9,9 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
-from secondpass.ops.contract import documents
 from secondpass.ops.local.distribution import class_path
-from secondpass.streams.topics import partition_of
+from secondpass.ops.specs.documents import documents
+from secondpass.streams.kafka.topics import partition_of
 from tests.streams.test_gate import POLICY, refund
 from tests.support.data import ROOT
 from tests.support.kafka import read_all

@@ -4,7 +4,7 @@ import pytest
 from typer.testing import CliRunner
 
 from secondpass.ops.cli import app
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy_file import read_policy
 from tests.support.checking import check, outcomes
 from tests.support.data import data

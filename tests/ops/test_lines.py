@@ -2,8 +2,8 @@ import tracemalloc
 
 import pytest
 
-from secondpass.ops.failure import Failure
-from secondpass.ops.lines import Line, read_lines, stream_lines
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.lines import Line, read_lines, stream_lines
 
 CLEAN = '{"a": "é"}\n{"b": "\u2028"}\n'
 

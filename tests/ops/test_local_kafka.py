@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from secondpass.ops.failure import Failure
 from secondpass.ops.local import LocalKafka, class_path, distribution, java
+from secondpass.ops.terminal.failure import Failure
 from tests.support.kafka import create_topics, produce, read_all
 from tests.support.processes import Process, free_port, run_cli, start_cli, wait_for
 

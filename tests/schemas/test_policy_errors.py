@@ -4,7 +4,7 @@ import codecs
 
 import pytest
 
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.policy_file import PolicyError
 from tests.support.data import contract

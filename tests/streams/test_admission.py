@@ -5,8 +5,8 @@ import math
 
 import pytest
 
-from secondpass.streams import clock
-from secondpass.streams.admission import Admission
+from secondpass.streams.gate import clock
+from secondpass.streams.gate.admission import Admission
 
 
 def drain(backlog, latency, capacity, timeout=10.0, ceiling=2048):

@@ -4,9 +4,9 @@ import random
 
 from secondpass.ops.console import access, views
 from secondpass.schemas.state import identity
-from secondpass.streams.case_index import CaseIndex, Lane, Selection, terms
-from secondpass.streams.cases import Cases
-from secondpass.streams.history import History
+from secondpass.streams.views.case_index import CaseIndex, Lane, Selection, terms
+from secondpass.streams.views.cases import Cases
+from secondpass.streams.views.recent_actions import History
 from tests.support.core import DAY, Gate, answer, policy
 
 OBJECTION = answer("reject", 0.9, "wrong")

@@ -1,4 +1,4 @@
-from secondpass.streams.cluster import Cluster
+from secondpass.streams.kafka.cluster import Cluster
 
 
 def test_a_client_made_from_an_address_does_not_ignore_the_tls_variable(monkeypatch):

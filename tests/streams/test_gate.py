@@ -9,7 +9,7 @@ import pytest
 
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.proposal import action_digest
-from secondpass.streams.topics import partition_of
+from secondpass.streams.kafka.topics import partition_of
 from tests.support.data import contract
 from tests.support.kafka import Reader, Writer, produce, read_all
 from tests.support.model import ModelServer

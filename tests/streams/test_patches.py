@@ -7,7 +7,7 @@ import pytest
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.errors import KafkaError
 
-from secondpass.streams import patches
+from secondpass.streams.kafka import patches
 
 
 def test_fausts_kafka_driver_imports_with_the_pinned_aiokafka():
@@ -22,7 +22,7 @@ def test_an_empty_control_batch_is_no_abort_marker_and_no_crash():
 
 
 async def test_a_client_that_will_not_stop_is_abandoned():
-    from secondpass.streams.cluster import running
+    from secondpass.streams.kafka.cluster import running
 
     class Sender:
         async def retry(self):

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from secondpass.agents.critic.protocol import opinion_on
-from secondpass.streams.shortcut import Inbox
+from secondpass.streams.critic.in_process import Inbox
 from tests.support.model import a_review
 
 

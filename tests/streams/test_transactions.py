@@ -6,10 +6,10 @@ import pytest
 from aiokafka import AIOKafkaClient
 from aiokafka.errors import KafkaConnectionError, KafkaError, NotCoordinatorError, NotLeaderForPartitionError
 
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.feeds import feeds
-from secondpass.streams.topics import Topics
-from secondpass.streams.transactions import Batch, fence
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.fetcher import open_fetchers
+from secondpass.streams.kafka.topics import Topics
+from secondpass.streams.kafka.transactions import Batch, fence
 from tests.support.kafka import create_topics, read_all
 
 NAMES = ["state", "rerouted"]
@@ -86,7 +86,7 @@ async def test_a_request_that_is_safe_to_repeat_is_repeated_and_each_record_is_w
         once(kind, mishap)
         await writer.commit(batch(*values))
         await writer.commit(batch(b"next"))
-        async with feeds(cluster, ["state"], 0, {}) as inputs:
+        async with open_fetchers(cluster, ["state"], 0, {}) as inputs:
             while b"next" not in [record.value for record in await inputs["state"].poll()]:
                 pass
     assert committed(cluster) == [*values, b"next"]
@@ -106,7 +106,7 @@ async def test_a_refused_record_fails_its_whole_batch_and_a_feed_passes_over_it(
         refused.add("state", 0, b"key", b"x" * 3000)
         with pytest.raises(KafkaError, match="MessageSizeTooLarge"):
             await writer.commit(refused)
-    async with fence(cluster, 0, NAMES, 2000) as writer, feeds(cluster, ["rerouted"], 0, {}) as inputs:
+    async with fence(cluster, 0, NAMES, 2000) as writer, open_fetchers(cluster, ["rerouted"], 0, {}) as inputs:
         await writer.commit(batch(b"kept"))
         once("Fetch", unanswered)
         while not (records := await inputs["rerouted"].poll()):
@@ -116,8 +116,8 @@ async def test_a_refused_record_fails_its_whole_batch_and_a_feed_passes_over_it(
 
 
 async def test_a_feed_that_only_fails_gives_up_so_that_its_owner_reports_it(cluster, once, monkeypatch):
-    monkeypatch.setattr("secondpass.streams.feeds._PATIENCE", 0)
-    async with feeds(cluster, ["rerouted"], 0, {}) as inputs:
+    monkeypatch.setattr("secondpass.streams.kafka.fetcher._PATIENCE", 0)
+    async with open_fetchers(cluster, ["rerouted"], 0, {}) as inputs:
         once("Fetch", answered(error_code=NotLeaderForPartitionError.errno))
         with pytest.raises(NotLeaderForPartitionError):
             await inputs["rerouted"].poll()

@@ -7,11 +7,11 @@ from itertools import count
 
 from pydantic import TypeAdapter
 
-from secondpass.agents.core import Core
-from secondpass.agents.events import Event, read_record
-from secondpass.agents.intake import standing
-from secondpass.agents.rulebook import Rulebook
-from secondpass.agents.trail import Trail
+from secondpass.agents.engine.audit_trail import Trail
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event, read_record
+from secondpass.agents.engine.intake import standing
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord, Origin, Settings
 from secondpass.schemas.base import to_time

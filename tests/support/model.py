@@ -12,8 +12,8 @@ import random
 import threading
 import time
 
-from secondpass.ops.canned import APPROVE, CannedModel, Reply
 from secondpass.schemas.review import Brief, Check, Review
+from secondpass.testing.mock_model import APPROVE, MockModel, Reply
 
 BRIEF = Brief(action="refund", checklist=(Check(id="wrong-amount", check="The amount is not the item's price."),))
 
@@ -44,7 +44,7 @@ class ModelServer:
         self.requests, self.answered = [], []
         self._respond = respond or (lambda request: APPROVE)
         self._delay = 0
-        self._model = CannedModel(self._answer)
+        self._model = MockModel(self._answer)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="model-server", daemon=True)
         self.endpoint = self._model.endpoint

@@ -5,9 +5,9 @@ import random
 from collections import Counter, deque
 from itertools import count
 
-from secondpass.agents.core import Core
-from secondpass.agents.events import read_record
-from secondpass.agents.trail import Trail
+from secondpass.agents.engine.audit_trail import Trail
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import read_record
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Origin, Settings
 from secondpass.schemas.review import OpinionPack
@@ -223,5 +223,5 @@ class World:
         self.model.check_all_have_ended()
         state = self.core.state
         assert list(self.stored) == [b"m/gate"], "the state topic does not drain"
-        assert (len(state.docket), len(state.limits), len(state.memory), self.core.next_timer) == (0, 0, 0, None)
-        assert state.docket.waiting == state.docket.in_review == 0
+        assert (len(state.cases), len(state.limits), len(state.memory), self.core.next_timer) == (0, 0, 0, None)
+        assert state.cases.waiting == state.cases.in_review == 0

@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from io import BytesIO
 from itertools import count
 
-from secondpass.agents.core import Core
 from secondpass.agents.critic.protocol import opinion_on
-from secondpass.agents.events import Event, read_record
-from secondpass.agents.rulebook import Rulebook
-from secondpass.agents.trail import HASH_FIELD, Trail, seal
-from secondpass.ops.audit.manifest import Closing, Head, Opening
+from secondpass.agents.engine.audit_trail import HASH_FIELD, Trail, seal
+from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import Event, read_record
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.audit.manifest import Closing, Opening, TrailEnd
 from secondpass.ops.audit.source import FileSource
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Origin, Settings
@@ -100,7 +100,7 @@ class History:
         return self.send("resolutions", said | fields).notice
 
     def lines(self):
-        heads = [Head(partition=0, seq=self.trail.seq, hash=self.trail.hash)]
+        heads = [TrailEnd(partition=0, seq=self.trail.seq, hash=self.trail.hash)]
         opening = Opening(topic="t.audit", at=datetime.now(UTC), partitions=1, heads=heads)
         return [wire.dumps(opening), *self.records, wire.dumps(Closing(records=len(self.records), heads=heads))]
 

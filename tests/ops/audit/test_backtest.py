@@ -1,5 +1,5 @@
 from secondpass.agents.critic import CriticSettings, FunctionCritic
-from secondpass.agents.rulebook import Rulebook
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.backtest import backtest, backtest_asking
 from secondpass.ops.audit.compare import compare
 from tests.ops.audit.history import APPROVE, UNSURE, History, a_day, objection, refund, rulebook

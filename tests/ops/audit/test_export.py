@@ -9,8 +9,8 @@ from secondpass.ops.audit.export import Export, Selection
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.story import find_story, tell
 from secondpass.ops.audit.verify import verify
-from secondpass.ops.failure import Failure
 from secondpass.ops.report import build_report
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.base import to_time
 from tests.ops.audit.history import History, a_day, objection, refund, source
 

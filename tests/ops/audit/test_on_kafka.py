@@ -8,8 +8,8 @@ from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.source import open_trail
 from secondpass.ops.audit.verify import verify
 from secondpass.ops.report import report_page
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.topics import Topics, partition_of
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics, partition_of
 from tests.ops.audit.history import APPROVE, POLICY, a_day, refund, resealed
 from tests.support.kafka import Reader, Writer, create_topics, produce, read_all
 from tests.support.model import ModelServer

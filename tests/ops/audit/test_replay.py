@@ -4,9 +4,9 @@ import random
 import pytest
 
 from secondpass.agents.critic import FunctionCritic
-from secondpass.agents.local import LocalGate
-from secondpass.agents.rulebook import Rulebook
-from secondpass.agents.trail import Trail
+from secondpass.agents.engine.audit_trail import Trail
+from secondpass.agents.engine.local_gate import LocalGate
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit import replay as module
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.stand_in import replay_under

@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from secondpass.ops.audit.manifest import Head
+from secondpass.ops.audit.manifest import TrailEnd
 from secondpass.ops.audit.verify import verify
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from tests.ops.audit.history import a_day, resealed, source
 
 KEY = b"a key"
@@ -75,7 +75,7 @@ async def test_with_a_key_only_what_it_signed_passes():
 
 async def test_an_anchor_shows_a_tail_that_was_cut_together_with_its_head():
     history = a_day(KEY)
-    anchor = Head(partition=0, seq=history.trail.seq, hash=history.trail.hash)
+    anchor = TrailEnd(partition=0, seq=history.trail.seq, hash=history.trail.hash)
     history.records.pop()
     history.trail.seq, history.trail.hash = LAST - 1, json.loads(history.records[-1])["hash"]
     assert await faults(history.lines(), KEY) == []

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from tests.ops.evaluation.conftest import POLICY, row, sound, write_lines
 from tests.support.model import approval
 

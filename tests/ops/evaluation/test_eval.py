@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from tests.ops.audit.history import a_day
 from tests.ops.evaluation.conftest import invoke, row, write_lines
 from tests.support.model import approval, rejection

@@ -13,15 +13,15 @@ from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
-from secondpass.ops.diagnosis import diagnose
+from secondpass.ops.doctor.diagnosis import diagnose
 from secondpass.schemas.proposal import Proposal
-from secondpass.streams import patches
 from secondpass.streams.client import AsyncClient
-from secondpass.streams.cluster import Cluster, running
-from secondpass.streams.critic_app import CriticWorker
+from secondpass.streams.critic.worker import CriticWorker
 from secondpass.streams.executor import Executor
-from secondpass.streams.security import Security
-from secondpass.streams.topics import Topics
+from secondpass.streams.kafka import patches
+from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.security import Security
+from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import refund, write_policy
 from tests.ops.operating.servers import USERS, guarded_kafka, password, receiver, token
 from tests.support.kafka import read_all

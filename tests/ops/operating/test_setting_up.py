@@ -9,12 +9,12 @@ from typer.testing import CliRunner
 
 from secondpass.agents.critic import CriticSettings
 from secondpass.ops.cli import app
-from secondpass.ops.diagnosis import diagnose
+from secondpass.ops.doctor.diagnosis import diagnose
 from secondpass.schemas.policy import Policy
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.durability import hazards_of
-from secondpass.streams.secrets import secret
-from secondpass.streams.security import Security
+from secondpass.streams.admin.durability import hazards_of
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.secrets import secret
+from secondpass.streams.kafka.security import Security
 from tests.ops.operating.policies import POLICY, write_policy
 from tests.support.kafka import partition_counts
 from tests.support.model import ModelServer
@@ -89,7 +89,7 @@ def test_each_unsafe_setting_is_warned_of(name, replicas, changes, remedy):
 
 
 def test_doctor_says_what_to_fix_until_it_is_fixed(broker, prefix, tmp_path, monkeypatch):
-    monkeypatch.setattr("secondpass.ops.runtime.start_logging", lambda level: None)
+    monkeypatch.setattr("secondpass.ops.runtime.process.start_logging", lambda level: None)
     place = ["--policy", write_policy(tmp_path), "--broker", broker, "--prefix", prefix, "--json"]
     with ModelServer() as model:
 

@@ -6,12 +6,12 @@ import time
 import pytest
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks import delivery
-from secondpass.ops.webhooks.delivery import GIVE_UP_AFTER, Messenger, webhooks_of
+from secondpass.ops.webhooks.delivery import GIVE_UP_AFTER, WebhookSender, webhooks_of
 from secondpass.schemas.policy import Policy
-from secondpass.streams.cluster import Cluster
-from secondpass.streams.topics import Topics
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import POLICY, refund, write_policy
 from tests.ops.operating.servers import receiver
 from tests.support.kafka import Reader, create_topics, produce
@@ -68,7 +68,7 @@ async def test_a_day_old_alarm_is_given_up_and_a_redirect_is_not_followed(broker
     answers, results = iter([(307, b"", {"Location": "/elsewhere"}), (204, b"")]), []
     with receiver(lambda request: next(answers)) as hook:
         target = delivery.Webhook("general", f"{hook.url}/hook", None)
-        task = asyncio.create_task(Messenger(Cluster(broker, Topics(prefix)), target, 10, results.append).run())
+        task = asyncio.create_task(WebhookSender(Cluster(broker, Topics(prefix)), target, 10, results.append).run())
         await asyncio.to_thread(wait_for, lambda: "delivered" in results)
         task.cancel()
         await asyncio.wait([task])

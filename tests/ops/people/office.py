@@ -8,7 +8,7 @@ from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-from secondpass.ops.canned import Reply
+from secondpass.testing.mock_model import Reply
 from tests.support.model import approval
 from tests.support.processes import run_cli, start_cli, wait_for
 

@@ -4,7 +4,7 @@ import pytest
 
 from secondpass.ops.console import Access, Options, Provider
 from secondpass.ops.console.fields import lay_out
-from secondpass.ops.failure import Failure
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.verdict import Finding
 from tests.support.processes import run_cli
 

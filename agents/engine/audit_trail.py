@@ -1,0 +1,59 @@
+"""Turns steps into audit records, each chained to the one before it on its partition."""
+
+import hashlib
+import hmac
+from typing import Any
+
+import orjson
+
+from secondpass.agents.engine.events import Step
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Asked
+from secondpass.schemas.base import to_time
+
+HASH_FIELD = b',"hash":"'
+_ASKED = tuple(Asked.model_fields)
+
+
+def seal(body: bytes, key: bytes | None) -> str:
+    """`body` is a record's bytes up to its last HASH_FIELD."""
+    return hmac.digest(key, body, "sha256").hex() if key else hashlib.sha256(body).hexdigest()
+
+
+class Trail:
+    """Writes what `schemas.audit.AuditRecord` reads. The model is not built here, since this runs for every input."""
+
+    def __init__(self, partition: int, seq: int = 0, hash: str = "", key: bytes | None = None) -> None:
+        self.partition, self.seq, self.hash, self._key = partition, seq, hash, key
+
+    def append(self, step: Step) -> bytes:
+        self.seq += 1
+        event = step.event
+        record: dict[str, Any] = {
+            "schema_version": 1,
+            "partition": self.partition,
+            "seq": self.seq,
+            "at": to_time(step.at),
+            "event": event.kind if event else "timer",
+            "policy": step.policy,
+        }
+        if step.subject is not None:
+            record["subject"] = step.subject
+        if step.id is not None:
+            record["id"] = step.id
+        if event:
+            if event.origin:
+                record["origin"] = event.origin.on_wire()
+            record["input"] = orjson.Fragment(event.body)
+        if step.verdict:
+            record["verdict"] = orjson.Fragment(step.feedback_record())
+        if step.reviews:
+            record["asked"] = [{name: getattr(review, name) for name in _ASKED} for review in step.reviews]
+        if step.notice:
+            record["notice"] = step.notice
+        if step.note is not None:
+            record["note"] = step.note
+        record["signed"], record["prev"] = bool(self._key), self.hash
+        body = wire.dumps(record)[:-1]
+        self.hash = seal(body, self._key)
+        return b'%s%s%s"}' % (body, HASH_FIELD, self.hash.encode())

@@ -1,0 +1,155 @@
+"""What agents and executors send: proposals, repeats, conflicts, withdrawals, results, and unreadable records."""
+
+import base64
+
+from secondpass.agents.engine import reviews
+from secondpass.agents.engine.events import Event, Step
+from secondpass.agents.engine.outcomes import Screening, end, escalate
+from secondpass.agents.review.judgement import Ruling, escalation
+from secondpass.agents.store.state import State, recall
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Gap, Unreadable
+from secondpass.schemas.base import to_millis, to_time
+from secondpass.schemas.policy import format_duration
+from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.resolution import Alarm
+from secondpass.schemas.state import Case
+from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
+
+
+def standing(state: State, subject: str, id: str) -> Verdict | None:
+    """The latest verdict on an identity, marked as a repeat."""
+    if case := state.cases.get(subject, id):
+        return case.verdict.model_copy(update={"repeat": True}) if case.verdict else None
+    ended = state.ended(subject, id)
+    return recall(state.settings.prefix, subject, id, ended, repeat=True) if ended else None
+
+
+def propose(state: State, step: Step, event: Event, proposal: Proposal) -> None:
+    case = _case(state, event, proposal.subject, proposal.id, proposal.action, proposal.digest, proposal.content)
+    case.agent = proposal.agent
+    if not _is_new(state, step, event, case, proposal):
+        return
+    _open(state, step, case, proposal, event.body)
+    screening = Screening(state, case, proposal, event.body)
+    if stale := _staleness(state, event, proposal):
+        screening.stops.append((Reason.STALE, stale))
+    reviews.proceed(state, step, case, proposal, screening)
+
+
+def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable) -> None:
+    if record.channel != "proposed":
+        step.note = f"Ignored: {record.error}"
+        return
+    if record.content and record.subject and record.id:
+        case = _case(state, event, record.subject, record.id, record.action, record.sha256, record.content)
+        reason = Reason.TOO_LARGE
+    else:
+        position = _position(state, event, record.subject)
+        case = _case(state, event, record.subject or position, position, record.action, record.sha256, None)
+        case.proposed_id, reason = record.id, Reason.MALFORMED
+    text = base64.b64decode(record.base64[:4000]).decode(errors="replace") if record.base64 else record.text
+    case.raw = text and text[: min(2000, state.settings.max_bytes // 8)]
+    if _is_new(state, step, event, case, None):
+        _open(state, step, case, None, None)
+        escalate(state, step, case, escalation(reason, record.error), None)
+
+
+def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
+    """Nobody can answer proposals that nobody read, so the loss itself becomes a case."""
+    position = _position(state, event, None)
+    case = _case(state, event, position, position, None, wire.digest(gap), None)
+    _open(state, step, case, None, None)
+    detail = f"{gap.topic} no longer had offset {gap.expected}, so the gate went on from {gap.resumed}."
+    escalate(state, step, case, escalation(Reason.INPUT_LOST, detail), None)
+    assert step.verdict and step.verdict.queue
+    step.notice = Alarm(event="input_lost", queue=step.verdict.queue, at=to_time(state.now), verdict=step.verdict)
+
+
+def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> None:
+    case = state.cases.get(withdrawal.subject, withdrawal.id)
+    if case is None:
+        if verdict := standing(state, withdrawal.subject, withdrawal.id):
+            step.verdict, step.note = verdict, "Too late to withdraw."
+            return
+        # It may have overtaken its proposal, which must then find the identity closed.
+        case = _case(state, event, withdrawal.subject, withdrawal.id, None, "", None)
+        case.agent = withdrawal.agent
+        _open(state, step, case, None, None)
+    elif withdrawal.agent not in (None, case.agent):
+        step.note = "Ignored: the proposal is another agent's."
+        return
+    end(state, step, case, Ruling("reject", Reason.WITHDRAWN))
+
+
+def record_result(state: State, step: Step, result: Result) -> None:
+    ended = state.ended(result.subject, result.id)
+    if ended is None or ended.outcome != "execute" or ended.digest != result.digest:
+        step.note = "Ignored: no remembered execution has this identity and digest."
+    elif ended.rest.get("result", {}).get("status", "unknown") != "unknown":
+        step.note = "Ignored: this execution already has a definite result."
+    else:
+        step.verdict = recall(state.settings.prefix, result.subject, result.id, ended, repeat=True, result=result)
+        state.remember(step.verdict, ended.number, ended.rest.get("request"))
+        if result.status == "failed":
+            state.limits.release(ended.number)
+
+
+def _case(
+    state: State, event: Event, subject: str, id: str, action: str | None, digest: str, content: str | None
+) -> Case:
+    return Case(
+        subject=subject,
+        id=id,
+        action=action,
+        digest=digest,
+        content=content,
+        number=state.meta.cases + 1,
+        arrived_at=state.now,
+        traceparent=event.origin.traceparent if event.origin else None,
+    )
+
+
+def _open(state: State, step: Step, case: Case, proposal: Proposal | None, body: bytes | None) -> None:
+    state.meta.cases = case.number
+    step.subject, step.id = case.subject, case.id
+    state.cases.open(case, proposal, body)
+
+
+def _position(state: State, event: Event, subject: str | None) -> str:
+    """An id that nothing has. A position can come twice: offsets start again when a topic is made anew."""
+    if event.origin:
+        key = subject or event.origin.position, event.origin.position
+        if not (state.cases.get(*key) or state.ended(*key)):
+            return event.origin.position
+    return f"@case:{state.settings.partition}:{state.meta.cases + 1}"
+
+
+def _is_new(state: State, step: Step, event: Event, case: Case, proposal: Proposal | None) -> bool:
+    """Otherwise answers it, as a repeat or as a conflict."""
+    known = state.cases.get(case.subject, case.id) or state.ended(case.subject, case.id)
+    if known is None:
+        return True
+    if known.content in (case.content, None):
+        step.verdict = standing(state, case.subject, case.id)
+        step.note = "A repeat." if step.verdict else "A repeat of a proposal under review, whose verdict answers both."
+        return False
+    case.proposed_id, case.id = case.id, _position(state, event, case.subject)
+    _open(state, step, case, proposal, event.body)
+    detail = f"This subject already has a proposal {case.proposed_id!r}, with other content."
+    escalate(state, step, case, escalation(Reason.CONFLICT, detail), proposal)
+    return False
+
+
+def _staleness(state: State, event: Event, proposal: Proposal) -> Finding | None:
+    policy, born = state.rulebook.policy, state.now
+    if event.origin and event.origin.timestamp is not None:
+        born = min(born, event.origin.timestamp)
+    if proposal.proposed_at:
+        born = min(born, to_millis(proposal.proposed_at))
+    if state.now - born <= policy.max_age:
+        return None
+    claim = f"It was proposed more than {format_duration(policy.max_age)} ago."
+    if state.now - born > policy.remember:
+        claim += f" The gate remembers only {format_duration(policy.remember)}, so it may already have run."
+    return Finding(id="stale", kind="gate", claim=claim)

@@ -1,0 +1,1 @@
+"""Compiles a policy, and checks a proposal against its schemas, CEL rules and plan gates."""

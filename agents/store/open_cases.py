@@ -1,0 +1,122 @@
+"""The open cases of one partition, their timers, and who waits for whom."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+
+import orjson
+
+from secondpass.agents.rules.checks import Inspection
+from secondpass.agents.store.changelog import Changelog
+from secondpass.schemas.base import Millis
+from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.state import Case, Table, identity
+
+
+class OpenCases:
+    """Call `save` after every change to a case: it keeps the changelog, the timers and the indexes in step."""
+
+    def __init__(self, changelog: Changelog) -> None:
+        self._changelog = changelog
+        self._cases: dict[tuple[str, str], Case] = {}
+        self._bodies: dict[int, bytes] = {}
+        self._parsed: dict[int, Proposal] = {}
+        self.inspections: dict[int, tuple[object, Inspection]] = {}
+        """A cache by case number, emptied as each case leaves the critic."""
+        self._timers: list[tuple[Millis, int, str, str]] = []
+        self._armed: dict[int, Millis] = {}
+        self._lanes: dict[tuple[str, str], dict[int, Case]] = {}
+        self.in_review = 0
+        self.waiting = 0
+
+    def __len__(self) -> int:
+        return len(self._cases)
+
+    def __iter__(self) -> Iterator[Case]:
+        return iter(self._cases.values())
+
+    def get(self, subject: str, id: str) -> Case | None:
+        return self._cases.get((subject, id))
+
+    def body(self, case: Case) -> bytes | None:
+        """The proposal as JSON. A record that is not a proposal has none."""
+        return self._bodies.get(case.number)
+
+    def proposal(self, case: Case) -> Proposal:
+        return self._parsed.get(case.number) or Proposal.model_validate(orjson.loads(self._bodies[case.number]))
+
+    def lane(self, subject: str, phase: str) -> dict[int, Case]:
+        """By number, a subject's cases that are `waiting` or `reviewing`."""
+        return self._lanes.get((subject, phase), {})
+
+    def open(self, case: Case, proposal: Proposal | None, body: bytes | None) -> None:
+        name = identity(case.subject, case.id)
+        self._cases[case.subject, case.id] = case
+        self._changelog.put(Table.CASE.key(name), case, fresh=True)
+        if proposal is not None and body is not None:
+            self._parsed[case.number], self._bodies[case.number] = proposal, body
+            self._changelog.put(Table.BODY.key(name), body, fresh=True)
+
+    def amend(self, case: Case, body: bytes) -> None:
+        self._parsed.pop(case.number, None)
+        self._bodies[case.number] = body
+        self._changelog.put(Table.BODY.key(identity(case.subject, case.id)), body)
+
+    def save(self, case: Case) -> None:
+        self._changelog.put(Table.CASE.key(identity(case.subject, case.id)), case)
+        self._index(case)
+
+    def close(self, case: Case) -> None:
+        name = identity(case.subject, case.id)
+        del self._cases[case.subject, case.id]
+        self._changelog.delete(Table.CASE.key(name))
+        if self._bodies.pop(case.number, None) is not None:
+            self._changelog.delete(Table.BODY.key(name))
+        self._parsed.pop(case.number, None)
+        self.inspections.pop(case.number, None)
+        self._armed.pop(case.number, None)
+        self._move(case, None)
+
+    def restore(self, case: Case, body: bytes | None) -> None:
+        self._cases[case.subject, case.id] = case
+        if body is not None:
+            self._bodies[case.number] = body
+        self._index(case)
+
+    def next_timer(self) -> tuple[Millis, Case] | None:
+        """Ties go by order of arrival, so that a restart or a replay fires timers in the same order."""
+        while self._timers:
+            at, number, subject, id = self._timers[0]
+            if self._armed.get(number) == at:
+                return at, self._cases[subject, id]
+            heappop(self._timers)
+        return None
+
+    def _index(self, case: Case) -> None:
+        if case.wake_at is None:
+            self._armed.pop(case.number, None)
+        elif self._armed.get(case.number) != case.wake_at:
+            self._armed[case.number] = case.wake_at
+            heappush(self._timers, (case.wake_at, case.number, case.subject, case.id))
+            if len(self._timers) > 2 * len(self._armed) + 10_000:
+                self._timers = [timer for timer in self._timers if self._armed.get(timer[1]) == timer[0]]
+                heapify(self._timers)
+        if case.phase != "reviewing":  # It may wait for hours, and its bytes are several times smaller.
+            self._parsed.pop(case.number, None)
+            self.inspections.pop(case.number, None)
+        self._move(case, case.phase)
+
+    def _move(self, case: Case, phase: str | None) -> None:
+        for lane_phase in ("waiting", "reviewing"):
+            key = case.subject, lane_phase
+            lane = self._lanes.get(key, {})
+            change = (phase == lane_phase) - (case.number in lane)
+            if change > 0:
+                self._lanes.setdefault(key, lane)[case.number] = case
+            elif change < 0:
+                del lane[case.number]
+                if not lane:
+                    del self._lanes[key]
+            if lane_phase == "waiting":
+                self.waiting += change
+            else:
+                self.in_review += change

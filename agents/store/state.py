@@ -1,0 +1,113 @@
+"""All that the core remembers about one partition."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from secondpass.agents.rules.checks import Inspection
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.changelog import Changelog, ExpiringStore
+from secondpass.agents.store.finding_counts import FindingCounts
+from secondpass.agents.store.limits import Limits
+from secondpass.agents.store.open_cases import OpenCases
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.base import Millis, to_millis, to_time
+from secondpass.schemas.policy import Budget
+from secondpass.schemas.proposal import idempotency_key
+from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, Table, identity
+from secondpass.schemas.verdict import Verdict
+
+GATE_KEY = Table.META.key(b"gate")
+_CASE, _PLACES = ord(Table.CASE), ord(Table.PLACES)
+_NOT_IN_MEMORY = {_CASE, _PLACES, ord(Table.BODY), ord(Table.META)}
+_BUDGET_SLICES = 24
+_ENDED_REST = ("flagged", "findings", "executed_by", "by", "arguments", "result", "round", "question", "candidates")
+
+
+class State:
+    """Built from the state topic's latest record for each key. Every change is noted in `changelog`."""
+
+    rulebook: Rulebook
+    settings: Settings
+
+    def __init__(self, stored: Mapping[bytes, bytes]) -> None:
+        self.changelog = Changelog()
+        self.cases = OpenCases(self.changelog)
+        self.limits = Limits(self.changelog)
+        self.precomputed_checks: dict[tuple[str, bytes], Inspection] = {}
+        """A cache by policy and proposal, which `Core.prepare` fills."""
+        self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
+        # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
+        expiring, cases = dict(stored), []
+        for key in [key for key in stored if key[0] in _NOT_IN_MEMORY]:
+            value = expiring.pop(key)
+            if key[0] == _CASE:
+                cases.append((CASE.validate_json(value), stored.get(Table.BODY.key(key[2:]))))
+            elif key[0] == _PLACES:
+                self.limits.restore(key, value)
+        self.memory = ExpiringStore(self.changelog, expiring)
+        self.finding_counts = FindingCounts(self.memory)
+        for case, body in sorted(cases, key=lambda pair: pair[0].number):
+            self.cases.restore(case, body)
+
+    @property
+    def now(self) -> Millis:
+        return self.meta.clock
+
+    def ended(self, subject: str, id: str) -> Ended | None:
+        row = self.memory.get(Table.ENDED.key(identity(subject, id)), self.now)
+        return None if row is None else Ended(*row)
+
+    def remember(self, verdict: Verdict, number: int, request: str | None = None) -> None:
+        rest: dict[str, Any] = {name: value for name in _ENDED_REST if (value := getattr(verdict, name))}
+        if rest.get("executed_by") == "executor":
+            del rest["executed_by"]
+        if verdict.revision > 1:
+            rest["revision"] = verdict.revision
+        if request:
+            rest["request"] = request
+        head = (
+            number,
+            verdict.content,
+            verdict.action,
+            verdict.outcome,
+            verdict.reason,
+            verdict.digest,
+            verdict.policy,
+        )
+        row = (*head, to_millis(verdict.decided_at), verdict.confidence, rest)
+        key = Table.ENDED.key(identity(verdict.subject, verdict.id))
+        self.memory.put(key, row, self.now + self.rulebook.policy.remember)
+
+    def rounds(self, subject: str, action: str) -> Rounds | None:
+        row = self.memory.get(Table.ROUNDS.key(identity(subject, action)), self.now)
+        return None if row is None else Rounds(*row)
+
+    def set_rounds(self, subject: str, action: str, rounds: Rounds) -> None:
+        key = Table.ROUNDS.key(identity(subject, action))
+        self.memory.put(key, tuple(rounds), self.now + self.rulebook.policy.remember)
+
+    def stopped_as(self, fingerprint: str) -> str | None:
+        id: str | None = self.memory.get(Table.STOPPED.key(fingerprint.encode()), self.now)
+        return id
+
+    def note_stopped(self, fingerprint: str, id: str) -> None:
+        self.memory.put(Table.STOPPED.key(fingerprint.encode()), id, self.now + self.rulebook.policy.remember)
+
+    def spent(self, budget: Budget) -> float:
+        """Counts the oldest slice whole, so it errs towards having spent more."""
+        size = max(1, budget.window // _BUDGET_SLICES)
+        slices = range((self.now - budget.window) // size, self.now // size + 1)
+        return float(sum(self.memory.get(Table.SPENT.key(b"%d" % (index * size)), self.now) or 0 for index in slices))
+
+    def spend(self, budget: Budget, cost: float) -> None:
+        size = max(1, budget.window // _BUDGET_SLICES)
+        start = self.now // size * size
+        key = Table.SPENT.key(b"%d" % start)
+        self.memory.put(key, (self.memory.get(key, self.now) or 0) + cost, start + size + budget.window)
+
+
+def recall(prefix: str, subject: str, id: str, ended: Ended, **changes: Any) -> Verdict:
+    """The final verdict that a remembered identity had."""
+    fields = ended._asdict() | {"executed_by": "executor" if ended.outcome == "execute" else None} | ended.rest
+    fields |= {"id": id, "subject": subject, "queue": None, "decided_at": to_time(ended.decided_at)}
+    return Verdict.model_validate(fields | {"idempotency_key": idempotency_key(prefix, subject, id)} | changes)

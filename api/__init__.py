@@ -1,0 +1,82 @@
+"""A fail-closed review gate for AI agents' actions, on Kafka.
+
+This module, `secondpass.testing` and `secondpass.integrations` are the public API. Each name is imported on first use,
+so an agent loads only the client.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from secondpass.agents.critic import CriticSettings, FunctionCritic, ModelCritic
+    from secondpass.schemas.proposal import Proposal
+    from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
+    from secondpass.streams.client import (
+        AsyncClient,
+        Call,
+        Client,
+        Delegated,
+        Embedded,
+        Guard,
+        NothingHappened,
+        NotRun,
+        Repeated,
+        Stopped,
+        Unknown,
+        approved_arguments,
+        current_verdict,
+    )
+    from secondpass.streams.executor import Approved, Executor
+    from secondpass.streams.kafka.cluster import Cluster
+    from secondpass.streams.kafka.security import Security
+    from secondpass.streams.kafka.topics import Topics
+else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'secondpass' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(f"secondpass.{_MODULES.get(name, 'streams.client')}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__
+
+
+_MODULES = {
+    "Proposal": "schemas.proposal",
+    **dict.fromkeys(("Finding", "Reason", "Result", "Verdict"), "schemas.verdict"),
+    **dict.fromkeys(("CriticSettings", "FunctionCritic", "ModelCritic"), "agents.critic"),
+    **dict.fromkeys(("Approved", "Executor"), "streams.executor"),
+    "Cluster": "streams.kafka.cluster",
+    "Security": "streams.kafka.security",
+    "Topics": "streams.kafka.topics",
+}
+
+__all__ = [
+    "Approved",
+    "AsyncClient",
+    "Call",
+    "Client",
+    "Cluster",
+    "CriticSettings",
+    "Delegated",
+    "Embedded",
+    "Executor",
+    "Finding",
+    "FunctionCritic",
+    "Guard",
+    "ModelCritic",
+    "NotRun",
+    "NothingHappened",
+    "Proposal",
+    "Reason",
+    "Repeated",
+    "Result",
+    "Security",
+    "Stopped",
+    "Topics",
+    "Unknown",
+    "Verdict",
+    "approved_arguments",
+    "current_verdict",
+]

@@ -1,0 +1,1 @@
+"""Compatibility only: the old path of `secondpass.integrations`."""

@@ -1,0 +1,1 @@
+"""Work on open cases that the console and the `queue` commands share."""

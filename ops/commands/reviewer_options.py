@@ -1,0 +1,51 @@
+"""What the commands that speak for a person share: their options, and how they wait for the gate."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import progress
+
+Result = TypeVar("Result")
+
+By = Annotated[str, typer.Option(envvar="SECONDPASS_BY", metavar="NAME", help="Who decides. It goes in the audit.")]
+Note = Annotated[str | None, typer.Option(help="Why. It goes in the audit.")]
+Timeout = Annotated[
+    float,
+    typer.Option(envvar="SECONDPASS_DESK_TIMEOUT", min=0.1, metavar="SECONDS", help="How long to wait for the gate."),
+]
+
+
+def run(work: Coroutine[Any, Any, Result]) -> Result:
+    import asyncio
+
+    from pydantic import ValidationError
+
+    from secondpass.schemas.base import explain
+    from secondpass.streams.client.reviewer import Unanswered
+    from secondpass.streams.kafka.cluster import NoGate
+
+    try:
+        return asyncio.run(work)
+    except ValidationError as error:
+        raise Failure(explain(error)) from None
+    except (NoGate, Unanswered) as error:
+        raise Failure(str(error)) from None
+
+
+@contextmanager
+def reading_state() -> Iterator[Callable[[int, int], None]]:
+    """A progress bar for loading the state. It appears with the first batch, when the total is known."""
+    with ExitStack() as stack:
+        advance, shown = None, 0
+
+        def report(done: int, total: int) -> None:
+            nonlocal advance, shown
+            advance = advance or stack.enter_context(progress("Reading the gate's state", total))
+            advance(done - shown)
+            shown = done
+
+        yield report

@@ -1,0 +1,1 @@
+"""Checks that a deployment has all that it needs."""

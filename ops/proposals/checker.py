@@ -1,0 +1,93 @@
+"""Decides lines of proposals in this process, with the same core as the live gate."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from secondpass.agents.critic import Critic, FunctionCritic
+from secondpass.agents.engine.events import Step
+from secondpass.agents.engine.local_gate import LocalGate
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.terminal.lines import Line
+from secondpass.schemas.audit import Origin, Settings
+from secondpass.schemas.wire import MAX_RECORD_BYTES
+
+_KNOWN_BEFORE_REVIEW = (
+    "schema_version",
+    "id",
+    "subject",
+    "action",
+    "idempotency_key",
+    "digest",
+    "policy",
+    "decided_at",
+)
+
+
+class Checker:
+    """With no critic it applies the rules alone, and the outcome of what would go to a critic is `review`."""
+
+    def __init__(self, rulebook: Rulebook, critic: Critic | None, settings: Settings, *, independent: bool) -> None:
+        self._rulebook, self._settings, self._rules_only = rulebook, settings, critic is None
+        # Waved through, a survivor keeps its place in each limit, and no later line waits behind it.
+        self._critic = critic or FunctionCritic(lambda brief, review: {"verdict": "approve", "confidence": 1})
+        self._shared = None if independent else self._open()
+
+    def _open(self) -> "_Session":
+        return _Session(self._rulebook, self._critic, self._settings)
+
+    def close(self) -> None:
+        if self._shared:
+            self._shared.close()
+
+    async def decide(self, line: Line) -> dict[str, Any]:
+        """The verdict as it is on the wire, with the line's number."""
+        session = self._shared or self._open()
+        try:
+            verdict = await session.gate.decide(line.data, Origin(topic="line", partition=0, offset=line.number))
+        finally:
+            if session is not self._shared:
+                session.close()
+        fields = verdict.on_wire()
+        if line.size > len(line.data):  # The gate saw only its start.
+            fields["detail"] = f"the line has {line.size:,} bytes; the limit is {MAX_RECORD_BYTES:,}"
+        if self._rules_only and (verdict.subject, verdict.id) in session.reviewed and verdict.outcome != "reject":
+            fields = {name: fields[name] for name in _KNOWN_BEFORE_REVIEW} | {"outcome": "review", "reason": None}
+            fields |= {"queue": None, "flagged": False, "findings": [], "confidence": None, "repeat": verdict.repeat}
+        return fields | {"line": line.number}
+
+    async def run(self, lines: AsyncIterator[Line], report: Callable[[dict[str, Any]], None], at_once: int) -> None:
+        """Reports in the order of the lines. Only independent lines overlap."""
+        if self._shared or at_once == 1:
+            async for line in lines:
+                report(await self.decide(line))
+            return
+        room = asyncio.Semaphore(at_once)
+
+        async def decide_after(line: Line, previous: asyncio.Task[None] | None) -> None:
+            verdict = await self.decide(line)
+            if previous:
+                await previous
+            report(verdict)
+            room.release()
+
+        last = None
+        try:
+            async with asyncio.TaskGroup() as group:
+                async for line in lines:
+                    await room.acquire()
+                    last = group.create_task(decide_after(line, last))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+
+
+class _Session:
+    """A gate, and the identities that it sent for review."""
+
+    def __init__(self, rulebook: Rulebook, critic: Critic, settings: Settings) -> None:
+        self.reviewed: set[tuple[str, str]] = set()
+        self.gate = LocalGate(rulebook, critic, settings, on_step=self._note)
+        self.close = self.gate.close
+
+    def _note(self, step: Step) -> None:
+        self.reviewed.update((review.subject, review.id) for review in step.reviews)

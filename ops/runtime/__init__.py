@@ -1,0 +1,1 @@
+"""Long-running processes: logs, signals, and a worker with its endpoints."""

@@ -1,0 +1,81 @@
+"""One worker's process: the service, and around it the endpoints, spans and webhooks that were asked for."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from secondpass.agents.critic import CriticSettings
+from secondpass.ops.monitoring.catalogue import Metric
+from secondpass.ops.monitoring.endpoints import endpoints
+from secondpass.ops.monitoring.metrics import Metrics
+from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.webhooks.delivery import Webhook, WebhookSender
+from secondpass.streams.admin.durability import hazards
+from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.observer import Observer, Observers
+from secondpass.streams.service import Role, Service
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Worker:
+    options: GateOptions
+    critic: CriticSettings
+    role: Role
+    partitions: int | None = None
+    replication: int | None = None
+    monitor: tuple[str, int] | None = None
+    traces_url: str | None = None
+    webhooks: Sequence[Webhook] = ()
+
+    async def run(self, stop: asyncio.Event) -> None:
+        async with AsyncExitStack() as stack:
+            metrics = Metrics(self.options.rulebook.policy, self.role)
+            observers: list[Observer] = [metrics] if self.monitor else []
+            if self.traces_url:
+                observers.append(_spans(self.traces_url, stack))
+            service = Service(
+                self.options,
+                self.critic,
+                self.role,
+                partitions=self.partitions,
+                replication=self.replication,
+                observer=Observers(observers),
+            )
+            if self.monitor:
+                port = await stack.enter_async_context(endpoints(*self.monitor, service, metrics))
+                log.info("/metrics, /healthz and /readyz are on %s:%d", self.monitor[0], port)
+            async with asyncio.TaskGroup() as tasks:
+                beside = tasks.create_task(self._beside_the_gate(service, metrics))
+                await service.run(stop)
+                beside.cancel()
+
+    async def _beside_the_gate(self, service: Service, metrics: Metrics) -> None:
+        if self.role == "critic":
+            return
+        await service.started.wait()  # The topics exist by then.
+        cluster = self.options.cluster
+        async with asyncio.TaskGroup() as tasks:
+            for hook in self.webhooks:
+                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.queue)
+                count("abandoned", by=0)
+                tasks.create_task(WebhookSender(cluster, hook, self.options.session_timeout, count).run())
+            try:
+                for hazard in await hazards(cluster, self.options.rulebook.policy):
+                    log.warning("unsafe for production: %s", hazard)
+            except Exception as error:  # Advice must never stop the gate.
+                log.warning("could not check replication and retention: %r", error)
+
+
+def _spans(url: str, stack: AsyncExitStack) -> Observer:
+    try:
+        from secondpass.ops.monitoring.spans import Spans
+    except ImportError:
+        raise Failure("--traces-url needs OpenTelemetry: pip install 'secondpass[otel]'") from None
+    spans = Spans(url)
+    stack.callback(spans.close)
+    return spans

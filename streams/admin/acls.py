@@ -1,0 +1,82 @@
+"""The least that each role needs of Kafka. The gate believes its internal topics, so these are its walls."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from aiokafka.errors import for_code
+from aiokafka.protocol.admin import CreateAclsRequest
+
+from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.topics import Topics
+
+Kind = Literal["topic", "group", "transactional-id"]
+Operation = Literal["Read", "Write", "Create", "Describe", "DescribeConfigs"]
+
+# Kafka's own codes for them.
+OPERATIONS: dict[Operation, int] = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
+_KINDS: dict[Kind, int] = {"topic": 2, "group": 3, "transactional-id": 5}
+_LITERAL, _PREFIXED, _ALLOW = 3, 4, 3
+
+# Names are without the gate's prefix, and a last `*` stands for any ending. Read and Write imply Describe.
+ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
+    "gate": {
+        ("topic", "Read"): "proposed rerouted opinions resolutions results state audit events",
+        ("topic", "Write"): "execute escalate.* feedback events audit state rerouted reviews",
+        ("topic", "Describe"): "*",
+        ("topic", "DescribeConfigs"): "*",
+        ("group", "Read"): "gate webhook.*",
+        ("transactional-id", "Write"): "gate.*",
+    },
+    "critic": {("topic", "Read"): "reviews", ("topic", "Write"): "opinions", ("group", "Read"): "critic"},
+    "agent": {("topic", "Read"): "feedback", ("topic", "Write"): "proposed"},
+    # An agent that acts itself. A report of failure frees a place in a limit, so other agents may not make one.
+    "caller": {("topic", "Read"): "feedback", ("topic", "Write"): "proposed results"},
+    "executor": {
+        ("topic", "Read"): "execute parked",
+        ("topic", "Write"): "results parked",
+        ("group", "Read"): "executor.*",
+    },
+    "reviewer": {("topic", "Read"): "state events escalate.* execute", ("topic", "Write"): "resolutions"},
+    "auditor": {("topic", "Read"): "audit state"},
+    "shadow": {
+        ("topic", "Read"): "proposed shadow.*",
+        ("topic", "Write"): "shadow.*",
+        ("topic", "Create"): "shadow.*",
+        ("topic", "DescribeConfigs"): "proposed shadow.*",
+        ("group", "Read"): "shadow.*",
+        ("transactional-id", "Write"): "shadow.*",
+    },
+}
+
+
+class Grant(NamedTuple):
+    operation: Operation
+    kind: Kind
+    name: str
+    prefixed: bool
+
+    def covers(self, name: str) -> bool:
+        return name.startswith(self.name) if self.prefixed else name == self.name
+
+
+def grants(role: str, topics: Topics, *, create: bool = False) -> list[Grant]:
+    """`create` lets the gate make its own topics."""
+    rights = dict(ROLES[role])
+    if create and role == "gate":
+        rights["topic", "Create"] = "*"
+    return [
+        Grant(operation, kind, topics[name.removesuffix("*")], name.endswith("*"))
+        for (kind, operation), names in rights.items()
+        for name in names.split()
+    ]
+
+
+async def allow(cluster: Cluster, wanted: Iterable[tuple[str, Grant]]) -> None:
+    """Adds each principal's grant, and takes none away. Brokers learn of them a moment after this returns."""
+    async with running(cluster.admin()) as admin:
+        for principal, grant in wanted:
+            pattern, operation = _PREFIXED if grant.prefixed else _LITERAL, OPERATIONS[grant.operation]
+            request = CreateAclsRequest(_KINDS[grant.kind], grant.name, pattern, principal, "*", operation, _ALLOW)
+            [(code, message)] = (await admin._send_request(request)).creation_responses
+            if code:
+                raise for_code(code)(f"cannot let {principal} {grant.operation} {grant.name}: {message or 'refused'}")

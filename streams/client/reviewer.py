@@ -1,0 +1,100 @@
+"""Where people's decisions reach the gate: writes them to `.resolutions` and waits for the receipts on `.events`."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, suppress
+from typing import Self
+
+from pydantic import ValidationError
+
+from secondpass.schemas import wire
+from secondpass.schemas.resolution import Brake, Receipt, Resolution
+from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.reading import Reader, keep_following, read
+from secondpass.streams.kafka.topics import partition_of
+
+_AT_ONCE = 200
+
+
+class Unanswered(TimeoutError):
+    """No receipt came in time. That is not a refusal: the request may have taken effect, or may yet."""
+
+
+class ReviewerClient:
+    """`async with ReviewerClient(cluster) as desk`. Calls may overlap; one consumer serves them all.
+
+    A receipt is committed with whatever it changed, so one that says `applied` is the gate's last word.
+    """
+
+    def __init__(self, cluster: Cluster, timeout: float = 30) -> None:
+        self._cluster, self._timeout = cluster, timeout
+        self._waiters: dict[tuple[str, int], list[asyncio.Future[Receipt]]] = {}
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            reader = await stack.enter_async_context(read(self._cluster, "events", from_end=True))
+            self._partitions = len(reader.ends)
+            self._producer = await stack.enter_async_context(running(self._cluster.producer()))
+            stack.callback(asyncio.create_task(self._listen(reader)).cancel)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def resolve(self, resolution: Resolution) -> Receipt:
+        """Raises `Unanswered`. The same resolution may then be sent again: it has its effect only once."""
+        return await self._ask(resolution, partition_of(resolution.subject, self._partitions), resolution.subject)
+
+    async def resolve_all(self, resolutions: Sequence[Resolution]) -> AsyncIterator[Receipt]:
+        """Their receipts, in order. After an `Unanswered` nothing more is sent."""
+        for start in range(0, len(resolutions), _AT_ONCE):
+            some = resolutions[start : start + _AT_ONCE]
+            for answer in await asyncio.gather(*map(self.resolve, some), return_exceptions=True):
+                if isinstance(answer, BaseException):
+                    raise answer
+                yield answer
+
+    async def brake(self, order: Brake) -> list[Receipt]:
+        """One receipt for each partition. Raises `Unanswered` unless all of them have answered."""
+        asked = (self._ask(order, partition, order.brake) for partition in range(self._partitions))
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        for answer in answers:
+            if isinstance(answer, BaseException) and not isinstance(answer, Unanswered):
+                raise answer
+        receipts = [answer for answer in answers if isinstance(answer, Receipt)]
+        if len(receipts) < len(answers):
+            raise Unanswered(
+                f"Only {len(receipts)} of {len(answers)} partitions confirmed the {order.brake} within "
+                f"{self._timeout:g} s; on the others its effect is unknown. Check that the gate runs, and repeat it."
+            )
+        return receipts
+
+    async def _ask(self, request: Resolution | Brake, partition: int, key: str) -> Receipt:
+        waiter: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        waiters = self._waiters.setdefault((request.request_id, partition), [])
+        waiters.append(waiter)
+        try:
+            async with asyncio.timeout(self._timeout):
+                topic = self._cluster.topics["resolutions"]
+                # Shielded, because a timeout must not cancel a future that the producer still means to complete.
+                await asyncio.shield(await self._producer.send(topic, wire.dumps(request), key.encode(), partition))
+                return await waiter
+        except TimeoutError:
+            raise Unanswered(
+                f"The gate did not answer within {self._timeout:g} s, so the outcome is unknown: this may have taken "
+                "effect, or may when the gate is back. Trying again is safe, since a case ends only once."
+            ) from None
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                del self._waiters[request.request_id, partition]
+
+    async def _listen(self, reader: Reader) -> None:
+        async for records in keep_following(reader):
+            for record in records if self._waiters else ():
+                with suppress(ValidationError):  # Alarms share the topic.
+                    receipt = Receipt.model_validate_json(record.value or b"")
+                    for waiter in self._waiters.get((receipt.request_id, receipt.partition), ()):
+                        if not waiter.done():
+                            waiter.set_result(receipt)

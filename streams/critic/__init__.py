@@ -1,0 +1,1 @@
+"""Takes reviews to the critic and opinions back: through Kafka, or directly within one process."""

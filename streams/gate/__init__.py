@@ -1,0 +1,1 @@
+"""Runs the decision core on Kafka, one transaction a batch. Start reading at `partition_loop.py`."""

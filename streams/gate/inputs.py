@@ -1,0 +1,53 @@
+"""Turns the records of the gate's input topics into events."""
+
+import re
+from typing import cast
+
+from aiokafka import ConsumerRecord
+
+from secondpass.agents.engine.events import Event, read_record
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Channel, Origin, Unreadable
+from secondpass.streams.kafka.transactions import Headers
+
+_TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_FEW_BYTES = 32 * 1024
+_CHANNELS: dict[str, Channel] = {"result": "results", "resolution": "resolutions", "opinion": "opinions"}
+
+
+def first_few(records: list[ConsumerRecord]) -> list[ConsumerRecord]:
+    """At least one, and no more than stay in the processor's cache once they are parsed."""
+    size = 0
+    for count, record in enumerate(records, 1):
+        if (size := size + record.serialized_value_size) >= _FEW_BYTES:
+            return records[:count]
+    return records
+
+
+def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:
+    """`lead` puts the record's timestamp on the gate's clock. Never raises."""
+    name = record.topic.rpartition(".")[2]
+    headers = dict(record.headers)
+    trace = headers.get("traceparent")
+    origin = Origin(
+        topic=record.topic,
+        partition=record.partition,
+        offset=record.offset,
+        timestamp=record.timestamp + lead if record.timestamp >= 0 else None,
+        traceparent=trace.decode() if trace and _TRACEPARENT.fullmatch(trace) else None,
+    )
+    if name != "rerouted":
+        return read_record(cast(Channel, name), record.value, origin, max_bytes)
+    try:
+        origin, kind = Origin.model_validate_json(headers["origin"]), headers["event"].decode()
+        if kind == "unreadable":
+            return [Event.of(Unreadable.model_validate_json(record.value), origin)]
+    except (KeyError, ValueError, TypeError, AttributeError):
+        kind = "proposal"  # Not written by a gate. As a proposal it gets no more trust than an agent's.
+    value = b'{"opinions":[%s]}' % record.value if kind == "opinion" else record.value
+    return read_record(_CHANNELS.get(kind, "proposed"), value, origin, max_bytes)
+
+
+def rerouting_headers(event: Event) -> Headers:
+    """The origin travels with the record, and with it the record's age."""
+    return [("event", event.kind.encode()), ("origin", wire.dumps(event.origin))]

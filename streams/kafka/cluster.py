@@ -1,0 +1,73 @@
+"""How to reach Kafka. Every client is made here, so that none is left with aiokafka's unsafe defaults."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+
+from secondpass.streams.kafka import patches
+from secondpass.streams.kafka.security import Security
+from secondpass.streams.kafka.topics import Topics
+
+MAX_MESSAGE_BYTES = 16 * 1024 * 1024
+"""What the topics that we make accept: room for the largest proposal, with all that the gate wraps around it."""
+
+patches.apply()
+
+
+class NoGate(Exception):
+    """The gate's topics do not exist under this prefix, or may not be seen."""
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """Clients come unstarted, and must be made inside the event loop that will use them."""
+
+    brokers: str = "127.0.0.1:9092"
+    topics: Topics = field(default_factory=Topics)
+    security: Security = field(default_factory=Security.from_env)
+
+    def consumer(self, **options: Any) -> AIOKafkaConsumer:
+        safe = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
+        return AIOKafkaConsumer(**self._connection() | safe | options)
+
+    def producer(self, **options: Any) -> AIOKafkaProducer:
+        safe = {"acks": "all", "enable_idempotence": True, "max_request_size": MAX_MESSAGE_BYTES}
+        return AIOKafkaProducer(**self._connection() | safe | options)
+
+    def admin(self) -> AIOKafkaAdminClient:
+        return AIOKafkaAdminClient(**self._connection())
+
+    async def partitions(self, name: str = "proposed") -> int:
+        """How many partitions one of the gate's topics has."""
+        async with running(self.admin()) as admin:
+            [topic] = await admin.describe_topics([self.topics[name]])
+        if topic["error_code"] or not topic["partitions"]:
+            raise NoGate(
+                f"{self.brokers} has no topic {self.topics[name]} that we may see. "
+                "Check --prefix and the ACLs, or start `secondpass run`, which makes the topics."
+            )
+        return len(topic["partitions"])
+
+    def _connection(self) -> dict[str, Any]:
+        return {"bootstrap_servers": self.brokers, "client_id": "secondpass"} | self.security.client_options()
+
+
+@asynccontextmanager
+async def running(client: Any, patience: float = 2.0) -> AsyncIterator[Any]:
+    """Starts a client, and always closes it. aiokafka's own `stop` waits for ever on a broker that is gone."""
+    try:
+        await client.start()
+        yield client
+    finally:
+        stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            await asyncio.wait([stopping], timeout=patience)
+        finally:  # Also if cancelled meanwhile, or the client would go on retrying with nobody to end it.
+            if not stopping.done() or stopping.cancelled() or stopping.exception():
+                await patches.abandon(client, stopping)

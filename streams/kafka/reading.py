@@ -1,0 +1,64 @@
+"""Reads one of the gate's topics without joining a group: for people and tools, never for the gate's own inputs."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+
+from secondpass.streams.kafka.cluster import Cluster, running
+
+log = logging.getLogger(__name__)
+
+
+class Reader:
+    """Committed records only. `done` of `total` offsets tells how far it is towards the ends that it saw on opening."""
+
+    def __init__(self, consumer: AIOKafkaConsumer, starts: dict[Any, int], ends: dict[Any, int]) -> None:
+        self.consumer, self.starts, self.ends = consumer, starts, ends
+        self.total = sum(ends[partition] - start for partition, start in starts.items())
+        self.done = 0
+
+    async def to_end(self) -> AsyncIterator[list[ConsumerRecord]]:
+        """Batches, each of one partition, until those ends are reached. The last may run past them."""
+        while self.done < self.total:
+            for records in (await self.consumer.getmany(timeout_ms=100)).values():
+                yield records
+            positions = [(await self.consumer.position(partition), partition) for partition in self.starts]
+            self.done = sum(min(at, self.ends[partition]) - self.starts[partition] for at, partition in positions)
+
+    async def follow(self) -> AsyncIterator[list[ConsumerRecord]]:
+        """Batches from where the reader stands, for ever."""
+        while True:
+            for records in (await self.consumer.getmany(timeout_ms=5000)).values():
+                yield records
+
+
+async def keep_following(reader: Reader) -> AsyncIterator[list[ConsumerRecord]]:
+    """Like `follow`, but outlives the errors that a broker's restart can raise."""
+    while True:
+        try:
+            async for records in reader.follow():
+                yield records
+        except KafkaError as error:
+            log.warning("Reading from Kafka failed, and will be tried again: %s", error)
+            await asyncio.sleep(1)
+
+
+@asynccontextmanager
+async def read(
+    cluster: Cluster, name: str, partitions: Sequence[int] | None = None, *, from_end: bool = False
+) -> AsyncIterator[Reader]:
+    """`name` is without the prefix. Once this has opened, nothing that is committed later can be missed."""
+    numbers = range(await cluster.partitions(name)) if partitions is None else partitions
+    assigned = [TopicPartition(cluster.topics[name], number) for number in numbers]
+    async with running(cluster.consumer(max_partition_fetch_bytes=4 * 1024 * 1024)) as consumer:
+        consumer.assign(assigned)
+        ends = await consumer.end_offsets(assigned)
+        starts = ends if from_end else await consumer.beginning_offsets(assigned)
+        for partition, offset in starts.items():
+            consumer.seek(partition, offset)
+        yield Reader(consumer, starts, ends)

@@ -1,0 +1,1 @@
+"""Read-only views of the gate's state, for the console and the commands."""

@@ -1,0 +1,34 @@
+"""Where each partition's audit trail must end, by the gate's own state."""
+
+from aiokafka import TopicPartition
+from pydantic import ValidationError
+
+from secondpass.schemas.state import LogMeta, Table
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.reading import Reader, read
+
+_KEY = Table.META.key(b"log")
+
+
+async def read_trail_ends(cluster: Cluster) -> dict[int, LogMeta]:
+    """By partition, the last that was committed. A partition with no readable one is left out."""
+    found: dict[int, bytes | None] = {}
+    async with read(cluster, "state") as whole:
+        # Every transaction writes it, so it is near the end of what may be millions of records.
+        reach, wanted = 64, dict(whole.starts)
+        while wanted:
+            starts: dict[TopicPartition, int] = {at: max(first, whole.ends[at] - reach) for at, first in wanted.items()}
+            for partition, end in whole.ends.items():
+                whole.consumer.seek(partition, starts.get(partition, end))
+            async for records in Reader(whole.consumer, starts, whole.ends).to_end():
+                found |= {record.partition: record.value for record in records if record.key == _KEY}
+            wanted = {at: first for at, first in wanted.items() if at.partition not in found and starts[at] > first}
+            reach *= 16
+    return {partition: head for partition, value in found.items() if (head := _parsed(value))}
+
+
+def _parsed(value: bytes | None) -> LogMeta | None:
+    try:
+        return LogMeta.model_validate_json(value or b"")
+    except ValidationError:
+        return None
