@@ -12,9 +12,25 @@ from secondpass.schemas.review import ModelTier
 from secondpass.schemas.verdict import Verdict
 from secondpass.schemas.wire import MAX_RECORD_BYTES
 
+CORE_VERSION = 2
+"""Counts changes to what the core decides from the same inputs. A trail replays under the version that wrote it."""
+
 Channel = Literal["proposed", "opinions", "resolutions", "results"]
 EventKind = Literal[
-    "policy", "proposal", "withdrawal", "unreadable", "opinion", "resolution", "brake", "result", "gap", "timer"
+    "policy",
+    "proposal",
+    "withdrawal",
+    "unreadable",
+    "opinion",
+    "resolution",
+    "brake",
+    "result",
+    "gap",
+    "timer",
+    "lookup",
+    "place_request",
+    "place",
+    "capacity",
 ]
 
 
@@ -26,6 +42,8 @@ class Origin(Message):
     offset: int
     timestamp: Millis | None = None
     traceparent: str | None = None
+    superseded: bool | None = None
+    """True for a resolution that had a later one from the same person, on the same case, waiting behind it."""
 
     @property
     def position(self) -> str:
@@ -59,6 +77,12 @@ class Gap(Message):
     resumed: int
 
 
+class Capacity(Message):
+    """How many of a partition's cases may be with the critic at once, from now on. The rest wait their turn."""
+
+    reviews: int
+
+
 class Settings(Message):
     """All that the decision core knows of its deployment."""
 
@@ -88,16 +112,21 @@ class Configuration(Message):
     policy: Policy
     settings: Settings
     accept_empty_windows: bool = False
+    core_version: int = 1
 
 
 class Asked(Message):
-    """A review that went out, without its evidence."""
+    """A question that went out. A review is recorded without its evidence."""
 
     token: str
-    seen: str
-    vote: int
-    tier: ModelTier
+    seen: str = ""
+    vote: int = 0
+    tier: ModelTier = "standard"
     deadline: Millis
+    kind: Literal["lookup", "place"] | None = None
+    """None for a review."""
+    name: str | None = None
+    """The fact, or the shared limit's key."""
 
 
 class AuditRecord(Message):
@@ -111,6 +140,7 @@ class AuditRecord(Message):
     """The gate's clock."""
     event: EventKind
     policy: str
+    core_version: int = 1
     subject: str | None = None
     id: str | None = None
     origin: Origin | None = None

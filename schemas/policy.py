@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, JsonValue, PlainSeriali
 
 from secondpass.schemas import wire
 from secondpass.schemas.base import Confidence, Message, Millis
-from secondpass.schemas.verdict import Severity
+from secondpass.schemas.verdict import Consequence, Severity
 
 Path = tuple[str | int, ...]
 _UNITS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000, "ms": 1}
@@ -65,7 +65,7 @@ class Queue(Section):
     on_breach: QueueName | None = None
     """The queue that a case moves to when the SLA is breached."""
     webhook_env: Identifier | None = None
-    """The environment variable that holds the URL to call on a breach. Such URLs are secrets; policies are audited."""
+    """The environment variable that holds the queue's webhook URL. Such URLs are secrets; policies are audited."""
     approvers: Literal[1, 2] = 1
 
 
@@ -78,6 +78,7 @@ class Rule(Section):
     severity: Severity = "high"
     queue: QueueName | None = None
     override: Literal["allowed", "never"] = "allowed"
+    then: Consequence = "escalate"
 
 
 class Limit(Section):
@@ -88,7 +89,7 @@ class Limit(Section):
     max_sum: Amount | None = None
     per: Text | None = None
     scope: Literal["subject", "all"] = "subject"
-    """`all` caps the action across subjects, in equal shares per partition."""
+    """`all` caps the action across subjects, exactly."""
     message: str | None = Field(default=None, max_length=500)
     queue: QueueName | None = None
     override: Literal["allowed", "never"] = "allowed"
@@ -100,6 +101,25 @@ class Limit(Section):
         if self.max_count is None and self.max_sum is None:
             raise ValueError("a limit needs max_count, or sum and max_sum")
         return self
+
+
+class PolicyLimit(Limit):
+    """A limit that counts several actions together."""
+
+    actions: list[str] = Field(min_length=1)
+
+
+class Lookup(Section):
+    service: Identifier
+    """Its address is given at start-up, with `--service`."""
+    path: Annotated[str, Field(pattern=r"^/", max_length=2000)]
+    """May hold CEL between braces, over `args`, `subject` and earlier look-ups."""
+
+
+class History(Section):
+    window: Duration
+    max_actions: int = Field(default=200, ge=1, le=2000)
+    """For each subject. While the window holds more, a rule that reads `history` is a `rule_error`."""
 
 
 class Pattern(Section):
@@ -186,6 +206,8 @@ class Context(Section):
     """The business's own policy text. In a file, `guidance_file` names a text file to read it from."""
     hide: list[Annotated[str, Field(pattern=r"^(subject|(arguments|facts|conversation|sources)(\.[^.]+)*)$")]] = []
     """Paths such as `facts.user.email`. `*` stands for any key; lists are entered without it."""
+    show: list[Identifier] = []
+    """Named values that the critic and the reviewer are given, worked out."""
     max_bytes: int | None = Field(default=None, gt=0)
 
 
@@ -197,6 +219,12 @@ class Action(Section):
     executed_by: Literal["executor", "caller"] = "executor"
     queue: QueueName | None = None
     """Stands in for `default_queue`."""
+    lookups: dict[Identifier, Lookup] = {}
+    """Each fills one key of `facts`, in place of whatever the proposal put there."""
+    fresh_for: Duration = 30 * _UNITS["s"]
+    """Older facts are looked up again before the action executes."""
+    editable: list[str] | None = None
+    """The arguments that a person may change. Left out, it means all."""
     values: dict[Identifier, Text] = {}
     """Named CEL expressions. Each may use those before it."""
     rules: list[Rule] = []
@@ -223,6 +251,8 @@ class Policy(Section):
     """Named CEL expressions for every action."""
     lists: dict[Identifier, list[str | int | float]] = {}
     """Block and allow lists, as `lists.<name>` in CEL."""
+    limits: list[PolicyLimit] = []
+    history: History | None = None
     sources: dict[str, CurrentSource] = {}
     thresholds: Thresholds = Thresholds()
     posture: Literal["balanced", "strict"] = "balanced"

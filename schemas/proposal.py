@@ -66,6 +66,9 @@ class Proposal(Request):
     revises: Name | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     """Carried along, and never shown to the critic."""
+    caller: Annotated[str, Field(strict=True, min_length=16, max_length=64)] | None = None
+    """A random token, new for each call that would run the action itself. With it, a proposal that has a known id,
+    agent, action and arguments is a repeat whatever its evidence, and the gate names one caller as the `runner`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -80,7 +83,7 @@ class Proposal(Request):
 
     @cached_property
     def content(self) -> str:
-        """Tells a repeat from a conflict. It covers everything but `deadline` and `metadata`."""
+        """Tells a repeat from a conflict. It covers everything but `deadline`, `metadata` and `caller`."""
         evidence = [self.facts, self.conversation, self.sources]
         times = [time and time.timestamp() for time in (self.expires_at, self.proposed_at)]
         return wire.digest([self.digest, evidence, times, self.agent, self.stakes, self.confidence, self.revises])[:32]

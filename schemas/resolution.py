@@ -7,9 +7,9 @@ from uuid import uuid4
 from pydantic import Field, StrictBool, model_validator
 
 from secondpass.schemas.base import Message, Name, Request, SchemaVersion
-from secondpass.schemas.verdict import Verdict
+from secondpass.schemas.verdict import Finding, Verdict
 
-Decision = Literal["approve", "reject", "review", "claim", "release", "incident", "clear"]
+Decision = Literal["approve", "preview", "reject", "review", "claim", "release", "incident", "clear"]
 Note = Annotated[str, Field(max_length=2000)]
 
 
@@ -24,7 +24,8 @@ class Resolution(Request):
     request_id: Name
     """Fresh for each decision, and the same when it is sent again. The receipt echoes it."""
     decision: Decision
-    """`review` sends a case back to the critic. `incident` and `clear` are for actions that have executed."""
+    """`preview` asks what an approval would meet, and changes nothing. `review` sends a case back to the critic.
+    `incident` and `clear` are for actions that have executed."""
     subject: Name
     id: Annotated[str, Field(min_length=1, max_length=320)]
     by: Name
@@ -33,7 +34,9 @@ class Resolution(Request):
     revision: int | None = None
     """The revision that the person saw. Without it, the record must be younger than the case's findings."""
     arguments: dict[str, Any] | None = None
-    """With `approve`: the corrected arguments, whole."""
+    """With `approve` or `preview`: the corrected arguments, whole."""
+    seen: Annotated[list[Annotated[str, Field(max_length=300)]], Field(max_length=200)] | None = None
+    """With `approve`: the `Finding.key` of each finding that a preview showed the person, and that they override."""
     rights: list[str] | None = None
     """The queues that the person may work. None means all."""
     justified: StrictBool | None = None
@@ -46,8 +49,8 @@ class Resolution(Request):
     def _is_whole(self) -> Self:
         if self.decision in ("approve", "reject") and self.digest is None:
             raise ValueError(f"{self.decision} needs the digest that the reviewer saw")
-        if self.arguments is not None and self.decision != "approve":
-            raise ValueError("arguments go only with approve")
+        if self.arguments is not None and self.decision not in ("approve", "preview"):
+            raise ValueError("arguments go only with approve and preview")
         return self
 
     @property
@@ -65,6 +68,7 @@ class Brake(Request):
     brake: Literal["pause", "resume"]
     action: Name | None = None
     agent: Name | None = None
+    subject: Name | None = None
     by: Name
     note: Note | None = None
 
@@ -78,7 +82,7 @@ class Receipt(Message):
     schema_version: SchemaVersion = 1
     event: Literal["receipt"] = "receipt"
     request_id: str
-    status: Literal["applied", "needs_approver", "escalated", "refused"]
+    status: Literal["applied", "needs_approver", "escalated", "previewed", "refused"]
     """Only `applied` means that what was asked for has happened. `escalated`: there are new findings to see."""
     refusal: Refusal | None = None
     detail: str
@@ -86,6 +90,10 @@ class Receipt(Message):
     at: datetime
     verdict: Verdict | None = None
     """Where the action stands now. To the loser of a race, its `by` names the winner."""
+    findings: list[Finding] | None = None
+    """With `previewed`: all that the checks find now, on fresh facts and any corrected arguments."""
+    shown: dict[str, Any] | None = None
+    """With `previewed`: the values of `context.show`."""
 
 
 class Alarm(Message):

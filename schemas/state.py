@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from secondpass.schemas.audit import Asked, Settings
 from secondpass.schemas.base import Message, Millis, SchemaVersion
+from secondpass.schemas.questions import LookedUp
 from secondpass.schemas.review import Opinion
 from secondpass.schemas.verdict import Finding, Verdict
 
@@ -24,7 +25,7 @@ class Table(StrEnum):
     PLACES = "p"
     """One action's places in its limits, as a list of [window, amount, until, reserved]."""
     META = "m"
-    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` marks a take-over."""
+    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/policy` is the `Policy` in force; `m/barrier` marks a take-over."""
     # The values of the rest are [forget_at, value].
     ENDED = "e"
     """`Ended`, as a list."""
@@ -38,6 +39,12 @@ class Table(StrEnum):
     """A flagged execution that nobody has looked at yet: its `Verdict`, with the proposal."""
     SPENT = "t"
     """By slice of time, what the models cost."""
+    HISTORY = "h"
+    """By subject and case number, a `PastAction`."""
+    UNFINISHED = "u"
+    """An approved action that its caller is to run, until it has a definite result: an `Unfinished`."""
+    REQUESTS = "q"
+    """By request id, the pauses and resumes that have had their effect."""
 
     def key(self, name: bytes) -> bytes:
         return b"%s/%s" % (self.encode(), name)
@@ -87,6 +94,14 @@ class Case:
     approvals: list[str] = field(default_factory=list)
     claimed_by: str | None = None
     claimed_until: Millis = 0
+    notes: dict[str, str] = field(default_factory=dict)
+    """By approver, the note that came with their approval."""
+    lookups: list[LookedUp] = field(default_factory=list)
+    """The facts in its proposal that the gate got for itself."""
+    first_facts: dict[str, Any] = field(default_factory=dict)
+    """What each looked-up fact was when the case opened, for those that have changed since."""
+    shown: dict[str, Any] = field(default_factory=dict)
+    """The values of `context.show`."""
     requests: list[str] = field(default_factory=list)
     """Resolutions that have already had their effect."""
 
@@ -116,6 +131,32 @@ class Rounds(NamedTuple):
     ids: list[str]
 
 
+class PastAction(Message):
+    """One entry of a subject's `history`."""
+
+    id: str
+    action: str
+    arguments: dict[str, Any] | None = None
+    """Left out where they were too large to keep."""
+    agent: str | None
+    outcome: str
+    """`open` until it ends."""
+    result: str | None
+    """The status that its executor or caller reported."""
+    at: Millis
+    """When it ended or, while it is open, when it arrived."""
+
+
+class Unfinished(Message):
+    subject: str
+    id: str
+    action: str
+    agent: str | None = None
+    approved_at: Millis
+    collected_at: Millis | None = None
+    """None while no caller has come for it."""
+
+
 class Experience(Message):
     """How often one agent has drawn one finding, on one partition."""
 
@@ -130,6 +171,7 @@ class Experience(Message):
 class Pause(Message):
     action: str | None = None
     agent: str | None = None
+    subject: str | None = None
     by: str
     note: str | None = None
     at: Millis
@@ -141,6 +183,7 @@ class GateMeta:
     clock: Millis = 0
     cases: int = 0
     policy: str = ""
+    core_version: int = 1
     settings: Settings | None = None
     meters: dict[str, Millis] = field(default_factory=dict)
     """For each limit that is being counted, its window."""

@@ -7,9 +7,12 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from secondpass.schemas.base import Name, Request, SchemaVersion, Written
+from secondpass.schemas.questions import LookedUp
 
 Outcome = Literal["execute", "escalate", "revise", "clarify", "reject", "expired"]
 Severity = Literal["low", "medium", "high"]
+Consequence = Literal["deny", "escalate", "revise", "sign_off"]
+"""What a rule does when it is true. Where several are, the first of these wins."""
 Tier = Literal["fast", "standard", "premium"]
 
 
@@ -35,12 +38,14 @@ class Reason(StrEnum):
     STALE = "stale", "The proposal is too old to act on unseen."
     UNKNOWN_ACTION = "unknown_action", "The policy does not list this action."
     INVALID_ARGUMENTS = "invalid_arguments", "The arguments do not fit the action's schema."
+    LOOKUP_FAILED = "lookup_failed", "A service or a shared limit gave no answer in time."
     RULE = "rule", "A rule stopped it."
     RULE_ERROR = "rule_error", "A rule or limit could not be evaluated."
     LIMIT = "limit", "It would exceed a limit."
     STALE_SOURCE = "stale_source", "It cites a source that is not the current version."
     PLAN = "plan", "The plan's structure is unsafe."
     PAUSED = "paused", "An operator has paused this kind of action."
+    SIGN_OFF = "sign_off", "The policy always asks a person for this."
 
     CRITIC_REJECTED = "critic_rejected", "The model objected."
     LOW_CONFIDENCE = "low_confidence", "Confidence was too low to act."
@@ -61,13 +66,14 @@ class Reason(StrEnum):
 
 CRITIC_FAILURES = frozenset({Reason.CRITIC_TIMEOUT, Reason.CRITIC_ERROR, Reason.CRITIC_UNPARSEABLE})
 REVIEWABLE_AGAIN = CRITIC_FAILURES | {
+    Reason.LOOKUP_FAILED,
     Reason.BUDGET,
     Reason.OVERLOADED,
     Reason.PAUSED,
     Reason.CONTEXT_TOO_LARGE,
     Reason.UNKNOWN_ACTION,
 }
-"""Nobody judged these, so sending them back for review is not a second throw of the dice."""
+"""Nobody judged these, so sending them back for review does not ask the critic twice."""
 DISMISS_ONLY = frozenset({Reason.MALFORMED, Reason.TOO_LARGE, Reason.INPUT_LOST, Reason.CONFLICT})
 
 FindingKind = Literal["type", "rule", "limit", "source", "plan", "pattern", "gate"]
@@ -93,6 +99,17 @@ class Finding(Written):
     """False where the critic's location points at nothing in the proposal."""
     number: int | None = None
     """The pattern's place in the action's checklist, from 1."""
+    code: Reason | None = None
+    """The reason that it stands for, such as `rule` or `rule_error`. The critic's findings have none."""
+    then: Consequence | None = None
+    """A rule's consequence, where it is not `escalate`."""
+    figures: str | None = None
+    """A hash of the values that the check read."""
+
+    @property
+    def key(self) -> str:
+        """Equal for two findings only if whoever has seen one has seen the other. Wording plays no part."""
+        return f"{self.kind}/{self.id}/{self.code}/{self.figures}"
 
 
 class Result(Request):
@@ -130,7 +147,7 @@ class Verdict(Written):
     revision: int = 1
     """1 for a proposal's verdict. Each later word on its escalation (a move, an edit, the end) counts up."""
     repeat: bool = False
-    """The gate has said this before. Never leave to act."""
+    """The gate has said this before. Act on it only if `runner` is your `caller`."""
     detail: str | None = None
     """The cause in words: the provider's message, the parser's complaint, the band that fired."""
     agent: str | None = None
@@ -156,6 +173,13 @@ class Verdict(Written):
     """The people who decided."""
     arguments: dict[str, Any] | None = None
     """Present only where a person corrected them. These are what the digest covers."""
+    original_digest: str | None = None
+    """Beside `arguments`: the digest of the action as it was proposed."""
+    caller: str | None = None
+    """The `Proposal.caller` that this is a direct reply to."""
+    runner: str | None = None
+    """The one `Proposal.caller` that may run the action. `sender` stands for a proposer that gave none."""
+    lookups: list[LookedUp] | None = None
     result: Result | None = None
     traceparent: str | None = None
     proposal: dict[str, Any] | None = None

@@ -13,7 +13,13 @@ sys.path.sort(key=lambda entry: Path(entry).resolve() == Path(__file__).resolve(
 pytest.register_assert_rewrite("tests.support")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--data", metavar="FOLDER", help="the folder that holds tau-bench/, for the tests on its rows")
+
+
 def pytest_configure(config):
+    if folder := config.getoption("--data"):
+        os.environ["SECONDPASS_TEST_DATA"] = str(Path(folder).resolve())
     config.addinivalue_line("markers", "kafka: runs against a real broker; `-m 'not kafka'` leaves these out")
 
 

@@ -8,11 +8,10 @@ import orjson
 
 from secondpass.agents.engine.events import Step
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Asked
 from secondpass.schemas.base import to_time
 
 HASH_FIELD = b',"hash":"'
-_ASKED = tuple(Asked.model_fields)
+_ASKED = ("token", "seen", "vote", "tier", "deadline")
 
 
 def seal(body: bytes, key: bytes | None) -> str:
@@ -36,6 +35,7 @@ class Trail:
             "at": to_time(step.at),
             "event": event.kind if event else "timer",
             "policy": step.policy,
+            "core_version": step.core_version,
         }
         if step.subject is not None:
             record["subject"] = step.subject

@@ -16,7 +16,7 @@ from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Brake, Resolution
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.state import GateMeta
+from secondpass.schemas.state import GateMeta, Table
 from secondpass.schemas.verdict import Result
 
 _AUDIT_FIELDS = 512
@@ -56,10 +56,17 @@ class Core:
                 f"These limits are new or changed, and would not count what has already executed: {', '.join(names)}. "
                 "Start with --accept-empty-windows to let them count from now."
             )
-        if (meta.policy, meta.settings) == (policy.digest, settings):
+        if (meta.policy, meta.settings, meta.core_version) == (policy.digest, settings, rulebook.core_version):
             state.rulebook, state.settings = rulebook, settings
             return None
-        event = Event.of(Configuration(policy=policy, settings=settings, accept_empty_windows=accept_empty_windows))
+        event = Event.of(
+            Configuration(
+                policy=policy,
+                settings=settings,
+                accept_empty_windows=accept_empty_windows,
+                core_version=rulebook.core_version,
+            )
+        )
         room = min(settings.max_enclosed, settings.room - _AUDIT_FIELDS) if settings.room else settings.max_enclosed
         if len(event.body) > room:
             raise Incompatible(
@@ -68,7 +75,8 @@ class Core:
             )
         state.rulebook, state.settings = rulebook, settings
         step = self._begin(event, now)
-        meta.policy, meta.settings = policy.digest, settings
+        meta.policy, meta.settings, meta.core_version = policy.digest, settings, rulebook.core_version
+        state.changelog.put(Table.META.key(b"policy"), policy)
         meta.meters = {
             meter: limit.window
             for action in rulebook.actions.values()
@@ -165,7 +173,9 @@ class Core:
 
     def _begin(self, event: Event | None, now: Millis) -> Step:
         self._advance(now)
-        return Step(self.state.now, self.state.rulebook.policy.digest, event)
+        return Step(
+            self.state.now, self.state.rulebook.policy.digest, event, core_version=self.state.rulebook.core_version
+        )
 
     def _finish(self, step: Step) -> Step:
         # Only the end of a review or of a wait lets another case go on, and that is a timer or has a verdict.

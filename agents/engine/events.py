@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Channel, Configuration, EventKind, Gap, Origin, Unreadable
+from secondpass.schemas.audit import CORE_VERSION, Channel, Configuration, EventKind, Gap, Origin, Unreadable
 from secondpass.schemas.base import Millis, explain
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
@@ -85,6 +85,7 @@ class Step:
     """For the critic. They may go out before the commit: an opinion that nobody waits for changes nothing."""
     notice: Receipt | Alarm | None = None
     note: str | None = None
+    core_version: int = CORE_VERSION
 
     def feedback_record(self) -> bytes:
         assert self.verdict is not None

@@ -269,7 +269,7 @@ def _evidence_text(state: State, proposal: Proposal) -> str:
 
 def _review(state: State, case: Case, proposal: Proposal, asked: Asked, text: str) -> Review:
     return Review(
-        **asked.__dict__,
+        **asked.on_wire(),
         subject=case.subject,
         id=case.id,
         evidence=text,

@@ -12,6 +12,7 @@ from secondpass.agents.rules import expressions
 from secondpass.agents.rules.cel_tree import Reference
 from secondpass.agents.rules.expressions import ExpressionError, Expressions
 from secondpass.schemas import wire
+from secondpass.schemas.audit import CORE_VERSION
 from secondpass.schemas.base import clip
 from secondpass.schemas.policy import Action, Limit, Path, Pattern, Policy, Rule, Table, did_you_mean
 from secondpass.schemas.policy_file import Layout, parse_policy, read_policy
@@ -23,6 +24,7 @@ from secondpass.schemas.verdict import Finding
 class CompiledAction:
     name: str
     spec: Action
+    core_version: int
     queue: str
     validator: Any
     checks: Expressions
@@ -54,15 +56,15 @@ class CompiledAction:
 class Rulebook:
     """Raises PolicyError, naming every fault's file and line."""
 
-    def __init__(self, policy: Policy, layout: Layout | None = None) -> None:
+    def __init__(self, policy: Policy, layout: Layout | None = None, *, core_version: int = CORE_VERSION) -> None:
         layout = layout or Layout()
         if faults := [*policy.contradictions(), *_faults(policy)]:
             raise layout.error(faults)
-        self.policy = policy
+        self.policy, self.core_version = policy, core_version
         self.actions: dict[str, CompiledAction] = {}
         for name, action in policy.actions.items():
             try:
-                self.actions[name] = _compile(policy, name, action)
+                self.actions[name] = _compile(policy, name, action, core_version)
             except RuntimeError as error:
                 raise layout.error([(("actions", name), f"too complex for CEL: {error!s:.200}")]) from None
 
@@ -82,7 +84,7 @@ def _validator(schema: Mapping[str, Any]) -> Any:
     return jsonschema_rs.validator_for(dict(schema), validate_formats=True, retriever=refuse)
 
 
-def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
+def _compile(policy: Policy, name: str, action: Action, core_version: int) -> CompiledAction:
     values = policy.values | action.values
     sources = [rule.when for rule in action.rules]
     sources += [source for limit in action.limits for source in (limit.per or "''", limit.sum or "0")]
@@ -98,6 +100,7 @@ def _compile(policy: Policy, name: str, action: Action) -> CompiledAction:
     return CompiledAction(
         name=name,
         spec=action,
+        core_version=core_version,
         queue=action.queue or policy.default_queue,
         validator=None if action.arguments is None else _validator(action.arguments),
         checks=Expressions(sources, values),

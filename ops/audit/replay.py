@@ -14,7 +14,7 @@ from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Asked, AuditRecord, Configuration, Origin
+from secondpass.schemas.audit import AuditRecord, Configuration, Origin
 from secondpass.schemas.base import Millis, clip, to_millis, to_time
 
 MOST_DIFFERENCES = 1000
@@ -120,9 +120,9 @@ class _Partition:
             return core.tick(at)
         event = event or recorded_event(record)
         if isinstance(setup := event.message, Configuration):
-            if setup.policy.digest not in self._rulebooks:
-                self._rulebooks[setup.policy.digest] = Rulebook(setup.policy)
-            rulebook = self._rulebooks[setup.policy.digest]
+            if (key := f"{setup.policy.digest}/{setup.core_version}") not in self._rulebooks:
+                self._rulebooks[key] = Rulebook(setup.policy, core_version=setup.core_version)
+            rulebook = self._rulebooks[key]
             return core.configure(rulebook, setup.settings, at, accept_empty_windows=setup.accept_empty_windows)
         # The gate fires what is due before it takes each Kafka record, and time passes while it reads one. So a timer
         # is surely overdue only if it was due at the record before, and this is not one more opinion of the same pack.
@@ -133,7 +133,10 @@ class _Partition:
         return core.apply(event, at)
 
     def _compare(self, record: AuditRecord, step: Step) -> None:
-        asked = [{name: getattr(review, name) for name in Asked.model_fields} for review in step.reviews] or None
+        asked = [
+            {name: getattr(review, name) for name in ("token", "seen", "vote", "tier", "deadline")}
+            for review in step.reviews
+        ] or None
         names = ("at", "policy", "subject", "id", "verdict", "asked", "notice", "note")
         ours = (to_time(step.at), step.policy, step.subject, step.id, step.verdict, asked, step.notice, step.note)
         written = wire.dumps([getattr(record, name) for name in names]), wire.dumps(ours)

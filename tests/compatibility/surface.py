@@ -13,6 +13,9 @@ from secondpass.schemas.verdict import Reason
 
 PIN = Path(__file__).with_name("surface.txt")
 MODULES = [
+    "",
+    "testing",
+    *(f"integrations.{name}" for name in ("langchain", "mcp", "openai_agents", "pydantic_ai")),
     "agents.core",
     "agents.critic",
     "agents.local",
@@ -42,7 +45,7 @@ def _callable(name, function):
 
 
 def _module(name):
-    module = import_module(f"secondpass.{name}")
+    module = import_module(f"secondpass.{name}".rstrip("."))
     own = [key for key, value in vars(module).items() if getattr(value, "__module__", None) == module.__name__]
     for key in getattr(module, "__all__", own):
         value = getattr(module, key)

@@ -1,29 +1,26 @@
-"""Reference policies and real data, which live beside the project. A test that needs an absent file is skipped."""
+"""The reference policies, and real data that is not part of the project."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-SHARED = ROOT.parent / "shared"
-
-
-def _present(relative):
-    path = SHARED / relative
-    if not path.exists():
-        pytest.skip(f"../shared/{relative} is not beside this checkout", allow_module_level=True)
-    return path
+HOW_TO_GET_DATA = "give `--data FOLDER`; examples/README.md says how to make its tau-bench/ files"
 
 
 def contract(name):
-    """The path of a reference policy, such as `refunds.yaml`."""
-    return _present(f"contract/{name}")
+    """The path of a policy that every release must load unchanged, such as `refunds.yaml`."""
+    return ROOT / "tests" / "contract" / name
 
 
 def data(name):
-    """The path of a data file, such as `tau-bench/retail-tools.json`."""
-    return _present(f"data/{name}")
+    """The path of a file in the data folder, such as `tau-bench/retail-tools.json`. Without it the test is skipped."""
+    folder = os.environ.get("SECONDPASS_TEST_DATA")
+    if not (folder and (path := Path(folder) / name).exists()):
+        pytest.skip(f"needs {name}: {HOW_TO_GET_DATA}", allow_module_level=True)
+    return path
 
 
 def tau_rows(domain="retail"):
