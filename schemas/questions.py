@@ -59,7 +59,7 @@ class LookedUp(Message):
 
 
 class PlaceRequest(Message):
-    """From a case's partition to the one that owns a shared limit's key. It travels on `.rerouted`, in a transaction."""
+    """From a case's partition to the one that owns a shared limit's key. It travels in a transaction."""
 
     order: Literal["reserve", "count", "spend", "release"]
     """`reserve` takes a place if it fits, and `count` only asks what is taken. The other two get no answer."""

@@ -25,7 +25,7 @@ class Table(StrEnum):
     PLACES = "p"
     """One action's places in its limits, as a list of [window, amount, until, reserved]."""
     META = "m"
-    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/policy` is the `Policy` in force; `m/barrier` marks a take-over."""
+    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/policy` is the `Policy`; `m/barrier` marks a take-over."""
     # The values of the rest are [forget_at, value].
     ENDED = "e"
     """`Ended`, as a list."""

@@ -85,7 +85,7 @@ class Executor:
                 member = _Member(
                     consumer,
                     cluster.topics["execute"],
-                    lambda owned: AssignmentRunner(cluster, self.name, partitions, producer, attempts, self.ignore),
+                    lambda owned: AssignmentRunner(cluster, self.name, owned, producer, attempts, self.ignore),
                     grace=self.session_timeout / 2,
                 )
                 await member.work(stop)

@@ -15,7 +15,7 @@ from secondpass.streams.client import (
     Stopped,
     Unknown,
     approved_arguments,
-    ledger,
+    pending_calls,
 )
 from secondpass.streams.client.approval import as_sent
 from tests.adoption.shop import EXAMPLE_POLICY, eventually, proposal
@@ -77,7 +77,7 @@ def test_an_approval_that_came_while_nobody_waited_is_handed_over_once(gate, fak
 
 
 def test_an_approval_that_the_client_had_to_forget_comes_as_a_repeat(gate, fake, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_UNATTENDED", 1)
+    monkeypatch.setattr(pending_calls, "MAX_UNATTENDED", 1)
     old, new = proposal(arguments=LARGE), proposal(arguments={"amount": 501})
     for escalation in [gate.propose(old), gate.propose(new)]:
         fake.approve(escalation)

@@ -24,7 +24,8 @@ def released():
         pytest.skip(f"needs commit {RELEASE}: run `git fetch --unshallow`")
     folder = Path(tempfile.mkdtemp(prefix="secondpass-released-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    tarfile.open(fileobj=io.BytesIO(archive.stdout)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
     (package := folder / "secondpass").mkdir()
     (package / "__init__.py").touch()  # Or the installed package would win over a bare folder.
     for name in ("schemas", "agents", "streams", "ops"):
