@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
-import orjson
-
+from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.audit.decisions import first_difference
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
@@ -81,6 +81,7 @@ class _Partition:
         self._result, self._rulebooks, self._only = result, rulebooks, only
         self._origin: Origin | None = None
         self._before: Millis = 0
+        self._trail = Trail(0)  # Writes each step as the gate would. Its chain is not compared.
 
     def follow_all(self, records: list[AuditRecord]) -> None:
         """Quicker than one by one, since the core can prepare for them."""
@@ -133,22 +134,8 @@ class _Partition:
         return core.apply(event, at)
 
     def _compare(self, record: AuditRecord, step: Step) -> None:
-        asked = [
-            {name: getattr(review, name) for name in ("token", "seen", "vote", "tier", "deadline")}
-            for review in step.reviews
-        ] or None
-        names = ("at", "policy", "subject", "id", "verdict", "asked", "notice", "note")
-        ours = (to_time(step.at), step.policy, step.subject, step.id, step.verdict, asked, step.notice, step.note)
-        written = wire.dumps([getattr(record, name) for name in names]), wire.dumps(ours)
-        if written[0] == written[1]:
-            return
-        for name, recorded, replayed in zip(names, *map(orjson.loads, written), strict=True):
-            if recorded != replayed:
-                if isinstance(recorded, dict) and isinstance(replayed, dict):
-                    keys = [key for key in recorded | replayed if recorded.get(key) != replayed.get(key)]
-                    recorded, replayed = ({key: side.get(key) for key in keys} for side in (recorded, replayed))
-                self._differs(record, name, recorded, replayed)
-                return
+        if found := first_difference(wire.dumps(record), self._trail.append(step)):
+            self._differs(record, *found)
 
     def _differs(self, record: AuditRecord, what: str, recorded: Any, replayed: Any) -> None:
         self._result.add(Difference(record.partition, record.seq, record.subject, record.id, what, recorded, replayed))
