@@ -5,8 +5,6 @@ from typing import Annotated, Any
 
 import typer
 
-from secondpass.schemas.policy import parse_duration
-
 
 def option(name: str, help: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
     """The flag `--some-name`, with the variable SECONDPASS_SOME_NAME."""
@@ -15,6 +13,8 @@ def option(name: str, help: str, *flags: str, panel: str | None = None, **more: 
 
 
 def seconds(duration: str, flag: str) -> float:
+    from secondpass.schemas.policy import parse_duration
+
     try:
         return parse_duration(duration) / 1000
     except ValueError as error:
