@@ -1,40 +1,64 @@
 """What the critic may see of a proposal."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from secondpass.agents.rules.rulebook import CompiledAction
+from secondpass.agents.review import conversation_v1
+from secondpass.agents.review.conversation import transcript
 from secondpass.schemas import wire
 from secondpass.schemas.proposal import Proposal
 
+if TYPE_CHECKING:
+    from secondpass.agents.rules.rulebook import CompiledAction
+
 HIDDEN = "[hidden]"
-_REASONING = frozenset(
-    {"reasoning", "reasoning_content", "reasoning_details", "thinking", "redacted_thinking", "thought", "scratchpad"}
-)
-_AGENT_ROLES = frozenset({"assistant", "agent", "ai", "model"})
 
 
-def evidence(action: CompiledAction, proposal: Proposal) -> dict[str, Any]:
-    """Leaves out the id, metadata, confidence, earlier rounds and the agent's reasoning: each round is judged cold."""
+class Evidence(dict[str, Any]):
+    """The JSON object that the critic reads."""
+
+    core_version = 2
+
+
+def evidence(
+    action: "CompiledAction",
+    proposal: Proposal,
+    history: Sequence[Mapping[str, Any]] = (),
+    shown: Mapping[str, Any] | None = None,
+) -> Evidence:
+    """Leaves out the id, metadata, confidence, earlier rounds and the agent's reasoning."""
     view = {
         "subject": proposal.subject,
         "action": proposal.action,
         "arguments": proposal.arguments,
         "facts": proposal.facts,
-        "conversation": [_spoken(turn) for turn in proposal.conversation if not _is_reasoning(turn)],
+        "conversation": (conversation_v1.transcript if action.core_version == 1 else transcript)(proposal.conversation),
         "sources": [source.on_wire() for source in proposal.sources],
     }
+    view |= {key: value for key, value in (("history", list(history)), ("values", shown)) if value}
     for path in action.hidden:
         view = hide(view, path)
-    return view
+    made = Evidence(view)
+    made.core_version = action.core_version
+    return made
 
 
-def fingerprint(proposal: Proposal, view: dict[str, Any]) -> str:
-    """Equal for two proposals that put the same question."""
+def fingerprint(proposal: Proposal, view: Evidence) -> str:
+    """Equal for two proposals that put the same question. History is left out, since each try adds to it."""
     turns = view["conversation"]
-    heard = list(_heard(turns, proposal.action)) if isinstance(turns, list) else None
-    return wire.digest([proposal.subject, proposal.digest, view["facts"], view["sources"], heard])[:32]
+    if not isinstance(turns, list):
+        new = None
+    elif view.core_version == 1:
+        new = list(conversation_v1.new_evidence(turns, proposal.action))
+    else:
+        new = [turn for turn in turns if isinstance(turn, dict) and _is_new_evidence(turn, proposal.action)]
+    return wire.digest([proposal.subject, proposal.digest, view["facts"], view["sources"], new])[:32]
+
+
+def _is_new_evidence(turn: dict[str, Any], action: str) -> bool:
+    """The agent's own words are not, nor is what it was told when it tried before."""
+    return turn["role"] != "assistant" and not (turn["role"] == "tool" and turn.get("name") == action)
 
 
 def path_of(location: str) -> list[str]:
@@ -56,51 +80,6 @@ def points_at_something(proposal: Proposal, location: str) -> bool:
         else:
             return False
     return True
-
-
-def _heard(turns: list[Any], action: str) -> Iterator[dict[str, Any]]:
-    """The turns that can be new evidence. The agent's own words cannot, nor what it was told when it tried before."""
-    tries: set[str] = set()
-    for turn in turns:
-        if not isinstance(turn, dict):  # The policy hides it whole.
-            continue
-        role = str(turn.get("role")).lower()
-        if role in _AGENT_ROLES:
-            calls = _objects(turn.get("tool_calls")) + _objects(turn.get("content"))
-            tries.update(str(call["id"]) for call in calls if "id" in call and _tool(call) == action)
-        elif turn.get("type") == "function_call":  # OpenAI's Responses API gives calls and their outputs no role.
-            if _tool(turn) == action:
-                tries.add(str(turn.get("call_id", "")))
-        elif role in ("tool", "function") or turn.get("type") == "function_call_output":
-            if turn.get("name") != action and str(turn.get("tool_call_id") or turn.get("call_id")) not in tries:
-                yield turn
-        elif tries and (blocks := _objects(turn.get("content"))):
-            if rest := [block for block in blocks if str(block.get("tool_use_id")) not in tries]:
-                yield turn if len(rest) == len(blocks) else turn | {"content": rest}
-        else:
-            yield turn
-
-
-def _objects(value: object) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _tool(call: dict[str, Any]) -> object:
-    """OpenAI's format names it one level down; Anthropic's and LangChain's do not."""
-    function = call.get("function")
-    return (function if isinstance(function, dict) else call).get("name")
-
-
-def _is_reasoning(part: object) -> bool:
-    return isinstance(part, dict) and (str(part.get("role")) in _REASONING or str(part.get("type")) in _REASONING)
-
-
-def _spoken(turn: dict[str, Any]) -> dict[str, Any]:
-    if not _REASONING.isdisjoint(turn):
-        turn = {key: value for key, value in turn.items() if key not in _REASONING}
-    if isinstance(content := turn.get("content"), list):
-        turn = turn | {"content": [block for block in content if not _is_reasoning(block)]}
-    return turn
 
 
 def hide(value: Any, path: list[str], mark: str = HIDDEN) -> Any:
