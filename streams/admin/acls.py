@@ -36,7 +36,11 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
         ("topic", "Write"): "results parked",
         ("group", "Read"): "executor.*",
     },
-    "reviewer": {("topic", "Read"): "state events escalate.* execute", ("topic", "Write"): "resolutions"},
+    "reviewer": {
+        ("topic", "Read"): "state events resolutions sessions audit escalate.* execute",
+        ("topic", "Write"): "resolutions sessions",
+        ("group", "Describe"): "gate",
+    },
     "auditor": {("topic", "Read"): "audit state"},
     "shadow": {
         ("topic", "Read"): "proposed shadow.*",
@@ -77,6 +81,6 @@ async def allow(cluster: Cluster, wanted: Iterable[tuple[str, Grant]]) -> None:
         for principal, grant in wanted:
             pattern, operation = _PREFIXED if grant.prefixed else _LITERAL, OPERATIONS[grant.operation]
             request = CreateAclsRequest(_KINDS[grant.kind], grant.name, pattern, principal, "*", operation, _ALLOW)
-            [(code, message)] = (await admin._send_request(request)).creation_responses
+            [(code, message)] = (await admin.send(request)).creation_responses
             if code:
                 raise for_code(code)(f"cannot let {principal} {grant.operation} {grant.name}: {message or 'refused'}")

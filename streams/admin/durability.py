@@ -7,8 +7,8 @@ from secondpass.schemas.policy import Policy
 from secondpass.streams.admin.provision import names, topic_settings
 from secondpass.streams.kafka.cluster import Cluster, running
 
-_MAY_BE_LOST = ("reviews", "opinions")
-"""Losing one of these costs a timeout, never a verdict."""
+_MAY_BE_LOST = ("reviews", "opinions", "sessions")
+"""Losing one of these never costs a verdict."""
 
 
 async def hazards(cluster: Cluster, policy: Policy) -> list[str]:

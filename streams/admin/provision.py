@@ -29,6 +29,7 @@ _SETTINGS: dict[str, dict[str, object]] = {
         "segment.ms": _HOUR,
         "delete.retention.ms": _HOUR,
     },
+    "sessions": {"retention.ms": 24 * _HOUR, "segment.ms": 6 * _HOUR},
     "reviews": {"retention.ms": _HOUR, "segment.ms": _HOUR},
 }
 
@@ -40,7 +41,7 @@ def outputs(policy: Policy) -> list[str]:
 
 
 def names(policy: Policy) -> list[str]:
-    return list(dict.fromkeys([*INPUTS, "reviews", "parked", *outputs(policy)]))
+    return list(dict.fromkeys([*INPUTS, "reviews", "parked", "sessions", *outputs(policy)]))
 
 
 async def provision(

@@ -54,7 +54,7 @@ class _Ask(Request[_Question]):  # type: ignore[misc]
 async def topic_rights(admin: Any, topics: Iterable[str]) -> dict[str, set[Operation] | None]:
     """None for a topic that does not exist. One that we may not see has no operations, whether it exists or not."""
     rights: dict[str, set[Operation] | None] = {}
-    for error, topic, _, _, bits in (await admin._send_request(_Ask(list(topics)))).topics:
+    for error, topic, _, _, bits in (await admin.send(_Ask(list(topics)))).topics:
         unknown = error == 3
         rights[topic] = None if unknown else {name for name, bit in OPERATIONS.items() if bits >> bit & 1}
     return rights
@@ -62,5 +62,5 @@ async def topic_rights(admin: Any, topics: Iterable[str]) -> dict[str, set[Opera
 
 async def may_use(admin: Any, kind: Kind, name: str) -> bool:
     """For a group or a transactional id. It shows Describe alone, which Read and Write imply."""
-    answer = await admin._send_request(FindCoordinatorRequest(name, 0 if kind == "group" else 1))
+    answer = await admin.send(FindCoordinatorRequest(name, 0 if kind == "group" else 1))
     return answer.error_code not in (GroupAuthorizationFailedError.errno, TransactionalIdAuthorizationFailed.errno)

@@ -1,7 +1,6 @@
 """Sends reviews and opinions outside any transaction. Losing one costs a timeout, never a verdict."""
 
 import asyncio
-import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from contextlib import asynccontextmanager
@@ -12,8 +11,9 @@ from aiokafka import AIOKafkaProducer
 
 from secondpass.schemas import wire
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.logs import retry_logger
 
-log = logging.getLogger(__name__)
+log = retry_logger(__name__)
 
 Group = TypeVar("Group", bound=Hashable)
 _PACK_BYTES = 256 * 1024

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
-from aiokafka.admin import AIOKafkaAdminClient
 
 from secondpass.streams.kafka import patches
 from secondpass.streams.kafka.security import Security
@@ -15,8 +14,6 @@ from secondpass.streams.kafka.topics import Topics
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 """What the topics that we make accept: room for the largest proposal, with all that the gate wraps around it."""
-
-patches.apply()
 
 
 class NoGate(Exception):
@@ -33,14 +30,14 @@ class Cluster:
 
     def consumer(self, **options: Any) -> AIOKafkaConsumer:
         safe = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
-        return AIOKafkaConsumer(**self._connection() | safe | options)
+        return patches.PatchedConsumer(**self._connection() | safe | options)
 
     def producer(self, **options: Any) -> AIOKafkaProducer:
         safe = {"acks": "all", "enable_idempotence": True, "max_request_size": MAX_MESSAGE_BYTES}
-        return AIOKafkaProducer(**self._connection() | safe | options)
+        return patches.PatchedProducer(**self._connection() | safe | options)
 
-    def admin(self) -> AIOKafkaAdminClient:
-        return AIOKafkaAdminClient(**self._connection())
+    def admin(self) -> patches.PatchedAdmin:
+        return patches.PatchedAdmin(**self._connection())
 
     async def partitions(self, name: str = "proposed") -> int:
         """How many partitions one of the gate's topics has."""
@@ -59,15 +56,20 @@ class Cluster:
 
 @asynccontextmanager
 async def running(client: Any, patience: float = 2.0) -> AsyncIterator[Any]:
-    """Starts a client, and always closes it. aiokafka's own `stop` waits for ever on a broker that is gone."""
+    """Starts a client, and always closes it."""
     try:
         await client.start()
         yield client
     finally:
-        stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
-        stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
-        try:
-            await asyncio.wait([stopping], timeout=patience)
-        finally:  # Also if cancelled meanwhile, or the client would go on retrying with nobody to end it.
-            if not stopping.done() or stopping.cancelled() or stopping.exception():
-                await patches.abandon(client, stopping)
+        await close(client, patience)
+
+
+async def close(client: Any, patience: float = 2.0) -> None:
+    """Gives a client `patience` seconds to finish. aiokafka's own `stop` waits for ever on a broker that is gone."""
+    stopping = asyncio.ensure_future(client.stop() if hasattr(client, "stop") else client.close())
+    stopping.add_done_callback(lambda task: task.cancelled() or task.exception())
+    try:
+        await asyncio.wait([stopping], timeout=patience)
+    finally:  # Also if cancelled meanwhile, or the client would go on retrying with nobody to end it.
+        if not stopping.done() or stopping.cancelled() or stopping.exception():
+            await patches.abandon(client, stopping)

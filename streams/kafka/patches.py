@@ -1,73 +1,80 @@
-"""Every patch to a library, and every reach into one. Each patch has a test that fails once it is no longer needed."""
+"""aiokafka's consumer, producer and admin client, corrected, and what we need of their private parts."""
 
 import asyncio
-from contextvars import ContextVar
+import math
+from collections import OrderedDict
 from typing import Any
 
-from aiokafka import AIOKafkaClient
-from aiokafka import client as client_module
-from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
-from aiokafka.consumer.fetcher import READ_COMMITTED, PartitionRecords
-from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.consumer.fetcher import READ_COMMITTED, FetchResult, PartitionRecords
+from aiokafka.errors import KafkaError, ProducerClosed
 from aiokafka.record.memory_records import MemoryRecords
 
-original_contains_abort_marker = PartitionRecords._contains_abort_marker
-original_bootstrap, original_create_conn = AIOKafkaClient.bootstrap, client_module.create_conn
-_connection_failure: ContextVar[str] = ContextVar("connection_failure")
-_HUNG_UP = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
-original_oauth_step, original_close = OAuthAuthenticator.step, AIOKafkaConnection.close
+from secondpass.streams.kafka.connections import Connections
+from secondpass.streams.kafka.logs import our_client
 
 
-def _contains_abort_marker(self: Any, batch: Any) -> bool:
-    try:
-        return bool(original_contains_abort_marker(self, batch))
-    except KafkaError:
-        return False
+class _Records(PartitionRecords):  # type: ignore[misc]
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        # Compaction can leave a control batch empty, which would crash every read_committed reader that meets it.
+        try:
+            return bool(super()._contains_abort_marker(batch))
+        except KafkaError:
+            return False
 
 
-async def _create_conn(*arguments: Any, **options: Any) -> Any:
-    _connection_failure.set(_HUNG_UP)
-    try:
-        return await original_create_conn(*arguments, **options)
-    except Exception as error:
-        hung_up = type(error) in (KafkaConnectionError, ConnectionResetError)
-        _connection_failure.set(_HUNG_UP if hung_up else str(error) or type(error).__name__)
-        raise
+class _Fetched(OrderedDict[Any, Any]):
+    """A consumer's buffer, which is the one place where its records can be reached before they are read."""
+
+    def __setitem__(self, partition: Any, fetched: Any) -> None:
+        if isinstance(fetched, FetchResult):
+            fetched._partition_records.__class__ = _Records
+        super().__setitem__(partition, fetched)
 
 
-def _close(self: Any, *arguments: Any, **options: Any) -> Any:
-    if self._writer is not None and self._ssl_context is not None:
-        self._writer.transport.abort()
-    return original_close(self, *arguments, **options)
+class PatchedConsumer(AIOKafkaConsumer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        Connections.adopt(self._client)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "_fetcher" and value is not None:  # `start` makes it, and may fetch before it returns.
+            value._records = _Fetched()
+        super().__setattr__(name, value)
+
+    async def start(self) -> None:
+        with our_client():
+            await super().start()
 
 
-async def _oauth_step(self: Any, payload: bytes | None) -> Any:
-    if payload:
-        raise KafkaError(f"the broker refused the token: {payload[:200].decode(errors='replace')}")
-    return await original_oauth_step(self, payload)
+class PatchedProducer(AIOKafkaProducer):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        Connections.adopt(self.client)
+        if self._txn_manager is not None:
+            # A batch that expires for want of a leader uses up its sequence numbers, and the broker refuses all later.
+            self._message_accumulator._batch_ttl = math.inf
+
+    async def start(self) -> None:
+        with our_client():
+            await super().start()
 
 
-async def _bootstrap(self: Any) -> None:
-    try:
-        await original_bootstrap(self)
-    except KafkaConnectionError:
-        servers = ", ".join(f"{host}:{port}" for host, port, _ in self.hosts)
-        raise KafkaConnectionError(f"{servers}: {_connection_failure.get('no address')}") from None
+class PatchedAdmin(AIOKafkaAdminClient):  # type: ignore[misc]
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        Connections.adopt(self._client)
+
+    async def send(self, request: Any) -> Any:
+        """Sends any request to any broker."""
+        return await self._send_request(request)
 
 
-def apply() -> None:
-    # Closing TLS waits for the broker's goodbye, which does not come while it holds a fetch: seconds on each take-over.
-    AIOKafkaConnection.close = _close
-    # A broker refuses a token by answering it (RFC 7628, 3.2.2), which aiokafka takes for success.
-    OAuthAuthenticator.step = _oauth_step
-    # A wrong password, an untrusted certificate and a closed port would all be "Unable to bootstrap".
-    AIOKafkaClient.bootstrap, client_module.create_conn = _bootstrap, _create_conn
-    # Compaction can leave a control batch empty, which would crash every read_committed reader that meets it.
-    PartitionRecords._contains_abort_marker = _contains_abort_marker
-
-
-def client_of(consumer: Any) -> AIOKafkaClient:
-    return consumer._client
+def client_of(owner: Any) -> Connections:
+    """The connections of a consumer, a producer or an admin client."""
+    client: Connections = getattr(owner, "client", None) or owner._client
+    return client
 
 
 def transactional_identity(producer: Any) -> tuple[str, int, int]:
@@ -78,7 +85,7 @@ def transactional_identity(producer: Any) -> tuple[str, int, int]:
 
 def committed_records(source: Any, fetched: bytes | None, aborted: Any, offset: int) -> tuple[list[Any], int]:
     """Those from `offset` on, read as a read_committed consumer would, and the offset to fetch next."""
-    records = PartitionRecords(source, MemoryRecords(fetched or b""), aborted, offset, None, None, True, READ_COMMITTED)
+    records = _Records(source, MemoryRecords(fetched or b""), aborted, offset, None, None, True, READ_COMMITTED)
     return list(records), records.next_fetch_offset
 
 
@@ -96,8 +103,14 @@ async def abandon(client: Any, stopping: asyncio.Future[Any]) -> None:
         frame = getattr(task.get_coro(), "cr_frame", None)
         if frame is not None and any(owner is not None and frame.f_locals.get("self") is owner for owner in owners):
             task.cancel()
+    if unsent := getattr(client, "_message_accumulator", None):
+        unsent._pending_batches.update(*unsent._batches.values())
+        for batch in unsent._pending_batches:
+            batch.failure(ProducerClosed())  # Or those who wait for it would wait for ever.
+            batch._drain_waiter.exception()
+        unsent._batches.clear()
     # Never awaited directly: it waits on futures that we have just cancelled, and that would cancel our caller.
-    closing = asyncio.ensure_future((getattr(client, "client", None) or client._client).close())
+    closing = asyncio.ensure_future(client_of(client).close())
     closing.add_done_callback(lambda task: task.cancelled() or task.exception())
     await asyncio.wait([closing], timeout=1)
     closing.cancel()

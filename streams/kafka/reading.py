@@ -1,7 +1,6 @@
 """Reads one of the gate's topics without joining a group: for people and tools, never for the gate's own inputs."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,8 +9,10 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import KafkaError
 
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.patches import client_of
 
-log = logging.getLogger(__name__)
+log = retry_logger(__name__)
 
 
 class Reader:
@@ -21,6 +22,11 @@ class Reader:
         self.consumer, self.starts, self.ends = consumer, starts, ends
         self.total = sum(ends[partition] - start for partition, start in starts.items())
         self.done = 0
+
+    @property
+    def trouble(self) -> str | None:
+        """Why no broker can be reached at the moment, or None. For health checks."""
+        return client_of(self.consumer).trouble
 
     async def to_end(self) -> AsyncIterator[list[ConsumerRecord]]:
         """Batches, each of one partition, until those ends are reached. The last may run past them."""

@@ -1,6 +1,5 @@
 """TLS and SASL for every Kafka client."""
 
-import logging
 import os
 import ssl
 from dataclasses import dataclass, field
@@ -11,14 +10,6 @@ from secondpass.streams.kafka.secrets import secret
 from secondpass.streams.kafka.tokens import ClientCredentials, TokenFile
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
-
-
-def _not_a_login(record: logging.LogRecord) -> bool:
-    return not any(type(argument).__name__.startswith("SaslAuthenticate") for argument in record.args or ())
-
-
-# At the debug level aiokafka logs each request whole, and a login holds the password.
-logging.getLogger("aiokafka.conn").addFilter(_not_a_login)
 
 
 @dataclass(frozen=True, kw_only=True)

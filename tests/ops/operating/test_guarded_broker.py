@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 from aiokafka import AIOKafkaClient, TopicPartition
-from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
+from aiokafka.conn import OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
@@ -20,6 +20,7 @@ from secondpass.streams.critic.worker import CriticWorker
 from secondpass.streams.executor import Executor
 from secondpass.streams.kafka import patches
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.connections import Connection
 from secondpass.streams.kafka.security import Security
 from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import refund, write_policy
@@ -180,14 +181,14 @@ async def test_a_failed_connection_names_its_cause(kafka):
 async def test_aiokafka_alone_still_hides_the_cause(kafka):
     options = signed_in(kafka, "agent", sasl_password="wrong").security.client_options()
     with pytest.raises(KafkaConnectionError) as raised:
-        await patches.original_bootstrap(AIOKafkaClient(bootstrap_servers=kafka.sasl, **options))
+        await AIOKafkaClient(bootstrap_servers=kafka.sasl, **options).bootstrap()
     assert "password" not in str(raised.value)
 
 
 async def test_aiokafka_alone_still_takes_a_refused_token_for_success():
     login = OAuthAuthenticator(sasl_oauth_token_provider=None)
     login._token_sent = True
-    assert await patches.original_oauth_step(login, b'{"status":"invalid_token"}') is None
+    assert await login.step(b'{"status":"invalid_token"}') is None
 
 
 @pytest.mark.parametrize("patched", [True, False])
@@ -195,7 +196,7 @@ async def test_closing_tls_during_a_fetch_needs_the_patch_and_never_cancels_the_
     abandoned, abandon = [], patches.abandon
     monkeypatch.setattr(patches, "abandon", lambda *arguments: abandoned.append(1) or abandon(*arguments))
     if not patched:
-        monkeypatch.setattr(AIOKafkaConnection, "close", patches.original_close)
+        monkeypatch.delattr(Connection, "close")
     consumer = signed_in(kafka, "gate").consumer(fetch_max_wait_ms=30_000, fetch_min_bytes=1 << 20)
     async with running(consumer, patience=20 if patched else 0.2):
         consumer.assign([place := TopicPartition("secondpass.rerouted", 0)])
