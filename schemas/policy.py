@@ -285,9 +285,31 @@ class Policy(Section):
         for level in ("medium", "high"):
             if getattr(self.thresholds, level).failed == "flag":
                 yield ("thresholds", level, "failed"), f"at {level} criticality a failed critic always escalates"
+        for path, fault in self._unknown_shown(self.context, self.values):
+            yield path, fault
+        yield from self._limit_contradictions()
         for name, action in self.actions.items():
             for path, fault in self._action_contradictions(action):
                 yield ("actions", name, *path), fault
+
+    def _limit_contradictions(self) -> Iterator[tuple[Path, str]]:
+        for index, limit in enumerate(self.limits):
+            if any(limit.id == earlier.id for earlier in self.limits[:index]):
+                yield ("limits", index, "id"), f"the id {limit.id!r} is used twice"
+            for place, name in enumerate(limit.actions):
+                here = ("limits", index, "actions", place)
+                if name not in self.actions:
+                    yield here, f"there is no action {name!r}{did_you_mean(name, self.actions)}"
+                elif name in limit.actions[:place]:
+                    yield here, f"{name!r} is listed twice"
+                elif any(check.id == limit.id for _, check in _checks(self.actions[name])):
+                    yield ("limits", index, "id"), f"the id {limit.id!r} is also used in the action {name!r}"
+
+    @staticmethod
+    def _unknown_shown(context: Context, values: dict[str, str]) -> Iterator[tuple[Path, str]]:
+        for index, name in enumerate(context.show):
+            if name not in values:
+                yield ("context", "show", index), f"there is no value {name!r}{did_you_mean(name, values)}"
 
     def _moves_in_a_circle(self, start: str) -> bool:
         name: str | None = start
@@ -301,6 +323,8 @@ class Policy(Section):
         yield ("default_queue",), self.default_queue
         for name, queue in self.queues.items():
             yield ("queues", name, "on_breach"), queue.on_breach
+        for index, limit in enumerate(self.limits):
+            yield ("limits", index, "queue"), limit.queue
         for name, source in self.sources.items():
             yield ("sources", name, "queue"), source.queue
         for name, action in self.actions.items():
@@ -317,8 +341,12 @@ class Policy(Section):
             ids.add(check.id)
         if action.critic is None and not action.patterns:
             yield (), "this action has no patterns; list some, or say `critic: none` to let it run on rules alone"
+        yield from self._unknown_shown(action.context, self.values | action.values)
+        if "fresh_for" in action.model_fields_set and not action.lookups:
+            yield ("fresh_for",), "fresh_for is about look-ups, and this action has none"
         if action.critic == "none":
-            for key in ("patterns", "votes", "bands", "revise"):
+            revised_by_rule = any(rule.then == "revise" for rule in action.rules)
+            for key in ("patterns", "votes", "bands", *(() if revised_by_rule else ("revise",))):
                 if key in action.model_fields_set and getattr(action, key):
                     yield (key,), f"{key} needs a critic, but this action says `critic: none`"
         if action.fast_track and action.criticality == "high":

@@ -12,6 +12,7 @@ from typing import Any
 
 from cel_expr_python import cel
 
+from secondpass.agents.rules import origin
 from secondpass.schemas import wire
 
 EXACT = Context(prec=1000)
@@ -91,5 +92,6 @@ def declarations() -> list[Any]:
         _declare("round", _round, product(_NUMBER, [_T.INT]), _T.DYN),
         _declare("subset", lambda part, whole: _tally(part) <= _tally(whole), [(_T.LIST, _T.LIST)], _T.BOOL),
         _declare("indexes", lambda items: list(range(len(items))), [(_T.LIST,)], _T.LIST),
+        _declare("origin", origin.in_current_proposal, [(_T.STRING,), *product(_NUMBER)], _T.LIST),
         _declare("mentions", _mentions, [(_T.STRING, _T.LIST)], _T.BOOL),
     ]

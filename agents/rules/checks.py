@@ -1,11 +1,16 @@
 """All that can be said of a proposal with no state and no model: types, rules, sources and plan gates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import timedelta
 from decimal import Decimal
 from itertools import islice
 from typing import Any
 
-from secondpass.agents.rules import plans
+import orjson
+
+from secondpass.agents.review.conversation import turns
+from secondpass.agents.rules import origin, plans
 from secondpass.agents.rules.cel_functions import exact
 from secondpass.agents.rules.expressions import Unknown
 from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
@@ -16,8 +21,12 @@ from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Finding, Reason
 
 Stop = tuple[Reason, Finding]
+History = list[dict[str, Any]]
+MAX_SHOWN = 32_000
+"""Bytes, for all the values of `context.show`. They are stored with the case."""
 _PLAN_CHUNK = 2000
 """CEL allows an evaluation 10,000 iterations."""
+_NUL = b"\\u0000"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,87 +36,161 @@ class Claim:
     limit: Limit
     window: str
     amount: Decimal
+    key: str = ""
+    """The limit's own, which all its windows share."""
 
 
 @dataclass(slots=True)
 class Inspection:
-    stops: list[Stop] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    shown: dict[str, Any] = field(default_factory=dict)
+    """The values of `context.show`, as JSON."""
     timeless: bool = False
     """Whether the same proposal under the same policy would give the same at any time."""
 
+    @property
+    def stops(self) -> list[Stop]:
+        return [(finding.code or Reason.RULE, finding) for finding in self.findings]
 
-def inspect(rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis) -> Inspection:
-    """`body` is the proposal as JSON. Never raises: what cannot be checked is a stop."""
+
+def inspect(
+    rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis, history: History | None = None
+) -> Inspection:
+    """`body` is the proposal as JSON, and `history` is None where some of it was dropped.
+
+    Never raises: what cannot be checked is a finding.
+    """
+    if findings := type_findings(rulebook, proposal):
+        return Inspection(findings)
+    try:
+        return _evaluate(rulebook.policy, rulebook.actions[proposal.action], proposal, body, now, history)
+    except Exception as error:
+        return Inspection([_failed(error)])
+
+
+def type_findings(rulebook: Rulebook, proposal: Proposal) -> list[Finding]:
+    """Whether the policy lists the action, and the arguments fit its schema. Never raises."""
     action = rulebook.actions.get(proposal.action)
     if action is None:
-        claim = clip(f"The policy does not list {proposal.action!r}{did_you_mean(proposal.action, rulebook.actions)}")
-        finding = Finding(id="unknown_action", kind="type", location="action", claim=claim, overridable=False)
-        return Inspection([(Reason.UNKNOWN_ACTION, finding)])
+        claim = f"The policy does not list {proposal.action!r}{did_you_mean(proposal.action, rulebook.actions)}"
+        return [_mistyped(Reason.UNKNOWN_ACTION, "action", claim, proposal.action)]
     try:
-        if action.validator is not None and not action.validator.is_valid(proposal.arguments):
-            errors = islice(action.validator.iter_errors(proposal.arguments), 10)
-            return Inspection([_invalid(_path(error.instance_path), error.message) for error in errors])
-        return _evaluate(rulebook.policy, action, proposal, b"\\u0000" in body, now)
+        if action.validator is None or action.validator.is_valid(proposal.arguments):
+            return []
+        return [
+            _mistyped(Reason.INVALID_ARGUMENTS, _path(e.instance_path), e.message, [e.instance_path, e.schema_path])
+            for e in islice(action.validator.iter_errors(proposal.arguments), 10)
+        ]
     except Exception as error:
-        claim = clip(f"The checks failed: {error!r}")
-        return Inspection([(Reason.RULE_ERROR, Finding(id="checks", kind="gate", claim=claim, overridable=False))])
+        return [_failed(error)]
+
+
+def _failed(error: Exception) -> Finding:
+    claim = clip(f"The checks failed: {error!r}")
+    return Finding(id="checks", kind="gate", code=Reason.RULE_ERROR, claim=claim, overridable=False)
 
 
 def _path(parts: list[str | int]) -> str:
     return clip("arguments" + "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in parts), 200)
 
 
-def _invalid(location: str, claim: str) -> Stop:
-    finding = Finding(id="invalid_arguments", kind="type", location=location, claim=clip(claim), overridable=False)
-    return Reason.INVALID_ARGUMENTS, finding
-
-
-def _evaluate(policy: Policy, action: CompiledAction, proposal: Proposal, has_nul: bool, now: Millis) -> Inspection:
-    variables: dict[str, Any] = {
-        "args": proposal.arguments,
-        "facts": proposal.facts,
-        "subject": proposal.subject,
-        "sources": [source.on_wire() for source in proposal.sources],
-        "lists": policy.lists,
-    }
-    if action.reads_now:
-        variables["now"] = to_time(now)
-    if proposal.agent is not None:  # Left out, so that a rule about agents cannot pass over a nameless one.
-        variables["agent"] = proposal.agent
-    values = iter(action.checks.evaluate(variables, has_nul=has_nul))
-    result = Inspection(timeless=not action.reads_now)
-    for rule, finding in zip(action.spec.rules, action.findings, strict=True):
-        if (value := next(values)) is True:
-            result.stops.append((Reason.RULE, finding))
-        elif value is not False:
-            cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
-            result.stops.append(_unevaluated(action, rule, finding.location, cause))
-    for limit, meter in zip(action.spec.limits, action.meters, strict=True):
-        try:
-            result.claims.append(_claim(limit, meter, proposal.subject, next(values), next(values)))
-        except (TypeError, ValueError) as error:
-            result.stops.append(_unevaluated(action, limit, "", str(error)))
-    if proposal.sources:
-        result.stops += _stale_sources(policy, action, proposal)
-    if action.spec.plan:
-        result.stops += _plan_stops(action, action.spec.plan, next(values), variables, has_nul)
-    return result
-
-
-def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cause: str) -> Stop:
-    return Reason.RULE_ERROR, Finding(
-        id=check.id,
-        kind="rule" if isinstance(check, Rule) else "limit",
+def _mistyped(code: Reason, location: str, claim: str, read: object) -> Finding:
+    return Finding(
+        id=code.value,
+        kind="type",
+        code=code,
         location=location,
-        claim=f"Could not be evaluated: {cause}.",
-        fix="Supply what it reads.",
-        queue=check.queue or action.queue,
-        overridable=False if check.override == "never" else None,
+        claim=clip(claim),
+        overridable=False,
+        figures=_figures(read),
     )
 
 
-def _claim(limit: Limit, meter: str, subject: str, per: object, amount: object) -> Claim:
+def _figures(read: object) -> str:
+    return wire.digest(wire.whole_numbers(read))[:12]
+
+
+def _evaluate(
+    policy: Policy, action: CompiledAction, proposal: Proposal, body: bytes, now: Millis, history: History | None
+) -> Inspection:
+    variables = _variables(policy, action, proposal, now, history)
+    has_nul = _NUL in body or (action.reads_history and _NUL in wire.dumps(history))
+    origin.current.set(origin.Origins(proposal))
+    values = action.checks.evaluate(variables, has_nul=has_nul)
+
+    def figures(*indexes: int) -> str:
+        given = {"args": proposal.arguments, "facts": proposal.facts}
+        return _figures([action.checks.read_by(index, given) for index in indexes])
+
+    result = Inspection(timeless=not (action.reads_now or action.reads_history))
+    for index, finding in enumerate(action.findings):
+        if (value := values[index]) is True:
+            result.findings.append(finding.model_copy(update={"figures": figures(index)}))
+        elif value is not False:
+            cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
+            rule = action.spec.rules[index]
+            result.findings.append(_unevaluated(action, rule, finding.location, cause, figures(index)))
+    index = len(action.findings)
+    for limit in action.limits:
+        try:
+            result.claims.append(_claim(limit.spec, limit.key, proposal.subject, values[index], values[index + 1]))
+        except (TypeError, ValueError) as error:
+            result.findings.append(_unevaluated(action, limit.spec, "", str(error), figures(index, index + 1)))
+        index += 2
+    if proposal.sources:
+        result.findings += _stale_sources(policy, action, proposal)
+    if action.spec.plan:
+        result.findings += _plan_findings(action, action.spec.plan, values[index], variables, has_nul)
+    if action.shown:
+        result.shown = dict(_shown(action.show, action.shown.evaluate(variables, has_nul=has_nul)))
+    return result
+
+
+def _variables(
+    policy: Policy, action: CompiledAction, proposal: Proposal, now: Millis, history: History | None
+) -> dict[str, Any]:
+    variables: dict[str, Any] = {
+        "action": proposal.action,
+        "args": proposal.arguments,
+        "facts": proposal.facts,
+        "subject": proposal.subject,
+        "lists": policy.lists,
+    }
+    read = action.variables
+    if "sources" in read:
+        variables["sources"] = [source.on_wire() for source in proposal.sources]
+    if "now" in read:
+        variables["now"] = to_time(now)
+    if "conversation" in read:
+        variables["conversation"] = turns(proposal.conversation)
+    # These two are left out where they are not known, so that no rule can pass over them.
+    if history is not None:
+        variables["history"] = history
+    if proposal.agent is not None:
+        variables["agent"] = proposal.agent
+    return variables
+
+
+def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cause: str, figures: str) -> Finding:
+    fix = "Supply what it reads."
+    if cause == '"history" is missing':
+        cause, fix = "part of this subject's history was not kept", "Check the subject's earlier actions yourself."
+    final = check.override == "never" or (isinstance(check, Rule) and check.then == "deny")
+    return Finding(
+        id=check.id,
+        kind="rule" if isinstance(check, Rule) else "limit",
+        code=Reason.RULE_ERROR,
+        location=location,
+        claim=f"Could not be evaluated: {cause}.",
+        fix=fix,
+        queue=check.queue or action.queue,
+        overridable=False if final else None,
+        figures=figures,
+    )
+
+
+def _claim(limit: Limit, key: str, subject: str, per: object, amount: object) -> Claim:
     for value in (per, amount):
         if isinstance(value, Unknown):
             raise ValueError(value.cause)
@@ -115,34 +198,64 @@ def _claim(limit: Limit, meter: str, subject: str, per: object, amount: object) 
         raise ValueError("`per` is null")
     if (number := exact(amount)) < 0:
         raise ValueError("a negative amount would make room for others")
-    scope = [meter, subject if limit.scope == "subject" else None, wire.whole_numbers(per)]
-    return Claim(limit, wire.digest(scope)[:24], number)
+    scope = [key, subject if limit.scope == "subject" else None, wire.whole_numbers(per)]
+    return Claim(limit, wire.digest(scope)[:24], number, key)
 
 
-def _stale_sources(policy: Policy, action: CompiledAction, proposal: Proposal) -> list[Stop]:
-    stops: dict[str, Stop] = {}
+def _shown(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:
+    spare = MAX_SHOWN
+    for name, value in zip(names, values, strict=True):
+        if isinstance(value, Unknown):
+            continue
+        try:
+            text = orjson.dumps(value, _duration, orjson.OPT_UTC_Z | orjson.OPT_NON_STR_KEYS)
+        except TypeError:
+            continue
+        if len(text) <= spare:
+            spare -= len(text)
+            yield name, orjson.loads(text)
+
+
+def _duration(value: object) -> str:
+    if not isinstance(value, timedelta):
+        raise TypeError
+    return f"-{-value}" if value < timedelta() else str(value)
+
+
+def _stale_sources(policy: Policy, action: CompiledAction, proposal: Proposal) -> list[Finding]:
+    findings: dict[str, Finding] = {}
     for index, source in enumerate(proposal.sources):
         known = policy.sources.get(source.id)
-        if known and (source.version is None or str(source.version) != str(known.current)):
+        if (
+            known
+            and source.id not in findings
+            and (source.version is None or str(source.version) != str(known.current))
+        ):
             cited = "no version" if source.version is None else f"version {clip(str(source.version), 80)}"
-            finding = Finding(
+            findings[source.id] = Finding(
                 id=source.id,
                 kind="source",
+                code=Reason.STALE_SOURCE,
                 location=f"sources[{index}].version",
                 claim=f"It cites {cited} of {source.id}; the current one is {known.current}.",
                 fix=f"Answer from version {known.current}.",
                 queue=known.queue or action.queue,
+                figures=_figures([source.version, known.current]),
             )
-            stops.setdefault(source.id, (Reason.STALE_SOURCE, finding))
-    return list(stops.values())
+    return list(findings.values())
 
 
-def _plan_stops(action: CompiledAction, plan: Plan, value: Any, variables: dict[str, Any], has_nul: bool) -> list[Stop]:
+def _plan_findings(
+    action: CompiledAction, plan: Plan, value: Any, variables: dict[str, Any], has_nul: bool
+) -> list[Finding]:
     assert action.risky is not None
     queue, location = plan.queue or action.queue, clip(plan.steps.strip().replace("args.", "arguments.", 1), 200)
 
-    def unusable(reason: Reason, claim: str) -> list[Stop]:
-        return [(reason, Finding(id="plan", kind="plan", location=location, claim=claim, queue=queue))]
+    def unusable(code: Reason, claim: str) -> list[Finding]:
+        figures = _figures([variables["args"], variables["facts"]])
+        return [
+            Finding(id="plan", kind="plan", code=code, location=location, claim=claim, queue=queue, figures=figures)
+        ]
 
     if isinstance(value, Unknown):
         return unusable(Reason.RULE_ERROR, f"The steps could not be found: {value.cause}.")
@@ -157,6 +270,6 @@ def _plan_stops(action: CompiledAction, plan: Plan, value: Any, variables: dict[
                 cause = flags.cause if isinstance(flags, Unknown) else "it is neither true nor false"
                 return unusable(Reason.RULE_ERROR, f"`risky` could not be evaluated: {cause}.")
             risky += flags
-        return [(Reason.PLAN, found) for found in plans.check_plan(steps, risky, variables["facts"], location, queue)]
+        return plans.check_plan(steps, risky, variables["facts"], location, queue)
     except plans.NotAPlan as error:
         return unusable(Reason.PLAN, str(error))

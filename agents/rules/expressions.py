@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-import orjson
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
@@ -15,7 +14,10 @@ from secondpass.agents.rules.cel_tree import Reference
 from secondpass.schemas.base import clip
 from secondpass.schemas.policy import did_you_mean
 
-VARIABLES = ("args", "facts", "subject", "agent", "sources", "now", "lists")
+RESERVED = ("args", "facts", "subject", "agent", "sources", "now", "lists")
+VARIABLES = (*RESERVED, "action", "conversation", "history")
+"""A policy may give a value of its own one of the last three names, which then hides the variable."""
+NUL_SIGN = "\u2400"
 _NUMERIC_MISMATCH = re.compile(r"for '_[-+*/%<>=!]+_' applied to '\((u?int|double), (u?int|double)\)'")
 _Shape = dict[str, "_Shape"]
 """The keys that expressions read. An empty shape stands for the whole value."""
@@ -45,6 +47,14 @@ def _environment(names: tuple[str, ...] = ()) -> Any:
 
 def _tree(source: str) -> cel_tree.Node:
     return cel_tree.parse(_environment().compile(source, disable_check=True).serialize())
+
+
+def parses(source: str) -> bool:
+    try:
+        _tree(source)
+    except RuntimeError:
+        return False
+    return True
 
 
 @lru_cache(maxsize=1024)
@@ -86,10 +96,16 @@ class Expressions:
         together = with_values("[" + "".join(f"({source}\n)," for source in sources) + "]", values)
         self._together = _compile(together)
         self._apart = [_compile(with_values(source, values)) for source in sources]
-        self._shape = _shape(references(together))
+        self.references = references(together)
+        self._shape = _shape(self.references)
+        self._shapes = [_shape(references(with_values(source, values))) for source in sources]
 
     def reads(self, variable: str) -> bool:
         return variable in self._shape
+
+    def read_by(self, index: int, variables: Mapping[str, Any]) -> dict[str, Any]:
+        """The parts of these variables that one expression reads."""
+        return _trim(variables, self._shapes[index])
 
     def evaluate(self, variables: Mapping[str, Any], *, has_nul: bool) -> list[Any]:
         """One value or Unknown for each expression. Never raises."""
@@ -98,7 +114,7 @@ class Expressions:
         # CEL copies all that it is given, so give it only what is read.
         data = _trim(variables, self._shape)
         if has_nul:
-            data = {name: value if name == "now" else _without_nul(value) for name, value in data.items()}
+            data = _without_nul(data)
         try:
             given = _environment().Activation(data)  # It keeps what it has copied, for the second pass.
         except Exception as error:
@@ -159,5 +175,8 @@ def _trim(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:
 
 def _without_nul(value: Any) -> Any:
     """The binding cuts a string at its first NUL, which would hide the rest from every rule."""
-    text = re.sub(rb"\\(u0000|.)", lambda m: rb"\u2400" if m[1] == b"u0000" else m[0], orjson.dumps(value))
-    return orjson.loads(text)
+    if isinstance(value, str):
+        return value.replace("\0", NUL_SIGN)
+    if isinstance(value, dict):
+        return {_without_nul(key): _without_nul(item) for key, item in value.items()}
+    return [_without_nul(item) for item in value] if isinstance(value, list) else value

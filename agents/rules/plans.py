@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
 
+from secondpass.schemas import wire
 from secondpass.schemas.base import clip, explain
-from secondpass.schemas.verdict import Finding
+from secondpass.schemas.verdict import Finding, Reason
 
 _REPORTED = 5
 """Findings of each id. A plan of 10,000 bad steps must still fit in a record."""
@@ -80,7 +81,18 @@ def check_plan(
         counts[id] += 1
         if counts[id] <= _REPORTED:
             where = location if index is None else f"{location}[{index}]"
-            findings.append(Finding(id=id, kind="plan", location=where, claim=clip(claim), fix=clip(fix), queue=queue))
+            findings.append(
+                Finding(
+                    id=id,
+                    kind="plan",
+                    code=Reason.PLAN,
+                    location=where,
+                    claim=clip(claim),
+                    fix=clip(fix),
+                    queue=queue,
+                    figures=wire.digest([index, claim])[:12],
+                )
+            )
     return findings
 
 
