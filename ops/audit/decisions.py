@@ -28,7 +28,7 @@ def first_difference(recorded: bytes, replayed: bytes) -> tuple[str, Any, Any] |
         # Newer fields are dropped from the replayed side alone, so that one forged into an old record shows.
         before = _decided(name, theirs.get(name), version_1=False)
         after = _decided(name, ours.get(name), version_1=ours["core_version"] == 1)
-        if before != after:
+        if before != _as_stored(before, after):
             if isinstance(before, dict) and isinstance(after, dict):
                 keys = [key for key in before | after if before.get(key) != after.get(key)]
                 before, after = ({key: side.get(key) for key in keys} for side in (before, after))
@@ -46,3 +46,15 @@ def _decided(name: str, value: Any, *, version_1: bool) -> Any:
         for key, field in value.items()
         if key not in _PROSE[name] and (not version_1 or key in _VERSION_1_FIELDS[name])
     }
+
+
+def _as_stored(recorded: Any, replayed: Any) -> Any:
+    """A later record may repeat a finding that version 1 stored, without a code. Replay made that one with a code."""
+    if isinstance(recorded, list) and isinstance(replayed, list) and len(recorded) == len(replayed):
+        return list(map(_as_stored, recorded, replayed))
+    if not (isinstance(recorded, dict) and isinstance(replayed, dict)):
+        return replayed
+    if "blocking" in recorded and "code" not in recorded:
+        return _decided("findings", replayed, version_1=True)
+    nested = {key: _as_stored(recorded.get(key), replayed[key]) for key in replayed.keys() & {"verdict", "findings"}}
+    return replayed | nested
