@@ -27,8 +27,8 @@ def first_difference(recorded: bytes, replayed: bytes) -> tuple[str, Any, Any] |
             continue
         # Newer fields are dropped from the replayed side alone, so that one forged into an old record shows.
         before = _decided(name, theirs.get(name), version_1=False)
-        after = _decided(name, ours.get(name), version_1=ours["core_version"] == 1)
-        if before != _as_stored(before, after):
+        after = _as_stored(before, _decided(name, ours.get(name), version_1=ours["core_version"] == 1))
+        if before != after:
             if isinstance(before, dict) and isinstance(after, dict):
                 keys = [key for key in before | after if before.get(key) != after.get(key)]
                 before, after = ({key: side.get(key) for key in keys} for side in (before, after))
