@@ -7,7 +7,7 @@ from typing import Any, get_type_hints
 from pydantic import TypeAdapter
 
 from secondpass.schemas import wire
-from secondpass.streams.client.approval import plain
+from secondpass.streams.client.arguments import as_json, require_approved
 from secondpass.streams.client.errors import NothingHappened
 
 
@@ -26,13 +26,17 @@ class Parameters:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments:
         bound = self._signature.bind(*args, **kwargs)
         bound.apply_defaults()
+        if hasattr(self._function, "raw_function"):  # pydantic's validate_call, which converts them after our check.
+            for name in self._judged:
+                if bound.arguments[name] is not self._signature.parameters[name].default:
+                    bound.arguments[name] = self._type(name).validate_python(bound.arguments[name])
         return bound
 
     def arguments(self, bound: inspect.BoundArguments) -> dict[str, Any]:
         """Defaults are judged too, but None where it is the default counts as absent."""
         parameters = self._signature.parameters
         return {
-            name: plain(value)
+            name: as_json(value)
             for name, value in bound.arguments.items()
             if name in self._judged and not (value is None and parameters[name].default is None)
         }
@@ -52,8 +56,11 @@ class Parameters:
                 bound.arguments[name] = None
             for name, value in approved.items():
                 if name not in current or wire.digest(current[name]) != wire.digest(value):
-                    hint = get_type_hints(self._function, include_extras=True).get(name, Any)
-                    bound.arguments[name] = TypeAdapter(hint).validate_json(wire.dumps(value))
+                    bound.arguments[name] = self._type(name).validate_json(wire.dumps(value))
         except Exception as error:
             raise NothingHappened(f"The approved arguments do not fit the function: {error}") from error
+        require_approved(self.arguments(bound), approved)
         return bound
+
+    def _type(self, name: str) -> TypeAdapter[Any]:
+        return TypeAdapter(get_type_hints(self._function, include_extras=True).get(name, Any))
