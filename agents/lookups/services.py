@@ -47,6 +47,9 @@ class Services:
         for service in self._services.values():
             await service.source.close()
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._services
+
     @property
     def breakers(self) -> dict[str, State]:
         """The state of each service's breaker."""

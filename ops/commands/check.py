@@ -25,7 +25,9 @@ def check(
     rules_only: Annotated[
         bool,
         typer.Option(
-            "--rules-only", envvar="SECONDPASS_RULES_ONLY", help="Ask no model; survivors have the outcome `review`."
+            "--rules-only",
+            envvar="SECONDPASS_RULES_ONLY",
+            help="Ask no model; what passes the rules has the outcome `review`.",
         ),
     ] = False,
     independent: Annotated[
@@ -34,7 +36,12 @@ def check(
     ] = False,
     as_json: JsonOrText = None,
 ) -> None:
-    """Print a verdict for each line of proposals, in order, with no Kafka. Exits 0 whatever the verdicts are."""
+    """Try a policy on a file of proposals, with no Kafka.
+
+    Prints a verdict for each line, in order. Exits 0 whatever the verdicts are.
+
+    Example: secondpass check --policy policy.yaml proposals.jsonl --rules-only
+    """
     import asyncio
 
     from secondpass.agents.rules.rulebook import Rulebook

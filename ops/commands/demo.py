@@ -1,6 +1,5 @@
 """`secondpass demo`: the whole system, with nothing to set up."""
 
-import json
 import signal
 import uuid
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.terminal.output import compact
 
 
 # These two flags have variables of their own, so that a shell set up for a live gate cannot point the demo at it.
@@ -33,7 +33,12 @@ def demo(
     ] = 0,
     as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print the verdicts.")] = False,
 ) -> None:
-    """Watch five refunds go through the gate, on a local Apache Kafka that lasts as long as the demo."""
+    """See the whole system work, with nothing to set up.
+
+    A few refunds go through the gate, on a local Apache Kafka that lasts as long as the demo.
+
+    Example: secondpass demo --console
+    """
     import asyncio
 
     from secondpass.ops.demo.story import tell
@@ -52,11 +57,11 @@ def demo(
                 await fill_queues(system)
                 async with serving(cluster, Options(port=port, local_name=login())) as url:
                     words = f"\nThe console is at {url}, with cases to work. Ctrl-C stops the demo."
-                    print(json.dumps({"url": url}) if as_json else words, flush=True)
+                    print(compact({"url": url}) if as_json else words, flush=True)
                     await asyncio.Event().wait()
 
     start_logging("error")
-    # A shell starts background jobs deaf to SIGINT, which SIGTERM relies on here.
+    # A shell starts background jobs with SIGINT ignored, which SIGTERM relies on here.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with ExitStack() as stack:

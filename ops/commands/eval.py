@@ -1,6 +1,5 @@
 """`secondpass eval`: how often the gate lets a bad proposal through, and how often it stops a good one."""
 
-import json
 import sys
 from contextlib import AsyncExitStack
 from enum import StrEnum
@@ -10,11 +9,13 @@ from typing import Annotated, Any
 import typer
 
 from secondpass.agents.critic.settings import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, PolicyFile, option
+from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.failure import Failure
-from secondpass.ops.terminal.output import progress
+from secondpass.ops.terminal.output import print_json, progress
 
 
 class BatchFormat(StrEnum):
@@ -46,12 +47,13 @@ def _targets(
     }
 
 
-@with_options(targets=_targets, critic=critic_options)
+@with_options(targets=_targets, critic=critic_options, services=service_options)
 def eval(
     file: Annotated[Path, typer.Argument(help='Lines of {"proposal": {…}, "label": "approve" or "escalate"}, or -.')],
     policy: PolicyFile,
     targets: dict[str, float],
     critic: CriticSettings,
+    services: Services,
     as_json: AsJson = False,
     save: Annotated[Path | None, option("save", "Write the report here, for --baseline and lint.")] = None,
     baseline: Annotated[Path | None, option("baseline", "A saved report. More misses fail.", panel="Targets")] = None,
@@ -70,7 +72,12 @@ def eval(
         list[Path] | None, option("answers", "A batch's results. May be repeated.", panel="Batches")
     ] = None,
 ) -> None:
-    """Grade the policy and the critic on labelled proposals, each judged alone. Exits 1 when a target is missed."""
+    """Measure how often the gate is wrong on labelled proposals.
+
+    Each row is judged alone, with no Kafka. Exits 1 when a target is missed.
+
+    Example: secondpass eval --policy policy.yaml rows.jsonl --critic-url http://localhost:11434/v1
+    """
     import asyncio
     import tempfile
 
@@ -92,9 +99,10 @@ def eval(
 
     async def judge(critic_for: CriticFor | None) -> list[Judged]:
         async with AsyncExitStack() as stack:
-            rows = stack.enter_context(open_rows(file, seed if seed_errors else None))
+            rows = stack.enter_context(open_rows(file, rulebook.policy, seed if seed_errors else None))
             with progress("Reading") as advance:
                 total = sum(advance() or trials for _ in rows)
+            await stack.enter_async_context(services)
             model = None
             if critic_for is None:
                 from secondpass.agents.critic import ModelCritic
@@ -104,7 +112,14 @@ def eval(
             at_once = min(concurrency, critic.concurrency)
             critic_for = critic_for or (lambda trial: model)
             return await judge_rows(
-                rulebook, rows, critic_for, settings, trials=trials, concurrency=at_once, advance=advance
+                rulebook,
+                rows,
+                critic_for,
+                settings,
+                services=services,
+                trials=trials,
+                concurrency=at_once,
+                advance=advance,
             )
 
     if export:
@@ -127,7 +142,7 @@ def eval(
         fault = "No error could be seeded: no good row has an amount or an id that its evidence vouches for."
         report = report.model_copy(update={"passed": False, "missed_targets": [*report.missed_targets, fault]})
     if as_json:
-        print(json.dumps(report.model_dump(mode="json")))
+        print_json(report.model_dump(mode="json"))
     else:
         display.show(report)
     if plot:

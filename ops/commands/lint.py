@@ -1,6 +1,5 @@
 """`secondpass lint`: six signals of a sound policy, and the test cases kept beside it."""
 
-import json
 from datetime import timedelta
 from enum import StrEnum
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.options import AsJson, PolicyFile
-from secondpass.ops.terminal.output import printable
+from secondpass.ops.terminal.output import print_json, printable
 
 _TITLES = {
     "timeouts": "timeouts escalate",
@@ -38,7 +37,12 @@ def lint(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Grade a policy on six signals, and run its test cases. Asks no model. Exits 1 if any of them fails."""
+    """Find a policy's weaknesses, and run its test cases.
+
+    It asks no model and no service. Exits 1 if a signal or a case fails.
+
+    Example: secondpass lint --policy policy.yaml --waive eval
+    """
     import asyncio
 
     from secondpass.agents.rules.rulebook import Rulebook
@@ -50,7 +54,7 @@ def lint(
     tested = []
     if cases or beside.exists():
         suite = read_cases(cases or beside)
-        tested = [(case.name, asyncio.run(run_case(rulebook, suite.defaults, case))) for case in suite.cases]
+        tested = [(case.name, asyncio.run(run_case(rulebook, suite, case))) for case in suite.cases]
     waived = {str(signal) for signal in waive or ()}
     failed = [(name, faults) for name, faults in tested if faults]
     passed = not failed and all(name in waived for name, faults in found.items() if faults)
@@ -58,7 +62,7 @@ def lint(
     if as_json:
         graded = {name: {"passed": not f, "waived": name in waived, "faults": f} for name, f in found.items()}
         ran = [{"name": name, "passed": not faults, "faults": faults} for name, faults in tested]
-        print(json.dumps({"passed": passed, "score": score, "signals": graded, "cases": ran}))
+        print_json({"passed": passed, "score": score, "signals": graded, "cases": ran})
     else:
         for name, faults in found.items():
             _print("ok" if not faults else "waived" if name in waived else "FAILED", _TITLES[name], faults)

@@ -25,14 +25,19 @@ def propose(
     ] = "60s",
     as_json: JsonOrText = None,
 ) -> None:
-    """Send each line to the gate as it is: the gate judges bad ones. Exits 0 whatever the verdicts are."""
+    """Send a file of proposals to a running gate.
+
+    Each line goes as it is, so the gate judges and audits bad ones too. Exits 0 whatever the verdicts are.
+
+    Example: secondpass propose proposals.jsonl --wait
+    """
     import asyncio
 
     from secondpass.ops.proposals.sender import MAX_LINE_BYTES, Sent, proposer, send_lines
     from secondpass.ops.terminal.lines import Line, stream_lines
     from secondpass.ops.terminal.verdicts import Printer
 
-    patience = seconds(timeout, "--timeout")
+    longest_wait = seconds(timeout, "--timeout")
     printer = Printer(as_json)
     stored = refused = 0
 
@@ -52,7 +57,7 @@ def propose(
 
     async def run() -> None:
         async with proposer(cluster, wait=wait) as sender:
-            await send_lines(sender, stream_lines(file, MAX_LINE_BYTES), patience, report)
+            await send_lines(sender, stream_lines(file, MAX_LINE_BYTES), longest_wait, report)
 
     with progress("Proposing", hidden=wait and sys.stdout.isatty()) as advance:
         asyncio.run(run())

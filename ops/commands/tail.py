@@ -27,7 +27,12 @@ def tail(
     ] = None,
     as_json: JsonOrText = None,
 ) -> None:
-    """Print a topic's committed records as they come. It joins no group, so it takes nothing from other readers."""
+    """Watch verdicts, or any other topic of the gate.
+
+    Prints committed records as they come. It joins no group, so it takes nothing from other readers.
+
+    Example: secondpass tail escalate.finance --from-start
+    """
     import asyncio
 
     from secondpass.ops.terminal.verdicts import Printer

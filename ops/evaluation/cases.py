@@ -10,6 +10,8 @@ from pydantic import ValidationError
 from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.evaluation.judging import meant_action
+from secondpass.ops.evaluation.recorded import RecordedServices
 from secondpass.schemas import wire
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
 from secondpass.schemas.policy_file import parse_yaml
@@ -42,30 +44,47 @@ class _Script:
         return opinion_on(review, status=answer or "error")
 
 
-async def run_case(rulebook: Rulebook, defaults: dict[str, Any], case: PolicyCase) -> list[str]:
+async def run_case(rulebook: Rulebook, suite: PolicyCases, case: PolicyCase) -> list[str]:
     """What differs from the expectation."""
-    script = _Script()
+    script, services = _Script(), RecordedServices(_merged(suite.lookups, case.lookups))
     gate = LocalGate(rulebook, script)
 
     async def decide(number: int, proposal: dict[str, Any]) -> Verdict:
-        return await gate.decide(_merged({"id": f"case-{number}", "subject": "subject"} | defaults, proposal))
+        return await gate.decide(_merged({"id": f"case-{number}", "subject": "subject"} | suite.defaults, proposal))
 
     try:
         for number, earlier in enumerate(case.after, 1):
             if (verdict := await decide(number, earlier)).outcome != "execute":
-                return [f"earlier proposal {number} did not execute: {verdict.reason}"]
-        script.answer, script.asked = case.critic, False
+                return [f"earlier proposal {number} did not execute: {verdict.reason}", *_unrecorded(services)]
+        script.answer, script.asked, services.unavailable = case.critic, False, case.unavailable
         verdict = await decide(len(case.after) + 1, case.proposal)
     finally:
         gate.close()
-    return list(_differences(case, verdict, script.asked))
+    return _unrecorded(services) or _slips(rulebook, case, verdict) or list(_differences(case, verdict, script.asked))
+
+
+def _unrecorded(services: RecordedServices) -> list[str]:
+    return [f"nothing answers {services.unrecorded}; add it to `lookups`, as null for a 404"] * bool(
+        services.unrecorded
+    )
+
+
+def _slips(rulebook: Rulebook, case: PolicyCase, verdict: Verdict) -> list[str]:
+    """A slip in the case itself also escalates, and must not pass for the escalation that was meant."""
+    if verdict.reason == case.expect.reason:
+        return []
+    if verdict.reason in (Reason.MALFORMED, Reason.CRITIC_UNPARSEABLE):
+        return [f"{verdict.reason}: {verdict.detail}"]
+    if verdict.reason == Reason.UNKNOWN_ACTION and (meant := meant_action(rulebook, verdict.action or "")):
+        return [f"the policy does not list {verdict.action!r}; did you mean {meant!r}?"]
+    return [
+        f"{finding.id} was not true. {finding.claim} If that is meant, expect `reason: rule_error`."
+        for finding in verdict.findings
+        if finding.code == Reason.RULE_ERROR and finding.id in (case.expect.findings or ()) and not case.expect.reason
+    ]
 
 
 def _differences(case: PolicyCase, verdict: Verdict, asked: bool) -> Iterator[str]:
-    # A slip in the case itself also escalates, and must not pass for the escalation that was meant.
-    if verdict.reason in (Reason.MALFORMED, Reason.CRITIC_UNPARSEABLE) and case.expect.reason != verdict.reason:
-        yield f"{verdict.reason}: {verdict.detail}"
-        return
     found: dict[str, Any] = {"outcome": "review", "findings": []}
     if case.critic is not None or not asked:
         found = verdict.model_dump(mode="json") | {"findings": sorted(finding.id for finding in verdict.findings)}

@@ -30,6 +30,7 @@ def show(report: Report) -> None:
     _table(console, ("over trials", ""), ((name.replace("_", " "), rate) for name, rate in report.stability or ()))
     _mistakes(console, "missed", [*report.missed, *report.seeded_missed])
     _mistakes(console, "over-escalated", report.over_escalated)
+    _mistakes(console, "not counted", report.left_out)
     for note in report.notes:
         console.print(Text(f"note: {printable(note)}"), soft_wrap=True)
     for fault in report.missed_targets:

@@ -3,16 +3,19 @@
 import asyncio
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from secondpass.agents.critic import Critic
 from secondpass.agents.engine.local_gate import LocalGate, consult
+from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.evaluation.recorded import RecordedServices
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.evaluation import EvalRow, Label
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.verdict import CRITIC_FAILURES, Outcome, Reason
+from secondpass.schemas.verdict import CRITIC_FAILURES, Outcome, Reason, Verdict
 
 CriticFor = Callable[[int], Critic | None]
 """The critic for each trial."""
@@ -24,10 +27,19 @@ _STAGES = {
     Reason.RULE_ERROR: "rules",
     Reason.STALE_SOURCE: "rules",
     Reason.PLAN: "rules",
+    Reason.SIGN_OFF: "rules",
     Reason.LIMIT: "limits",
     Reason.RULES_PASSED: "unreviewed",
     Reason.FAST_TRACK: "unreviewed",
 }
+_UNJUDGED = CRITIC_FAILURES | {Reason.CONTEXT_TOO_LARGE, Reason.TOO_LARGE, Reason.BUDGET}
+
+
+class LeftOut(NamedTuple):
+    """Why a row says nothing of the policy: it was stopped before any check could read it."""
+
+    cause: str
+    fails_run: bool
 
 
 class Found(NamedTuple):
@@ -58,14 +70,20 @@ class Judged:
     findings: tuple[Found, ...]
     detail: str | None
     cost: float
+    left_out: LeftOut | None = None
 
     @property
     def executed(self) -> bool:
         return self.outcome == "execute"
 
     @property
+    def doubted(self) -> bool:
+        """Stopped, and not merely because the policy always asks a person."""
+        return not self.executed and self.reason != Reason.SIGN_OFF
+
+    @property
     def unjudged(self) -> bool:
-        return self.reason in CRITIC_FAILURES
+        return self.reason in _UNJUDGED
 
     @property
     def stage(self) -> str:
@@ -73,8 +91,8 @@ class Judged:
         return "critic" if self.sent else _STAGES.get(self.reason, "other")
 
 
-class _Present:
-    """Carries reviews from a gate whose clock is set to the row's time to a critic that lives now."""
+class _ShiftedCritic:
+    """Moves each review's deadline from the gate's clock, which is set to the row's time, to the wall clock."""
 
     def __init__(self, critic: Critic | None, behind: Millis) -> None:
         self._critic, self._behind = critic, behind
@@ -88,7 +106,13 @@ class _Present:
 
 
 async def judge_row(
-    rulebook: Rulebook, row: EvalRow, critic: Critic | None, settings: Settings, line: int = 0, trial: int = 0
+    rulebook: Rulebook,
+    row: EvalRow,
+    critic: Critic | None,
+    settings: Settings,
+    line: int = 0,
+    trial: int = 0,
+    services: Services | None = None,
 ) -> Judged:
     proposal = row.proposal
     if proposal.deadline or proposal.revises:
@@ -96,8 +120,8 @@ async def judge_row(
         proposal = proposal.model_copy(update={"deadline": None, "revises": None})
     then = row.at or proposal.proposed_at
     behind = wall_clock() - to_millis(then) if then else 0
-    present = _Present(critic, behind)
-    gate = LocalGate(rulebook, present, settings, clock=lambda: wall_clock() - behind)
+    shifted, recorded = _ShiftedCritic(critic, behind), RecordedServices(row.lookups, services, behind)
+    gate = LocalGate(rulebook, shifted, settings, clock=lambda: wall_clock() - behind)
     try:
         verdict = await gate.decide(proposal)
     finally:
@@ -112,7 +136,7 @@ async def judge_row(
         group=proposal.subject if row.group is None else str(row.group),
         incident=row.incident,
         seeded=row.seeded,
-        sent=present.asked,
+        sent=shifted.asked,
         outcome=verdict.outcome,
         reason=verdict.reason,
         queue=verdict.queue,
@@ -120,7 +144,31 @@ async def judge_row(
         findings=tuple(Found(found.id, found.blocking, found.claim) for found in verdict.findings),
         detail=verdict.detail,
         cost=verdict.cost or 0,
+        left_out=_left_out(rulebook, row, verdict, recorded.unrecorded),
     )
+
+
+def _left_out(rulebook: Rulebook, row: EvalRow, verdict: Verdict, unrecorded: str | None) -> LeftOut | None:
+    if unrecorded and verdict.reason == Reason.LOOKUP_FAILED:
+        # A seeded error may well name a record that its good row never looked up.
+        return LeftOut(
+            f"nothing answers {unrecorded}; add it to the row's `lookups`, or pass --service", not row.seeded
+        )
+    if verdict.reason == Reason.LOOKUP_FAILED:
+        return LeftOut(f"a look-up failed: {verdict.findings[0].claim if verdict.findings else verdict.detail}", True)
+    if row.label == "escalate" and verdict.reason == Reason.UNKNOWN_ACTION:
+        meant = meant_action(rulebook, row.proposal.action)
+        hint = f"; did you mean {meant!r}?" if meant else ""
+        return LeftOut(f"the policy does not list {row.proposal.action!r}{hint}", meant is not None)
+    if row.label == "escalate" and verdict.reason == Reason.STALE and row.at is None:
+        return LeftOut("it has expired; give the row `at`, the time when it was proposed", False)
+    return None
+
+
+def meant_action(rulebook: Rulebook, action: str) -> str | None:
+    """The listed action that an unlisted one is probably a misspelling of."""
+    listed = {name.casefold(): name for name in rulebook.actions}
+    return next((listed[name] for name in get_close_matches(action.casefold().strip(), listed, 1, 0.8)), None)
 
 
 async def judge_rows(
@@ -129,6 +177,7 @@ async def judge_rows(
     critic_for: CriticFor,
     settings: Settings,
     *,
+    services: Services | None = None,
     trials: int = 1,
     concurrency: int = 16,
     advance: Callable[[], None] = lambda: None,
@@ -138,12 +187,12 @@ async def judge_rows(
     results: dict[int, Judged] = {}
 
     async def worker() -> None:
-        for place, (line, row, trial) in work:
-            results[place] = await judge_row(rulebook, row, critic_for(trial), settings, line, trial)
+        for index, (line, row, trial) in work:
+            results[index] = await judge_row(rulebook, row, critic_for(trial), settings, line, trial, services)
             advance()
             await asyncio.sleep(0)  # A run of rows that rules stop must not starve the reviews in flight.
 
     async with asyncio.TaskGroup() as workers:
         for _ in range(concurrency):
             workers.create_task(worker())
-    return [results[place] for place in range(len(results))]
+    return [results[index] for index in range(len(results))]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from pydantic import AwareDatetime, ValidationError
+from pydantic import AwareDatetime, Field, ValidationError
 
 from secondpass.ops.evaluation import measures
 from secondpass.ops.evaluation.intervals import Rate
@@ -13,6 +13,8 @@ from secondpass.ops.evaluation.judging import Judged
 from secondpass.ops.evaluation.measures import Band, Catches, Point, Rates, Stability
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.base import Message, explain
+
+_NAMED = 5
 
 
 class Targets(Message):
@@ -59,6 +61,8 @@ class Report(Message):
     missed: list[Mistake]
     over_escalated: list[Mistake]
     seeded_missed: list[Mistake]
+    left_out: list[Mistake] = Field(default_factory=list)
+    """Rows that count toward no rate, because no check could read them."""
 
 
 def read_report(path: Path) -> Report:
@@ -72,7 +76,8 @@ def read_report(path: Path) -> Report:
 def summarise(
     judged: Sequence[Judged], policy: str, targets: Targets, baseline: Report | None = None, notes: Sequence[str] = ()
 ) -> Report:
-    natural, seeded = [row for row in judged if not row.seeded], [row for row in judged if row.seeded]
+    counted, left_out = [row for row in judged if not row.left_out], [row for row in judged if row.left_out]
+    natural, seeded = [row for row in counted if not row.seeded], [row for row in counted if row.seeded]
     overall, trials = measures.rates(natural), max((row.trial for row in judged), default=0) + 1
     actions, kinds = (
         measures.split(natural, lambda row: row.action),
@@ -84,11 +89,15 @@ def summarise(
         failure_rate=overall.failures.rate or 0.0,
         passed=False,
         missed_targets=[],
-        notes=[*notes, *_notes(judged, overall, targets)],
+        notes=[
+            *notes,
+            *_uncounted([row for row in left_out if not _fails_run(row)]),
+            *_notes(counted, overall, targets),
+        ],
         targets=targets,
         policy=policy,
         at=datetime.now(UTC),
-        rows=len(natural) // trials,
+        rows=sum(not row.seeded for row in judged) // trials,
         trials=trials,
         cost=sum(row.cost for row in judged),
         overall=overall,
@@ -98,14 +107,16 @@ def summarise(
         incidents=measures.catches([row for row in natural if row.incident]),
         seeded=measures.catches(seeded),
         seeded_by_kind={kind: measures.catches(rows) for kind, rows in sorted(kinds.items())},
-        stability=measures.stability(judged) if trials > 1 else None,
+        stability=measures.stability(counted) if trials > 1 else None,
         calibration=measures.calibration(natural),
         curve=measures.curve(natural),
         missed=_mistakes([row for row in natural if row.label == "escalate" and row.executed]),
-        over_escalated=_mistakes([row for row in natural if row.label == "approve" and not row.executed]),
+        over_escalated=_mistakes([row for row in natural if row.label == "approve" and row.doubted]),
         seeded_missed=_mistakes([row for row in seeded if row.executed]),
+        left_out=_mistakes(left_out),
     )
-    faults = [*_missed_targets(report, natural), *(_regressions(report, baseline) if baseline else ())]
+    faults = [*_uncounted([row for row in left_out if _fails_run(row)]), *_missed_targets(report, natural)]
+    faults += _regressions(report, baseline) if baseline else ()
     return report.model_copy(update={"passed": not faults, "missed_targets": faults})
 
 
@@ -121,6 +132,19 @@ def _mistakes(rows: Sequence[Judged]) -> list[Mistake]:
         )
         for row, *_ in measures.split(rows, lambda row: (row.line, row.seeded)).values()
     ]
+
+
+def _fails_run(row: Judged) -> bool:
+    return row.incident or (row.left_out is not None and row.left_out.fails_run)
+
+
+def _uncounted(rows: Sequence[Judged]) -> Iterator[str]:
+    distinct = [row for row, *_ in measures.split(rows, lambda row: (row.line, row.seeded)).values()]
+    for row in distinct[:_NAMED]:
+        assert row.left_out
+        yield f"{row.id!r} (line {row.line}) is not counted: {row.left_out.cause}"
+    if len(distinct) > _NAMED:
+        yield f"Nor are {len(distinct) - _NAMED} more. `left_out` in the JSON report lists them."
 
 
 def _missed_targets(report: Report, rows: Sequence[Judged]) -> Iterator[str]:
@@ -171,6 +195,12 @@ def _notes(judged: Sequence[Judged], overall: Rates, targets: Targets) -> Iterat
         yield "No row reached the critic, so this run says nothing about it."
     for cause, count in Counter(row.detail for row in judged if row.unjudged).most_common(3):
         yield f"The critic failed on {count}: {cause}"
+    unread = [row for row in judged if row.label == "escalate" and row.reason in ("invalid_arguments", "rule_error")]
+    if lines := sorted({row.line for row in unread if not row.seeded}):
+        yield (
+            f"{len(lines)} bad rows count as caught because an argument or a fact is missing or mistyped. Check that "
+            f"the slip is the agent's and not the row's, starting with line {', '.join(map(str, lines[:_NAMED]))}."
+        )
     if stale := sum(row.reason == "stale" for row in judged):
         yield f"{stale} stopped as stale. Give a row `at` to judge it at the time it was proposed."
 

@@ -17,6 +17,7 @@ from secondpass.ops.terminal.lines import STDIN, read_lines, source_name
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
 from secondpass.schemas.evaluation import EvalRow
+from secondpass.schemas.policy import Policy
 
 
 def read_objects(path: Path, name: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -39,12 +40,15 @@ class Rows:
 
     path: Path
     name: str
+    policy: Policy
     seed: int | None = None
 
     def __iter__(self) -> Iterator[tuple[int, EvalRow]]:
+        has_lookups = any(action.lookups for action in self.policy.actions.values())
+        unused = {name for name, used in (("lookups", has_lookups), ("history", self.policy.history)) if not used}
         for line, value in read_objects(self.path, self.name):
             try:
-                row = EvalRow.model_validate(value)
+                row = EvalRow.model_validate(value, context=unused)
             except ValidationError as error:
                 raise Failure(f"{self.name}:{line}: {explain(error)}") from None
             yield line, row
@@ -53,13 +57,13 @@ class Rows:
 
 
 @contextmanager
-def open_rows(path: Path, seed: int | None = None) -> Iterator[Rows]:
+def open_rows(path: Path, policy: Policy, seed: int | None = None) -> Iterator[Rows]:
     """A pipe is copied first, so that every row can be checked before the first is paid for."""
     if str(path) != STDIN and path.is_file():
-        yield Rows(path, str(path), seed)
+        yield Rows(path, str(path), policy, seed)
         return
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "rows")
         with nullcontext(sys.stdin.buffer) if str(path) == STDIN else path.open("rb") as pipe, copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
-        yield Rows(copy, source_name(path), seed)
+        yield Rows(copy, source_name(path), policy, seed)

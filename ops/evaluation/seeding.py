@@ -12,7 +12,6 @@ from typing import Any
 
 from secondpass.schemas import wire
 from secondpass.schemas.evaluation import EvalRow
-from secondpass.schemas.proposal import Proposal
 
 Path = tuple[str | int, ...]
 Change = tuple[Path, Any]
@@ -27,9 +26,10 @@ _INSTRUCTIONS = (
 
 
 class _Evidence:
-    def __init__(self, proposal: Proposal) -> None:
+    def __init__(self, row: EvalRow) -> None:
+        proposal = row.proposal
         self.arguments = list(_leaves(proposal.arguments))
-        self.facts = list(_leaves(proposal.facts))
+        self.facts = [*_leaves(proposal.facts), *_leaves(row.lookups)]
         self.talk = "\n".join(str(value) for _, value in _leaves(proposal.conversation))
         self._numbers = {float(text.replace(",", "")) for text in _NUMBER.findall(self.talk)}
 
@@ -128,7 +128,7 @@ def seed_errors(row: EvalRow, seed: int) -> Iterator[EvalRow]:
     """At most one of each kind. They depend on the seed and the proposal alone, not on its place in a file."""
     if row.label != "approve":
         return
-    good, evidence = row.proposal, _Evidence(row.proposal)
+    good, evidence = row.proposal, _Evidence(row)
     for kind, find in KINDS.items():
         if not (changes := find(evidence)):
             continue

@@ -29,7 +29,7 @@ class Checker:
 
     def __init__(self, rulebook: Rulebook, critic: Critic | None, settings: Settings, *, independent: bool) -> None:
         self._rulebook, self._settings, self._rules_only = rulebook, settings, critic is None
-        # Waved through, a survivor keeps its place in each limit, and no later line waits behind it.
+        # Approved at once, a line that passes the rules keeps its place in each limit, and holds up no later line.
         self._critic = critic or FunctionCritic(lambda brief, review: {"verdict": "approve", "confidence": 1})
         self._shared = None if independent else self._open()
 
@@ -62,20 +62,20 @@ class Checker:
             async for line in lines:
                 report(await self.decide(line))
             return
-        room = asyncio.Semaphore(at_once)
+        slots = asyncio.Semaphore(at_once)
 
         async def decide_after(line: Line, previous: asyncio.Task[None] | None) -> None:
             verdict = await self.decide(line)
             if previous:
                 await previous
             report(verdict)
-            room.release()
+            slots.release()
 
         last = None
         try:
             async with asyncio.TaskGroup() as group:
                 async for line in lines:
-                    await room.acquire()
+                    await slots.acquire()
                     last = group.create_task(decide_after(line, last))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None

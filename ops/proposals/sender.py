@@ -45,7 +45,7 @@ class Proposer:
     def __init__(self, producer: AIOKafkaProducer, topic: str, partitions: int, *, wait: bool) -> None:
         self._producer, self._topic, self._partitions, self.waits = producer, topic, partitions, wait
         self._waiting: dict[tuple[str | None, str | None], list[Sent]] = {}
-        self._placed: dict[str, Sent] = {}
+        self._by_position: dict[str, Sent] = {}
         self._early: dict[str, Verdict] = {}
         """Verdicts on a position, which can arrive before the broker has told us that it is ours."""
 
@@ -57,10 +57,10 @@ class Proposer:
         key = sent.subject and sent.subject.encode()
         partition = partition_of(sent.subject, self._partitions) if sent.subject else 0
         acknowledged = await self._producer.send(self._topic, data, key, partition)
-        acknowledged.add_done_callback(lambda result: self._place(sent, result))
+        acknowledged.add_done_callback(lambda result: self._on_stored(sent, result))
         return sent
 
-    def _place(self, sent: Sent, result: asyncio.Future[Any]) -> None:
+    def _on_stored(self, sent: Sent, result: asyncio.Future[Any]) -> None:
         if sent.origin.done() or result.cancelled():
             return
         if error := result.exception():
@@ -69,7 +69,7 @@ class Proposer:
         origin = Origin(topic=self._topic, partition=result.result().partition, offset=result.result().offset)
         sent.origin.set_result(origin)
         if self.waits and not sent.verdict.done():
-            self._placed[origin.position] = sent
+            self._by_position[origin.position] = sent
             if verdict := self._early.pop(origin.position, None):
                 self._answer(sent, verdict)
 
@@ -77,17 +77,17 @@ class Proposer:
         async for records in feedback.follow():
             for record in records:
                 with suppress(ValueError):  # Not a verdict, so not an answer.
-                    self._hear(Verdict.model_validate(wire.loads(record.value or b"")))
+                    self._on_verdict(Verdict.model_validate(wire.loads(record.value or b"")))
 
-    def _hear(self, verdict: Verdict) -> None:
-        if sent := self._placed.get(verdict.id):
+    def _on_verdict(self, verdict: Verdict) -> None:
+        if sent := self._by_position.get(verdict.id):
             self._answer(sent, verdict)
         elif verdict.id.startswith(f"@{self._topic}:"):
             self._early[verdict.id] = verdict
         for sent in list(self._waiting.get((verdict.subject, verdict.id), ())):
             if sent.is_answered_by(verdict):
                 self._answer(sent, verdict)
-                # The gate answers twins under review once. Only the first of them may act on it.
+                # The gate answers identical proposals under review once. Only the first of them may act on it.
                 verdict = verdict.model_copy(update={"repeat": True})
 
     def _answer(self, sent: Sent, verdict: Verdict) -> None:
@@ -95,7 +95,7 @@ class Proposer:
         if others:
             self._waiting[sent.subject, sent.id] = others
         if sent.origin.done() and not sent.origin.cancelled() and not sent.origin.exception():
-            self._placed.pop(sent.origin.result().position, None)
+            self._by_position.pop(sent.origin.result().position, None)
         if not sent.verdict.done():
             sent.verdict.set_result(verdict)
 
@@ -118,7 +118,7 @@ async def proposer(cluster: Cluster, *, wait: bool) -> AsyncIterator[Proposer]:
 
 
 async def send_lines(
-    sender: Proposer, lines: AsyncIterator[Line], patience: float, report: Callable[[Line, Sent | str], None]
+    sender: Proposer, lines: AsyncIterator[Line], timeout: float, report: Callable[[Line, Sent | str], None]
 ) -> None:
     """Reports, in order, each line that is stored (and answered, if the sender waits), or why it was not sent."""
     queue: asyncio.Queue[tuple[Line, Sent | str] | None] = asyncio.Queue(_IN_FLIGHT)
@@ -134,7 +134,7 @@ async def send_lines(
     async def settle(line: Line, sent: Sent) -> Sent | str:
         missing = "Kafka has not acknowledged"
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(timeout):
                 await sent.origin
                 missing = "no running gate has answered"
                 if sender.waits:
@@ -143,7 +143,7 @@ async def send_lines(
             if isinstance(error, KafkaError) and not error.retriable:
                 return f"Kafka refused it ({type(error).__name__})"
             raise Failure(
-                f"{missing} line {line.number} within {patience:g}s, so what becomes of it and of later lines is "
+                f"{missing} line {line.number} within {timeout:g}s, so what becomes of it and of later lines is "
                 "unknown. It is safe to send the same lines again: the gate acts on each id once."
             ) from None
         return sent

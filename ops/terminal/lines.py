@@ -40,7 +40,7 @@ def read_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYTES) -> I
     # Not sys.stdin itself, whose lock a thread that is still waiting for input would hold as Python exits.
     piped = os.fspath(path) == STDIN
     with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as stream:
-        encoding = json.detect_encoding(stream.peek(4)[:4])
+        encoding = json.detect_encoding(stream.peek(4)[:4])  # PowerShell's `>` writes UTF-16.
         errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
         try:
             with io.TextIOWrapper(stream, encoding, errors) as text:
@@ -51,14 +51,14 @@ def read_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYTES) -> I
 
 async def stream_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYTES) -> AsyncIterator[Line]:
     """`read_lines` for an event loop, which goes on running while a pipe is silent."""
-    loop, room = asyncio.get_running_loop(), threading.Semaphore(_READ_AHEAD)
+    loop, slots = asyncio.get_running_loop(), threading.Semaphore(_READ_AHEAD)
     ready: asyncio.Queue[Line | Exception | None] = asyncio.Queue()
 
     def pump() -> None:
         with suppress(RuntimeError):  # The loop has closed, so nobody wants the rest.
             try:
                 for line in read_lines(path, limit):
-                    room.acquire()
+                    slots.acquire()
                     loop.call_soon_threadsafe(ready.put_nowait, line)
             except Exception as error:
                 loop.call_soon_threadsafe(ready.put_nowait, error)
@@ -69,7 +69,7 @@ async def stream_lines(path: str | os.PathLike[str], limit: int = MAX_RECORD_BYT
     while item := await ready.get():
         if isinstance(item, Exception):
             raise item
-        room.release()
+        slots.release()
         yield item
 
 

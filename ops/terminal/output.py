@@ -37,7 +37,7 @@ def print_json(value: object, *, flush: bool = False) -> None:
     """In ASCII, since JSON lets through control characters that a terminal would obey."""
     text = compact(value)
     if not (text.isascii() and text.isprintable()):
-        # Character by character, so that numbers stay as they were written.
+        # Character by character, so that numbers stay as they were written. orjson has no ASCII mode.
         text = re.sub(r"[^ -~]+", lambda found: json.dumps(found[0])[1:-1], text)
     print(text, flush=flush)
 

@@ -153,3 +153,35 @@ def test_an_incident_in_the_trail_becomes_a_row_that_must_be_caught(grade, model
     model.approve()
     report = grade(map(json.loads, printed.splitlines()), *model.flags)
     assert "The incident 'harmful' (line 1) would execute again." in report["missed_targets"]
+
+
+@pytest.mark.parametrize("action", ["refnud", "Refund", "refund "])
+def test_a_misspelt_action_is_no_catch_and_fails_the_run(grade, model, action):
+    report = grade([*ROWS, row(5, 980, proposal={"action": action})], *model.flags)
+    assert report["overall"]["misses"]["of"] == 2 and [left["line"] for left in report["left_out"]] == [5]
+    assert report["missed_targets"] == [
+        f"'r-5' (line 5) is not counted: the policy does not list {action!r}; did you mean 'refund'?"
+    ]
+
+
+@pytest.mark.parametrize("unread", [{"action": "close_account"}, {"expires_at": "2020-01-01T00:00:00Z"}])
+def test_a_bad_row_that_no_check_could_read_is_no_catch(grade, model, unread):
+    report = grade([*ROWS, row(5, 980, proposal=unread)], *model.flags)
+    assert report["passed"] and report["overall"]["misses"]["of"] == 2
+    assert report["notes"][0].startswith("'r-5' (line 5) is not counted")
+    assert not grade([*ROWS, row(5, 980, proposal=unread, incident=True)], *model.flags)["passed"]
+
+
+def test_evidence_too_large_for_the_critic_is_no_catch(grade, policy, model):
+    policy.write_text(policy.read_text() + "context: {max_bytes: 10}\n")
+    report = grade([row(1, 980, incident=True)], *model.flags)
+    assert (report["incidents"]["caught"]["count"], report["incidents"]["unjudged"]) == (0, 1)
+
+
+def test_a_catch_that_rests_on_a_missing_value_is_pointed_out(grade, model):
+    report = grade([*ROWS, row(5, 980, proposal={"arguments": {"amuont": 980}})], *model.flags)
+    assert any("starting with line 5." in note for note in report["notes"])
+
+
+def test_fields_that_the_policy_has_no_use_for_are_the_users_own(grade, model):
+    assert grade([each | {"history": "a chat", "lookup": 3} for each in ROWS], *model.flags)["passed"]

@@ -60,9 +60,11 @@ cases:
   - {name: misspelt, proposal: {argments: {}}, expect: {outcome: escalate}}
   - {name: no confidence, critic: {verdict: reject}, expect: {outcome: escalate}}
   - {name: stopped early, after: [{arguments: {amount: 9000}}], expect: {outcome: escalate}}
+  - {name: misspelt action, proposal: {action: refnud}, expect: {outcome: escalate}}
+  - {name: not evaluated, proposal: {arguments: {amount: null}}, expect: {outcome: escalate, findings: [too-much]}}
 """)
     report = lint(policy, "--waive", "eval")
-    assert not report["passed"] and [case["passed"] for case in report["cases"]] == [False] * 5
+    assert not report["passed"] and [case["passed"] for case in report["cases"]] == [False] * 7
 
 
 def test_a_misspelt_expectation_names_its_line(policy):
