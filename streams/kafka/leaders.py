@@ -10,7 +10,7 @@ def leader_of(client: AIOKafkaClient, partition: TopicPartition) -> int | None:
     return None if leader == -1 else leader
 
 
-async def look_again(client: AIOKafkaClient) -> None:
+async def refresh_leaders(client: AIOKafkaClient) -> None:
     """Between two tries of a request whose broker has gone, or is no longer the right one."""
     await asyncio.sleep(0.05)
     await client.force_metadata_update()

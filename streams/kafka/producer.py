@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Self
+from typing import Any, Self
 
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import (
     ClusterAuthorizationFailedError,
     InvalidTopicError,
@@ -14,10 +14,12 @@ from aiokafka.errors import (
     ProducerClosed,
     RecordListTooLargeError,
     TopicAuthorizationFailedError,
+    UnknownTopicOrPartitionError,
 )
 from aiokafka.structs import RecordMetadata
 
-from secondpass.streams.kafka.cluster import Cluster, close
+from secondpass.schemas.base import wall_clock
+from secondpass.streams.kafka.cluster import MAX_MESSAGE_BYTES, Cluster, close
 from secondpass.streams.kafka.logs import retry_logger
 from secondpass.streams.kafka.patches import client_of
 
@@ -33,6 +35,9 @@ REFUSALS = (
 """The broker's answers that another try would not change."""
 _BACKOFF = 0.25
 _REQUEST_TIMEOUT_MS = 15_000
+Headers = Sequence[tuple[str, bytes]]
+_Unsent = dict[asyncio.Future[RecordMetadata], dict[str, Any]]
+"""One partition's records, oldest first, each under the future that its sender waits for."""
 
 
 class Producer:
@@ -47,7 +52,8 @@ class Producer:
         self._current: AIOKafkaProducer | None = None
         self._replacing: asyncio.Task[None] | None = None
         self._failure: str | None = None
-        self._background: set[asyncio.Task[RecordMetadata]] = set()
+        self._unsent: dict[TopicPartition, _Unsent] = {}
+        self._senders: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> Self:
         self._current = await self._start()
@@ -55,14 +61,15 @@ class Producer:
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            if self._background:
-                await asyncio.wait(self._background, timeout=2)
+            if any(self._unsent.values()):
+                await asyncio.wait(self._senders, timeout=2)
         finally:
-            if self._background:
-                log.error("Closed with %d records that Kafka has not confirmed.", len(self._background))
-            for task in filter(None, (self._replacing, *self._background)):
+            for task in filter(None, (self._replacing, *self._senders)):
                 task.cancel()
-            producer, self._current, self._replacing = self._current, None, None
+            if lost := [stored for unsent in self._unsent.values() for stored in unsent if not stored.done()]:
+                log.error("Closed before Kafka had confirmed %d records.", len(lost))
+                _fail(lost, ProducerClosed())
+            producer, self._current, self._replacing, self._unsent = self._current, None, None, {}
             if producer:
                 await close(producer)
 
@@ -72,46 +79,75 @@ class Producer:
         return client_of(self._current).trouble if self._current else self._failure or "not connected"
 
     async def send(
-        self, name: str, value: bytes | None, key: bytes, partition: int, headers: Sequence[tuple[str, bytes]] = ()
+        self, name: str, value: bytes | None, key: bytes, partition: int, headers: Headers = ()
     ) -> RecordMetadata:
         """Returns once the record is stored in the topic `name`, however long that takes. Raises one of `REFUSALS`.
 
-        Cancel it to set a deadline; the record may then be stored all the same. Calls that overlap have no fixed order.
+        A partition's records are stored in the order of the calls. Cancelling drops a record that has not left yet;
+        one that has may be stored all the same.
         """
-        topic = self._cluster.topics[name]
-        while True:
-            while (producer := self._current) is None:
-                if self._replacing is None:
-                    raise ProducerClosed
-                await asyncio.wait([self._replacing])
-            queued = None
-            try:
-                queued = await producer.send(topic, value, key, partition, headers=list(headers))
-                return await queued
-            except KafkaError as error:
-                # A batch that failed leaves a gap in the sequence numbers. A bare KafkaError is the sender's death.
-                if queued is not None or type(error) is KafkaError:
-                    self._replace(producer, error)
-                if isinstance(error, REFUSALS):
-                    raise
-                log.warning("Cannot write %s yet, and will keep trying: %r", topic, error)
-                await asyncio.sleep(_BACKOFF)
+        return await self._enqueue(name, value, key, partition, headers)
 
     def send_in_background(
-        self, name: str, value: bytes | None, key: bytes, partition: int, headers: Sequence[tuple[str, bytes]] = ()
-    ) -> asyncio.Task[RecordMetadata]:
-        """Like `send`, but goes on until the producer is closed, whoever waits. A refusal is logged."""
-        task = asyncio.create_task(self.send(name, value, key, partition, headers))
-        self._background.add(task)
-        task.add_done_callback(self._finished)
-        return task
+        self, name: str, value: bytes | None, key: bytes, partition: int, headers: Headers = ()
+    ) -> asyncio.Future[RecordMetadata]:
+        """Like `send`, but goes on until the producer is closed, whether or not anybody waits."""
+        stored = self._enqueue(name, value, key, partition, headers)
+        stored.add_done_callback(lambda _: stored.cancelled() or stored.exception())  # Failures are logged here.
+        return stored
 
-    def _finished(self, task: asyncio.Task[RecordMetadata]) -> None:
-        self._background.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            log.error("Kafka refused a record: %r", error)
+    def _enqueue(
+        self, name: str, value: bytes | None, key: bytes, partition: int, headers: Headers
+    ) -> asyncio.Future[RecordMetadata]:
+        stored: asyncio.Future[RecordMetadata] = asyncio.get_running_loop().create_future()
+        if not (self._current or self._replacing):
+            stored.set_exception(ProducerClosed())
+        elif len(value or b"") > MAX_MESSAGE_BYTES:
+            stored.set_exception(MessageSizeTooLargeError(f"the record is over {MAX_MESSAGE_BYTES} bytes"))
+        else:
+            target = TopicPartition(self._cluster.topics[name], partition)
+            if (unsent := self._unsent.get(target)) is None:
+                unsent = self._unsent[target] = {}
+                self._senders.add(sender := asyncio.create_task(self._send_all(target, unsent)))
+                sender.add_done_callback(self._senders.discard)
+            unsent[stored] = {"key": key, "value": value, "headers": list(headers), "timestamp": wall_clock()}
+            stored.add_done_callback(unsent.pop)
+        return stored
 
-    def _replace(self, spent: AIOKafkaProducer, cause: KafkaError) -> None:
+    async def _send_all(self, target: TopicPartition, unsent: _Unsent) -> None:
+        """One batch at a time, so that a batch that is sent again overtakes nothing."""
+        while any(not stored.done() for stored in unsent):
+            if (producer := self._current) is None:
+                assert self._replacing
+                await asyncio.wait([self._replacing])
+                continue
+            taken = []
+            try:
+                if target.partition not in await producer.partitions_for(target.topic):
+                    raise UnknownTopicOrPartitionError(f"it has no partition {target.partition}")
+                batch = producer.create_batch()
+                for stored, record in unsent.items():
+                    if not stored.done():
+                        if batch.append(**record) is None:
+                            break
+                        taken.append(stored)
+                if taken:
+                    first = await (await producer.send_batch(batch, target.topic, partition=target.partition))
+                    for number, stored in enumerate(taken):
+                        if not stored.done():
+                            stored.set_result(first._replace(offset=first.offset + number))
+            except Exception as error:
+                if taken:  # A batch that failed leaves a gap in the sequence numbers.
+                    self._replace(producer, error)
+                if isinstance(error, REFUSALS):
+                    log.error("Kafka refused a record for %s: %r", target.topic, error)
+                    _fail(taken or list(unsent), error)
+                else:
+                    log.warning("Cannot write %s yet, and will keep trying: %r", target.topic, error)
+                    await asyncio.sleep(_BACKOFF)
+        del self._unsent[target]
+
+    def _replace(self, spent: AIOKafkaProducer, cause: Exception) -> None:
         async def replace() -> None:
             await close(spent)  # First, so that nothing of the old producer is stored after what the new one sends.
             while self._current is None:
@@ -132,3 +168,9 @@ class Producer:
             await close(producer)
             raise
         return producer
+
+
+def _fail(waiting: list[asyncio.Future[RecordMetadata]], error: Exception) -> None:
+    for stored in waiting:
+        if not stored.done():
+            stored.set_exception(error)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from secondpass.streams.kafka.secrets import secret
+from secondpass.schemas.secrets import secret
 from secondpass.streams.kafka.tokens import ClientCredentials, TokenFile
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")

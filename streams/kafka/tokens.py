@@ -10,7 +10,7 @@ from aiokafka.abc import AbstractTokenProvider
 from aiokafka.errors import KafkaConnectionError
 
 from secondpass.schemas.hosts import is_loopback
-from secondpass.streams.kafka.secrets import read_secret
+from secondpass.schemas.secrets import read_secret
 
 _BEARER = re.compile(r"[A-Za-z0-9._~+/-]+=*")
 _UNSTATED_LIFE = 60

@@ -21,7 +21,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from secondpass.schemas.base import wall_clock
 from secondpass.streams.kafka import patches
 from secondpass.streams.kafka.cluster import Cluster, running
-from secondpass.streams.kafka.leaders import leader_of, look_again
+from secondpass.streams.kafka.leaders import leader_of, refresh_leaders
 
 TIMEOUT = 10
 """Seconds. An open transaction stalls every read_committed reader, so the broker must give up on ours soon."""
@@ -91,7 +91,7 @@ class Writer:
                     raise written
                 packs = {target: pack for target, pack in packs.items() if target not in written}
             if packs:
-                await look_again(self._client)
+                await refresh_leaders(self._client)
 
     async def _produce(self, leader: int, packs: dict[TopicPartition, bytes]) -> set[TopicPartition]:
         """Those that were written. The rest are worth another try."""
@@ -136,7 +136,7 @@ class Writer:
             await asyncio.sleep(0.001)
         elif error.retriable:
             self._coordinator = None
-            await look_again(self._client)
+            await refresh_leaders(self._client)
         else:
             raise error
 

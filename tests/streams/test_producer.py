@@ -28,12 +28,12 @@ async def test_a_record_that_the_broker_refuses_does_not_fail_those_after_it(clu
     assert [record.value for record in read_all(cluster.brokers, cluster.topics["results"])] == [b"1", b"2"]
 
 
-async def test_a_broken_sequence_is_mended_and_each_record_is_stored_once(cluster):
+async def test_a_broken_sequence_is_mended_and_each_record_is_stored_once_in_order(cluster):
     async with Producer(cluster) as producer:
         await producer.send("results", b"first", b"k", 0)
         producer._current._txn_manager.increment_sequence_number(TopicPartition(cluster.topics["results"], 0), 5)
-        stored = await asyncio.gather(*(producer.send("results", b"%d" % n, b"k", 0) for n in range(50)))
-    assert sorted(each.offset for each in stored) == list(range(1, 51))
+        stored = await asyncio.gather(*(producer.send("results", b"%999d" % n, b"k", 0) for n in range(50)))
+    assert [each.offset for each in stored] == list(range(1, 51))
 
 
 async def test_closing_releases_those_who_wait_and_says_what_was_not_stored(cluster, monkeypatch, caplog):
@@ -41,7 +41,15 @@ async def test_closing_releases_those_who_wait_and_says_what_was_not_stored(clus
         await producer.send("results", b"first", b"k", 0)
         monkeypatch.setattr(producer._current.client.cluster, "leader_for_partition", lambda _: -1)
         waiting = asyncio.create_task(producer.send("results", b"1", b"k", 0))
+        await asyncio.sleep(0)
         producer.send_in_background("results", b"2", b"k", 0)
     with pytest.raises(ProducerClosed):
         await waiting
-    assert "Closed with 1 records" in caplog.text
+    assert "confirmed 2 records" in caplog.text
+
+
+async def test_a_cancelled_record_that_has_not_left_is_dropped(cluster):
+    async with Producer(cluster) as producer:
+        sends = [producer.send_in_background("results", value, b"k", 0) for value in (b"1", b"2", b"3")]
+        sends[1].cancel()
+        assert (await sends[2]).offset == 1

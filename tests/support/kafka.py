@@ -60,6 +60,19 @@ def create_topics(broker, *names, partitions=1, settings=None, config=None):
     wait_for(lambda: set(names) <= set(client.list_topics(timeout=_TIMEOUT).topics), what=f"the topics {names}")
 
 
+def delete_topic(broker, name):
+    client = admin(broker)
+    client.delete_topics([name])[name].result(_TIMEOUT)
+    wait_for(lambda: name not in client.list_topics(timeout=_TIMEOUT).topics, what=f"{name} to go")
+
+
+def delete_records(broker, topic, partition=0, before=-1):
+    """As retention would. With no offset, all that the partition holds."""
+    client = admin(broker)
+    [deleted] = client.delete_records([TopicPartition(topic, partition, before)]).values()
+    deleted.result(_TIMEOUT)
+
+
 def _encoded(value):
     if value is None or isinstance(value, bytes):
         return value

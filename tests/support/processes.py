@@ -17,7 +17,7 @@ __all__ = ["CLI", "Process", "environment", "free_port", "run_cli", "start_cli",
 # -P keeps the working directory, and so the folder agents/, off the child's path.
 CLI = (sys.executable, "-P", "-m", "secondpass.ops")
 
-_INHERITED = ("SECONDPASS_CACHE_DIR", "SECONDPASS_MAVEN_URL")
+_INHERITED = ("SECONDPASS_CACHE_DIR", "SECONDPASS_INDEX_DIR", "SECONDPASS_MAVEN_URL")
 
 # Run as a shell's background job, we would ignore SIGINT and pass that on to the children that we send it to.
 signal(SIGINT, default_int_handler)

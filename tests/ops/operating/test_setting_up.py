@@ -11,9 +11,9 @@ from secondpass.agents.critic import CriticSettings
 from secondpass.ops.cli import app
 from secondpass.ops.doctor.diagnosis import diagnose
 from secondpass.schemas.policy import Policy
+from secondpass.schemas.secrets import secret
 from secondpass.streams.admin.durability import hazards_of
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.secrets import secret
 from secondpass.streams.kafka.security import Security
 from tests.ops.operating.policies import POLICY, write_policy
 from tests.support.kafka import partition_counts

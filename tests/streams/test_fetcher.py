@@ -1,0 +1,56 @@
+"""An input topic that is no longer the log that was read. Truncation needs a broker to stop: see tests/faults."""
+
+import asyncio
+
+import pytest
+
+from secondpass.schemas.audit import Gap
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.fetcher import open_fetchers
+from secondpass.streams.kafka.topics import Topics
+from tests.support.kafka import create_topics, delete_topic, produce
+
+
+async def read_through(fetcher, last):
+    """The gaps, as (expected, resumed), and the values, up to `last`."""
+    seen = []
+    while last not in seen:
+        polled = await fetcher.poll()
+        seen += [(polled.expected, polled.resumed)] if isinstance(polled, Gap) else [each.value for each in polled]
+    return seen
+
+
+@pytest.mark.parametrize("count", [1, 2, 5], ids=["shorter", "as long", "longer"])
+@pytest.mark.parametrize("running", [True, False], ids=["while it is read", "between two owners"])
+async def test_a_recreated_topic_is_reported_and_read_from_its_start(broker, prefix, count, running):
+    cluster, topic, log_ids = Cluster(broker, Topics(prefix)), f"{prefix}.proposed", {}
+    new = [b"new %d" % number for number in range(count)]
+
+    def recreate():
+        delete_topic(broker, topic)
+        create_topics(broker, topic)
+        produce(broker, topic, new)
+
+    create_topics(broker, topic)
+    produce(broker, topic, ["a", "b"])
+    async with open_fetchers(cluster, ["proposed"], 0, {}, log_ids) as fetchers:
+        assert await read_through(fetchers["proposed"], b"b") == [b"a", b"b"]
+        if running:
+            seen, _ = await asyncio.gather(read_through(fetchers["proposed"], new[-1]), asyncio.to_thread(recreate))
+    if not running:
+        recreate()
+        async with open_fetchers(cluster, ["proposed"], 0, {topic: 2}, log_ids) as fetchers:
+            seen = await read_through(fetchers["proposed"], new[-1])
+    assert seen == [(2, 0), *new]
+
+
+async def test_an_offset_past_the_end_of_the_same_topic_does_not_read_it_again(broker, prefix):
+    cluster, topic, log_ids = Cluster(broker, Topics(prefix)), f"{prefix}.proposed", {}
+    create_topics(broker, topic)
+    produce(broker, topic, ["a", "b"])
+    async with open_fetchers(cluster, ["proposed"], 0, {}, log_ids) as fetchers:
+        await read_through(fetchers["proposed"], b"b")
+    async with open_fetchers(cluster, ["proposed"], 0, {topic: 7}, log_ids) as fetchers:
+        gap = await fetchers["proposed"].poll()
+        produce(broker, topic, ["c"])
+        assert ((gap.expected, gap.resumed), await read_through(fetchers["proposed"], b"c")) == ((7, 2), [b"c"])
