@@ -12,8 +12,7 @@ from pydantic import ValidationError
 from secondpass.agents.critic import Critic, CriticSettings
 from secondpass.agents.engine.local_gate import consult
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.audit import meaning
-from secondpass.ops.audit.meaning import Said
+from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity
 from secondpass.ops.audit.replay import holes, require_all_inputs
 from secondpass.ops.audit.rerun import Pair, Question, Rerun, question
 from secondpass.ops.audit.source import Source
@@ -68,7 +67,7 @@ class Change:
     """The new policy needs an answer that was never recorded, so `after` is unknown."""
     after_unanswered: bool = False
     """It follows an unanswered action of the same subject, whose outcome may bear on it."""
-    said: Said = "nothing"
+    said: Assessment = "nothing"
 
     @property
     def newly_stopped(self) -> bool:
@@ -99,10 +98,11 @@ class _Pass:
     def __init__(self, rulebook: Rulebook, answers: Mapping[Question, Opinion], most_wanted: int) -> None:
         self.result = Backtest(rulebook.policy.digest)
         self._rulebook, self._answers, self._most_wanted = rulebook, answers, most_wanted
+        self._resolutions = Resolutions()
         self._reruns: dict[int, Rerun] = {}
-        self._said: dict[meaning.Identity, Said] = {}
-        self._changed: dict[meaning.Identity, Change] = {}
-        self._incidents: set[meaning.Identity] = set()
+        self._said: dict[Identity, Assessment] = {}
+        self._changed: dict[Identity, Change] = {}
+        self._incidents: set[Identity] = set()
 
     async def run(self, trail: Source) -> Backtest:
         verifier = Verifier(trail.opening, depth="order")
@@ -133,9 +133,9 @@ class _Pass:
         self.result.records += 1
 
     def _listen(self, record: AuditRecord, rerun: Rerun) -> None:
-        if (said := meaning.said(record)) is None:
+        if (said := self._resolutions.assessment(record)) is None:
             return
-        key = meaning.identity(record)
+        key = identity(record)
         if said == "incident":
             self._incidents.add(key)
         if key in rerun.pairs:

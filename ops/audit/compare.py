@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from secondpass.ops.audit import meaning
 from secondpass.ops.audit.backtest import Change, Decision
+from secondpass.ops.audit.records import Identity, Resolutions, identity, new_verdict
 from secondpass.ops.audit.source import Source
 
 
@@ -17,19 +17,19 @@ class Comparison:
 
 async def compare(live: Source, shadow: Source) -> Comparison:
     """First verdicts only: nobody resolves a shadow's escalations."""
-    theirs: dict[meaning.Identity, Decision | None] = {}
+    theirs: dict[Identity, Decision | None] = {}
     async for record in shadow.records("Reading the shadow"):
-        if (verdict := meaning.new_verdict(record)) and verdict.revision == 1:
-            theirs[meaning.identity(record)] = Decision.of(verdict)
-    result, changed = Comparison(), dict[meaning.Identity, Change]()
+        if (verdict := new_verdict(record)) and verdict.revision == 1:
+            theirs[identity(record)] = Decision.of(verdict)
+    result, changed, resolutions = Comparison(), dict[Identity, Change](), Resolutions()
     async for record in live.records("Reading the live gate"):
-        key, verdict = meaning.identity(record), meaning.new_verdict(record)
+        key, verdict = identity(record), new_verdict(record)
         if verdict and verdict.revision == 1 and key in theirs:
             result.compared += 1
             if (before := Decision.of(verdict)) != (after := theirs.pop(key)):
                 place = record.partition, record.seq, verdict.subject, verdict.id
                 changed[key] = Change(*place, verdict.action, 1, before, after)
-        elif key in changed and (said := meaning.said(record)):
+        if (said := resolutions.assessment(record)) and key in changed:
             changed[key].said = said
     result.only_shadow, result.changes = len(theirs), list(changed.values())
     return result

@@ -10,9 +10,9 @@ from typing import IO, Any
 
 import orjson
 
-from secondpass.ops.audit import meaning
 from secondpass.ops.audit.manifest import MARK, Closing, Opening
 from secondpass.ops.audit.mask import Mask
+from secondpass.ops.audit.records import Identity, identity, new_verdict, opens_action
 from secondpass.ops.audit.source import Entry, Source
 from secondpass.ops.terminal.output import printable
 from secondpass.schemas import wire
@@ -22,6 +22,7 @@ from secondpass.schemas.base import clip
 COLUMNS = (
     *("at", "partition", "seq", "event", "subject", "id", "agent", "action", "arguments", "outcome", "reason", "queue"),
     *("flagged", "repeat", "confidence", "findings", "decision", "by", "detail", "cost", "policy", "hash"),
+    *("result", "receipt"),
 )
 _LONGEST_CELL = 32_000
 """Excel holds 32,767 characters."""
@@ -43,7 +44,7 @@ class Selection:
 
     def admits(self, record: AuditRecord, queue: str | None) -> bool:
         """`queue` is where the action stood before this record."""
-        verdict = meaning.new_verdict(record)
+        verdict = new_verdict(record)
         return (
             (self.since is None or record.at >= self.since)
             and (self.until is None or record.at < self.until)
@@ -107,7 +108,7 @@ class Export:
             text.detach()
 
     async def _selected(self) -> AsyncIterator[tuple[Entry, _OpenAction]]:
-        actions: dict[meaning.Identity, _OpenAction] = {}
+        actions: dict[Identity, _OpenAction] = {}
         async for batch in self._trail.batches("Exporting"):
             for entry in batch:
                 if (record := entry.record) is None:
@@ -115,8 +116,8 @@ class Export:
                     continue
                 if self.mask:
                     self.mask.learn(record)
-                key, verdict = meaning.identity(record), meaning.new_verdict(record)
-                if meaning.new_proposal(record):
+                key, verdict = identity(record), new_verdict(record)
+                if opens_action(record, is_open=key in actions):
                     actions[key] = _OpenAction(entry)
                 action = actions.get(key) or _OpenAction()
                 if self._selection.admits(record, action.queue):
@@ -146,14 +147,17 @@ def _row(record: dict[str, Any], proposal: dict[str, Any]) -> dict[str, Any]:
     verdict, given, notice = (record.get(name) or {} for name in ("verdict", "input", "notice"))
     sources = (verdict, given, proposal)
     row = {name: next((at[name] for at in sources if at.get(name) is not None), None) for name in COLUMNS}
-    details = (record.get("note"), verdict.get("detail"), given.get("error"), given.get("note"), notice.get("detail"))
+    reported = given if record["event"] == "result" else verdict.get("result") or {}
+    details = (reported.get("detail"), record.get("note"), verdict.get("detail"), given.get("error"), given.get("note"))
     return row | {
         **{name: record.get(name) for name in ("at", "partition", "seq", "event", "subject", "id", "policy", "hash")},
         "confidence": verdict.get("confidence"),
         "findings": "; ".join(f"{found['id']}: {found['claim']}" for found in verdict.get("findings", ())),
         "decision": given.get("decision") or given.get("brake"),
         "by": ", ".join(verdict.get("by") or ()) or given.get("by"),
-        "detail": " ".join(dict.fromkeys(str(detail) for detail in details if detail)),
+        "detail": " ".join(dict.fromkeys(str(detail) for detail in (*details, notice.get("detail")) if detail)),
+        "result": reported.get("status"),
+        "receipt": notice.get("status"),
         # On the opinion's row alone, so that the column sums.
         "cost": given.get("cost") if record["event"] == "opinion" else None,
     }

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
-from secondpass.ops.audit import meaning
+from secondpass.ops.audit.records import Identity, Resolutions, identity, new_verdict, opens_action
 from secondpass.ops.audit.source import Source
 from secondpass.schemas.resolution import Resolution
 from secondpass.schemas.verdict import Verdict
@@ -52,23 +52,23 @@ class _Action:
 
 async def labels(trail: Source) -> list[Row]:
     """Reads the trail twice, so that it need hold only the proposals that someone has spoken of."""
-    spoken_of = {
-        meaning.identity(record)
-        async for record in trail.records("Finding resolutions", meaning.RESOLUTION)
-        if meaning.applied_resolution(record)
-    }
-    latest: dict[meaning.Identity, _Action] = {}
+    spoken_of = {identity(record) async for record in trail.records("Finding resolutions", b'"event":"resolution"')}
+    resolutions, still_open = Resolutions(), set[Identity]()
+    latest: dict[Identity, _Action] = {}
     actions: list[_Action] = []
     async for record in trail.records("Finding their proposals"):
-        if (key := meaning.identity(record)) not in spoken_of:
+        if (key := identity(record)) not in spoken_of:
             continue
-        proposal = meaning.new_proposal(record)
+        proposal = record.input if opens_action(record, is_open=key in still_open) else None
         if proposal and proposal.get("id") == record.id:  # A conflict is dismissed for its id, not on its merits.
             latest[key] = _Action({name: value for name, value in proposal.items() if name not in _OF_ITS_TIME})
             actions.append(latest[key])
+            still_open.add(key)
         if action := latest.get(key):
-            verdict = meaning.new_verdict(record)
-            if resolution := meaning.applied_resolution(record):
+            verdict = new_verdict(record)
+            if verdict and verdict.final:
+                still_open.discard(key)
+            if resolution := resolutions.applied(record):
                 action.hear(resolution, verdict)
             elif verdict:
                 action.reason = verdict.reason

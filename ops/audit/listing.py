@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from secondpass.ops.audit.backtest import Change
-from secondpass.ops.audit.meaning import Said
+from secondpass.ops.audit.records import Assessment
 
-HEADINGS: dict[Said, str] = {
+HEADINGS: dict[Assessment, str] = {
     "incident": "Later marked as incidents",
     "wrong": "People said that the gate was wrong",
     "right": "People said that the gate was right",

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from secondpass.agents.review.evidence import hide
-from secondpass.ops.audit import meaning
+from secondpass.ops.audit.records import Identity, identity
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import AuditRecord
 
@@ -36,7 +36,7 @@ class Mask:
                 )
         self._paths = {path: path.split(".") for path in paths}
         self._salt = secrets.token_bytes(32)
-        self._values: dict[meaning.Identity, set[str]] = {}
+        self._values: dict[Identity, set[str]] = {}
         self.unmatched = set(paths)
 
     def learn(self, record: AuditRecord) -> None:
@@ -46,8 +46,8 @@ class Mask:
                 if found := {text for value in _at(record.input, path) for text in _spellings(value)}:
                     values |= found
                     self.unmatched.discard(name)
-            if record.event == "proposal" or meaning.identity(record) in self._values:
-                self._values.setdefault(meaning.identity(record), set()).update(values)
+            if record.event == "proposal" or identity(record) in self._values:
+                self._values.setdefault(identity(record), set()).update(values)
 
     def apply(self, record: AuditRecord, data: dict[str, Any]) -> dict[str, Any]:
         """`data` is the record as JSON."""
@@ -55,7 +55,7 @@ class Mask:
             return data | {name: self._alias(data[name]) for name in ("prev", "hash")}
         if record.event == "unreadable":  # Nothing says which part of it is which.
             data = data | {"input": {k: v for k, v in data.get("input", {}).items() if k not in ("text", "base64")}}
-        values = self._values.get(meaning.identity(record))
+        values = self._values.get(identity(record))
         masked: dict[str, Any] = self._envelope(data, values or set(), blind=values is None)
         return masked
 

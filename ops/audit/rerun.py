@@ -13,7 +13,7 @@ from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.audit import meaning
+from secondpass.ops.audit.records import Identity, identity, new_verdict, opens_action
 from secondpass.ops.audit.replay import recorded_event, tidy
 from secondpass.schemas.audit import AuditRecord, Configuration
 from secondpass.schemas.base import Millis, to_millis
@@ -70,10 +70,10 @@ class Rerun:
     """Calls `settle` once for each action, when both histories are done with it or the trail ends."""
 
     def __init__(self, rulebook: Rulebook, answers: Mapping[Question, Opinion], settle: Callable[[Pair], None]) -> None:
-        self.core, self.pairs = Core(), dict[meaning.Identity, Pair]()
+        self.core, self.pairs = Core(), dict[Identity, Pair]()
         self._rulebook, self._answers, self._settle = rulebook, answers, settle
         self._in_doubt: set[str] = set()
-        self._touched: set[meaning.Identity] = set()
+        self._touched: set[Identity] = set()
         self._replies: deque[Opinion] = deque()
         self._record: AuditRecord | None = None
 
@@ -82,7 +82,7 @@ class Rerun:
         previous, self._record, at = self._record, record, to_millis(record.at)
         if record.event == "timer":
             self._note(record)
-            self._fire(at, until=meaning.identity(record))
+            self._fire(at, until=identity(record))
         elif isinstance((event := recorded_event(record)).message, Configuration):
             self.core.configure(self._rulebook, event.message.settings, at, accept_empty_windows=True)
         else:
@@ -114,7 +114,9 @@ class Rerun:
 
     def _note(self, record: AuditRecord) -> None:
         """What happened at the time."""
-        key, verdict, opened = meaning.identity(record), meaning.new_verdict(record), meaning.new_proposal(record)
+        key, verdict = identity(record), new_verdict(record)
+        known = self.pairs.get(key)
+        opened = opens_action(record, is_open=bool(known and not (known.before and known.before[-1].final)))
         if record.subject is None or record.id is None or not (verdict or record.asked or opened):
             return
         if opened and key in self.pairs:  # The gate had forgotten this id, and it is used again.
@@ -127,7 +129,7 @@ class Rerun:
             pair.before.append(verdict)
 
     def _translated(self, record: AuditRecord, event: Event) -> Event | None:
-        message, pair = event.message, self.pairs.get(meaning.identity(record))
+        message, pair = event.message, self.pairs.get(identity(record))
         if pair and isinstance(message, Opinion):
             ballot = next((ballot for ballot, asked in pair.recorded.items() if asked.token == message.token), None)
             if ballot is None:  # It answered nothing that was asked, and must not count now either.
@@ -156,7 +158,7 @@ class Rerun:
         case = self.core.state.cases.get(pair.subject, pair.id)
         return case is not None and case.phase == "reviewing"
 
-    def _fire(self, at: Millis, until: meaning.Identity | None = None) -> None:
+    def _fire(self, at: Millis, until: Identity | None = None) -> None:
         """A timer fires when it is due, or, if it also fired at the time, when it did then."""
         while (timer := self.core.state.cases.next_timer()) and timer[0] <= at:
             recorded = (timer[1].subject, timer[1].id) == until
@@ -204,7 +206,7 @@ class Rerun:
         pair.unanswered_from = index
         pair.lacking = [review for ballot, review in pair.reviews.items() if ballot not in pair.heard]
 
-    def _close(self, key: meaning.Identity) -> None:
+    def _close(self, key: Identity) -> None:
         pair = self.pairs.pop(key)
         if (index := pair.failed_at) is not None:
             # A failure is the critic's only if each vote was heard, or was put to it at the time and never answered.

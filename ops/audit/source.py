@@ -85,12 +85,12 @@ class Source(ABC):
 
     def caveats(self) -> list[str]:
         """After a pass, why figures drawn from it may not be the whole truth."""
-        found = []
-        if self.opening and self.opening.alteration:
-            found.append(f"This export is {self.opening.alteration}.")
-        if self.unreadable:
-            found.append(f"Entries that are not audit records, and were passed over: {self.unreadable:,}.")
-        return found
+        altered = [f"This export is {self.opening.alteration}."] if self.opening and self.opening.alteration else []
+        return altered + unreadable_caveats(self.unreadable)
+
+
+def unreadable_caveats(count: int) -> list[str]:
+    return [f"Entries that are not audit records, and were passed over: {count:,}."] if count else []
 
 
 class FileSource(Source):
@@ -178,7 +178,6 @@ class TopicSource(Source):
             ]:
                 self._count, self._last[number] = self._count + len(batch), batch[-1]
                 yield batch
-                await asyncio.sleep(0)  # The console shares its event loop with this.
 
     def _reached(self, partition: int) -> int:
         last = self._last.get(partition)

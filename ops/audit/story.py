@@ -1,20 +1,33 @@
 """One action's whole story, from its records."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import orjson
 
-from secondpass.ops.audit.source import Source
+from secondpass.ops.audit.follower import updated
+from secondpass.ops.audit.source import Source, open_trail
 from secondpass.ops.terminal.output import compact
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import clip, to_time
 from secondpass.schemas.resolution import Alarm, Receipt
 from secondpass.schemas.verdict import Verdict
+from secondpass.streams.kafka.cluster import Cluster
 
 
-async def find_story(trail: Source, id: str, subject: str | None) -> list[AuditRecord]:
-    """With the conflicting and malformed records that claimed the same id."""
+async def find_story(
+    place: Cluster | Path, id: str, subject: str | None, index_dir: Path | None = None
+) -> list[AuditRecord]:
+    """With the conflicting and malformed records that claimed the same id. A path is an export."""
+    if isinstance(place, Path):
+        async with open_trail(place) as export:
+            return await scan_for(export, id, subject)
+    async with updated(place, index_dir) as trail:
+        return await trail.records_of(id, subject)
+
+
+async def scan_for(trail: Source, id: str, subject: str | None) -> list[AuditRecord]:
     found, cases = [], set[tuple[str | None, str | None]]()
     needle = orjson.dumps(id)
     async for batch in trail.batches("Searching"):

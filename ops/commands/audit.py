@@ -15,7 +15,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option
-from secondpass.ops.commands.trail_options import Examples, FromFile, Since, Until
+from secondpass.ops.commands.trail_options import Examples, FromFile, IndexDir, Since, Until
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import compact, print_json, remark, say
 
@@ -36,12 +36,17 @@ def show(
     file: FromFile = None,
     full: Annotated[bool, option("full", "Do not shorten long values.")] = False,
     as_json: AsJson = False,
+    index_dir: IndexDir = None,
 ) -> None:
-    """Tell one action's whole story. Exits 1 if there is none."""
-    from secondpass.ops.audit.source import on_trail
+    """Tell all that happened to one action, and why.
+
+    Exits 1 if the trail has no such action.
+
+    Example: secondpass audit show --subject customer-77 --id r-1041
+    """
     from secondpass.ops.audit.story import find_story, tell
 
-    if not (records := on_trail(file or cluster, lambda trail: find_story(trail, id, subject))):
+    if not (records := asyncio.run(find_story(file or cluster, id, subject, index_dir))):
         remark(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."))
         raise typer.Exit(1)
     if as_json:

@@ -1,5 +1,6 @@
 """`secondpass report`"""
 
+import asyncio
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.commands.trail_options import FromFile, Since, Until
+from secondpass.ops.commands.trail_options import FromFile, IndexDir, Since, Until
 from secondpass.ops.terminal.output import print_json, remark
 
 
@@ -22,13 +23,22 @@ def report(
         Path | None, typer.Option(envvar="SECONDPASS_HTML", dir_okay=False, help="Write one page with plots here.")
     ] = None,
     as_json: AsJson = False,
+    index_dir: IndexDir = None,
 ) -> None:
-    """Grade the gate from its audit trail: funnel, automation, SLAs, false escalations, cost and advice."""
-    from secondpass.ops.audit.source import on_trail
-    from secondpass.ops.report import build_report, render_page
+    """Grade the gate from its audit trail: automation, SLAs, false escalations, cost and advice.
+
+    Example: secondpass report --since 7d --html report.html
+    """
+    from secondpass.ops.audit.follower import updated
+    from secondpass.ops.audit.source import open_trail
+    from secondpass.ops.report import Report, build_report, render_page
     from secondpass.ops.report.text import print_report
 
-    figures = on_trail(file or cluster, lambda trail: build_report(trail, since, until))
+    async def count() -> Report:
+        async with open_trail(file) if file else updated(cluster, index_dir) as trail:
+            return await build_report(trail, since, until)
+
+    figures = asyncio.run(count())
     if html:
         html.write_text(render_page(figures), "utf-8")
         remark(f"Wrote {html}")

@@ -11,6 +11,14 @@ FromFile = Annotated[
     Path | None,
     typer.Option("--from", "--file", metavar="EXPORT", help="Read this export (- for stdin), not the topic."),
 ]
+IndexDir = Annotated[
+    Path | None,
+    typer.Option(
+        envvar="SECONDPASS_INDEX_DIR",
+        file_okay=False,
+        help="Where to keep the index of the audit trail, which holds personal data. By default, the user's cache.",
+    ),
+]
 
 
 def _time(text: str) -> datetime:

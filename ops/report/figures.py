@@ -30,7 +30,7 @@ class Period:
 
 @dataclass
 class QueueFigures:
-    """A case that moves counts in each queue that it stood in."""
+    """A case counts once in each queue that it stood in, however often it was edited or sent back."""
 
     queue: str
     cases: int
@@ -45,8 +45,11 @@ class QueueFigures:
 
 @dataclass
 class FalseEscalations:
+    """One check. A case with several findings counts under each."""
+
     reason: str
     findings: str
+    """The id of one rule, limit or pattern. Empty for a reason that has none."""
     false: int = 0
     decided: int = 0
     notes: list[str] = field(default_factory=list)
@@ -90,11 +93,19 @@ class Group:
     actions: int
     escalated: int
     unjudged: int
-    """Escalated because the critic failed or was not asked."""
+    """Escalated, and never judged: the critic or a look-up failed, or the critic was not asked."""
     escalation_rate: float | None
     incidents: int
     earlier_incident_rate: float | None
     later_incident_rate: float | None
+    paused: int
+    """Escalated only because of a pause."""
+    sign_offs: int
+    stopped: int
+    """Escalated because a check or the critic found fault. Advice rests on these alone."""
+    upheld: int
+    overruled: int
+    """Of those that were stopped, how many people found right, and how many needless."""
 
 
 @dataclass
@@ -111,7 +122,7 @@ class Report:
     net_automation_rate: float | None
     escalation_rate: float | None
     false_escalation_rate: float | None
-    """Of the escalations that a person decided."""
+    """Of the escalations that a person decided, other than sign-offs and those that only a pause caused."""
     critic_failure_rate: float | None
     funnel: list[Stage]
     endings: dict[str, int]
@@ -126,3 +137,12 @@ class Report:
     by_action: list[Group]
     advice: list[str]
     caveats: list[str]
+    as_of: datetime | None
+    """The report has all that the gate had recorded by this time."""
+    sign_offs: int
+    """Of the escalated actions, those for which the policy always asks a person."""
+    denied: int
+    """Rejected outright by a rule."""
+    returned: int
+    """Sent back to the agent, to revise or to clarify."""
+    failed_executions: int

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from secondpass.ops.report import plots
 from secondpass.ops.report.figures import Report
-from secondpass.ops.report.sections import Section, headlines, scope, sections
+from secondpass.ops.report.sections import Section, advice, headlines, scope, sections
 from secondpass.ops.terminal.output import printable
 
 STYLE = files(__package__).joinpath("page.css").read_text("utf-8")
@@ -29,7 +29,7 @@ def _table(section: Section) -> str:
 
     head = row("th", [name.lstrip(">") for name in section.columns])
     body = "".join(row("td", cells) for cells in section.rows)
-    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    return f'<div class="scroll" tabindex="0"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def _section(report: Report, section: Section) -> str:
@@ -46,20 +46,27 @@ def _list(title: str, items: list[str]) -> str:
     return f"<section><h2>{title}</h2><ul>{''.join(f'<li>{_text(item)}</li>' for item in items)}</ul></section>"
 
 
-def render_page(report: Report) -> str:
+def render_body(report: Report) -> str:
+    """One `main` element, for a page that has `STYLE`."""
     cards = (
         f"<div><dt>{name}</dt><dd><b>{value}</b><small>{basis}</small></dd></div>"
         for name, value, basis in headlines(report)
     )
     parts = [
+        f"<main><h1>secondpass report</h1><p>{_text(scope(report))}</p><dl>{''.join(cards)}</dl>",
+        _list("Caveats", report.caveats) if report.caveats else "",
+        _list("Advice", advice(report)),
+        *(_section(report, section) for section in sections(report)),
+        "</main>",
+    ]
+    return "\n".join(parts)
+
+
+def render_page(report: Report) -> str:
+    parts = [
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">',
         f'<meta http-equiv="Content-Security-Policy" content="{CONTENT_SECURITY_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>secondpass report</title><style>{STYLE}</style></head><body><main>",
-        f"<h1>secondpass report</h1><p>{_text(scope(report))}</p><dl>{''.join(cards)}</dl>",
-        _list("Caveats", report.caveats) if report.caveats else "",
-        _list("Advice", report.advice or ["These figures call for no change."]),
-        *(_section(report, section) for section in sections(report)),
-        "</main></body></html>\n",
+        f"<title>secondpass report</title><style>{STYLE}</style></head><body>{render_body(report)}</body></html>\n",
     ]
     return "\n".join(parts)

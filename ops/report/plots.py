@@ -11,7 +11,7 @@ _WIDTH = 920
 def _svg(label: str, height: int, parts: list[str], legend: dict[str, str]) -> str:
     keys = "".join(f'<span><i class="{kind}"></i>{name}</span>' for kind, name in legend.items())
     plot = f'<svg viewBox="0 0 {_WIDTH} {height}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
-    return f'<figure><div class="scroll">{plot}</div><figcaption>{keys}</figcaption></figure>'
+    return f'<figure><div class="scroll" tabindex="0">{plot}</div><figcaption>{keys}</figcaption></figure>'
 
 
 def _text(x: float, y: float, text: str, anchor: str = "start") -> str:

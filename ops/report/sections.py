@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from secondpass.ops.report.advice import FEWEST_ACTIONS
 from secondpass.ops.report.figures import INCIDENT_WEIGHT, Group, Report
 
 
@@ -32,18 +33,30 @@ def moment(time: datetime) -> str:
 
 
 def scope(report: Report) -> str:
+    age = f" As of {moment(report.as_of)} UTC." if report.as_of else ""
     if report.first is None or report.last is None:
-        return f"{report.source}: no verdicts in this time."
-    return f"{report.source}: {report.actions:,} actions, {moment(report.first)} to {moment(report.last)} UTC"
+        return f"{report.source}: no verdicts in this time.{age}"
+    return f"{report.source}: {report.actions:,} actions, {moment(report.first)} to {moment(report.last)} UTC.{age}"
+
+
+def advice(report: Report) -> list[str]:
+    """With what the lack of advice does and does not mean."""
+    lines = list(report.advice)
+    if all(group.actions < FEWEST_ACTIONS for group in (*report.tiers, *report.by_action)):
+        lines.append(f"There are too few actions to advise on the policy. That takes {FEWEST_ACTIONS} of one kind.")
+    if report.incidents:
+        lines.append(f"Incidents: {report.incidents:,}. Backtest a change against them, and keep them with eval-rows.")
+    return lines or ["No escalation rate or SLA crosses a threshold for advice."]
 
 
 def headlines(report: Report) -> list[tuple[str, str, str]]:
     """Name, value and basis."""
     net = f"({report.automated:,} - {INCIDENT_WEIGHT} * {report.incidents:,} incidents) / {report.actions:,}"
+    sign_offs = f", {report.sign_offs:,} for sign-off" if report.sign_offs else ""
     return [
         ("Net automation", percent(report.net_automation_rate), net.replace("*", "\N{MULTIPLICATION SIGN}")),
         ("Automated", percent(report.automation_rate), f"{report.automated:,} actions, {report.flagged:,} flagged"),
-        ("Escalated", percent(report.escalation_rate), f"{report.escalated:,} actions"),
+        ("Escalated", percent(report.escalation_rate), f"{report.escalated:,} actions{sign_offs}"),
         ("False escalations", percent(report.false_escalation_rate), "of those that people decided"),
         ("Critic failures", percent(report.critic_failure_rate), "of actions that reached it"),
     ]
@@ -54,13 +67,37 @@ def _row(*cells: str | int) -> list[str]:
 
 
 def _groups(kind: str, note: str, groups: list[Group]) -> Section:
-    columns = [kind, ">actions", ">escalated", ">rate", ">never judged", ">incidents"]
-    rows = [_row(g.name, g.actions, g.escalated, percent(g.escalation_rate), g.unjudged, g.incidents) for g in groups]
+    columns = [kind, ">actions", ">escalated", ">rate", ">by a check", ">sign-off", ">paused", ">never judged"]
+    rows = [
+        _row(g.name, g.actions, g.escalated, percent(g.escalation_rate), g.stopped, g.sign_offs, g.paused, g.unjudged)
+        + _row(g.incidents)
+        for g in groups
+    ]
+    columns.append(">incidents")
     return Section(kind, f"By {kind}", note, columns, rows)
+
+
+def _outcomes(report: Report) -> list[list[str]]:
+    counts = {
+        "executed": report.automated,
+        "escalated": report.escalated - report.sign_offs,
+        "escalated for sign-off": report.sign_offs,
+        "sent back to the agent": report.returned,
+        "denied by a rule": report.denied,
+    }
+    counts["withdrawn"] = report.actions - sum(counts.values())
+    return [_row(name, count, percent(count / report.actions)) for name, count in counts.items() if count]
 
 
 def sections(report: Report) -> list[Section]:
     return [
+        Section(
+            "outcomes",
+            "First verdicts",
+            f"Executions that were later reported as failed, whoever approved them: {report.failed_executions:,}.",
+            ["verdict", ">actions", ">share"],
+            _outcomes(report),
+        ),
         Section(
             "funnel",
             "Funnel",
@@ -85,7 +122,7 @@ def sections(report: Report) -> list[Section]:
         Section(
             "queues",
             "SLA performance",
-            "A case that moves counts in each queue. Times are to a person's decision.",
+            "A case counts once in each queue that it stood in. Times are to the decision that took it out.",
             ["queue", ">cases", ">in time", ">breached", ">open", ">SLA met", ">median", ">p95"],
             [
                 _row(q.queue, q.cases, q.in_time, q.breached, q.open, percent(q.sla_rate))
@@ -96,8 +133,8 @@ def sections(report: Report) -> list[Section]:
         Section(
             "false",
             "False escalations",
-            "Approved unchanged, or marked as needless.",
-            ["reason", "findings", ">false", ">decided", "reviewers' notes"],
+            "Approved unchanged, or marked as needless. A case counts under each of its findings.",
+            ["reason", "check", ">false", ">decided", "reviewers' notes"],
             [_row(c.reason, c.findings, c.false, c.decided, " | ".join(c.notes)) for c in report.false_escalations],
         ),
         Section(

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from secondpass.ops.report.figures import Report
-from secondpass.ops.report.sections import headlines, scope, sections
+from secondpass.ops.report.sections import advice, headlines, scope, sections
 from secondpass.ops.terminal.output import printable
 
 
@@ -34,5 +34,5 @@ def print_report(report: Report) -> None:
         if section.rows:
             console.print(table)
     console.print(Text("\nAdvice", "bold"))
-    for advice in report.advice or ["These figures call for no change."]:
-        console.print(Text(f"- {printable(advice)}"))
+    for line in advice(report):
+        console.print(Text(f"- {printable(line)}"))

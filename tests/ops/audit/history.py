@@ -99,6 +99,13 @@ class History:
         said |= {"by": "reviewer", "digest": seen.digest, "revision": seen.revision}
         return self.send("resolutions", said | fields).notice
 
+    def report(self, id, status, **fields):
+        seen = self.verdicts[id]
+        self.send("results", {"subject": seen.subject, "id": id, "digest": seen.digest, "status": status} | fields)
+
+    def brake(self, order):
+        self.send("resolutions", {"request_id": f"q{len(self.records)}", "brake": order, "by": "ops"})
+
     def lines(self):
         heads = [TrailEnd(partition=0, seq=self.trail.seq, hash=self.trail.hash)]
         opening = Opening(topic="t.audit", at=datetime.now(UTC), partitions=1, heads=heads)

@@ -7,7 +7,7 @@ import pytest
 
 from secondpass.ops.audit.export import Export, Selection
 from secondpass.ops.audit.replay import replay
-from secondpass.ops.audit.story import find_story, tell
+from secondpass.ops.audit.story import scan_for, tell
 from secondpass.ops.audit.verify import verify
 from secondpass.ops.report import build_report
 from secondpass.ops.terminal.failure import Failure
@@ -111,10 +111,10 @@ def test_a_mask_that_can_match_nothing_is_refused():
 
 async def test_a_story_has_every_record_of_the_action_and_of_what_claimed_its_id():
     trail = a_day().source()
-    story = await find_story(trail, "fine", "c-fine")
+    story = await scan_for(trail, "fine", "c-fine")
     assert [record.event for record in story] == ["proposal", "opinion", "proposal", "proposal", "timer", "timer"]
-    assert await find_story(trail, "fine", "someone-else") == []
-    told = "\n".join(tell(await find_story(trail, "typo", None)))
+    assert await scan_for(trail, "fine", "someone-else") == []
+    told = "\n".join(tell(await scan_for(trail, "typo", None)))
     for part in (
         '{"amount":98}',
         "wrong-amount: Too much.",

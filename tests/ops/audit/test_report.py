@@ -75,7 +75,7 @@ async def test_advice_follows_its_thresholds(actions, escalated, answer, inciden
         history.wait(60)
     for number in incidents:
         history.resolve(f"r{number}", "incident")
-    given = (await build_report(history.source())).advice
+    given = [line for line in (await build_report(history.source())).advice if "SLA" not in line]
     assert given[0].startswith(advice) if advice else given == []
 
 

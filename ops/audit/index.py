@@ -1,0 +1,199 @@
+"""An index of the audit trail in SQLite: a summary of each action, and where each record stands. Its calls block."""
+
+import hashlib
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import islice
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from pydantic import TypeAdapter
+
+from secondpass.ops.audit.index_file import TABLES, IndexLost, transaction
+from secondpass.ops.audit.records import new_verdict
+from secondpass.ops.audit.source import Entry
+from secondpass.ops.audit.summary import ActionSummary, concerns_summary, start_summary, starts_summary, update_summary
+from secondpass.schemas import wire
+from secondpass.schemas.audit import AuditRecord
+from secondpass.schemas.base import Message, to_millis, to_time
+
+NameKind = Literal["agent", "action", "subject"]
+Position = tuple[int, int]
+"""A partition and an offset."""
+_SUMMARY = TypeAdapter(ActionSummary)
+_FOREVER = 2**62
+
+
+class LastRecord(NamedTuple):
+    offset: int
+    sha256: str
+
+    @classmethod
+    def of(cls, entry: Entry) -> "LastRecord":
+        return cls(entry.position, hashlib.sha256(entry.raw).hexdigest())
+
+
+class ModelCall(Message):
+    """The part of an opinion that says what it cost."""
+
+    status: str
+    tier: str = "standard"
+    deferred: bool | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+
+@dataclass
+class Page:
+    actions: list[ActionSummary]
+    next: int | None
+    """Pass it as `before` for the next page."""
+
+
+class AuditIndex:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def last_records(self) -> dict[int, LastRecord]:
+        with transaction(self.path) as database:
+            return {row[0]: LastRecord(*row[1:]) for row in database.execute("SELECT * FROM last_records")}
+
+    def add(self, partition: int, entries: Sequence[Entry], after: int = -1) -> None:
+        """`after` is the offset of the record before these. Those that another process has added are passed over."""
+        with transaction(self.path, write=True) as database:
+            row = database.execute("SELECT offset FROM last_records WHERE partition = ?", (partition,)).fetchone()
+            if (last := row[0] if row else -1) < after:
+                raise IndexLost(f"The audit index {self.path} was emptied, and will be built again.")
+            if fresh := [entry for entry in entries if entry.position > last]:
+                _Batch(database, partition).write(fresh)
+                database.execute("REPLACE INTO last_records VALUES (?, ?, ?)", (partition, *LastRecord.of(fresh[-1])))
+
+    def drop_before(self, starts: Mapping[int, int]) -> None:
+        """Forgets what came from records that the topic has deleted. `starts` has an offset for each partition."""
+        with transaction(self.path, write=True) as database:
+            for table in TABLES:
+                database.executemany(f"DELETE FROM {table} WHERE partition = ? AND offset < ?", starts.items())
+
+    def clear(self) -> None:
+        with transaction(self.path, write=True) as database:
+            for table in TABLES:
+                database.execute(f"DELETE FROM {table}")
+
+    def action(self, subject: str, id: str) -> ActionSummary | None:
+        with transaction(self.path) as database:
+            found = _latest(database, subject, id)
+        return found[1] if found else None
+
+    def actions_of(
+        self, subject: str, before: int | None, limit: int, visible: Callable[[ActionSummary], bool] | None
+    ) -> Page:
+        query = "SELECT offset, summary FROM actions WHERE subject = ? AND offset < ? ORDER BY offset DESC"
+        with transaction(self.path) as database:
+            rows = database.execute(query, (subject, _FOREVER if before is None else max(0, min(before, _FOREVER))))
+            actions = ((offset, _SUMMARY.validate_json(summary)) for offset, summary in rows)
+            found = list(islice((pair for pair in actions if visible is None or visible(pair[1])), limit + 1))
+        return Page([action for _, action in found[:limit]], found[limit - 1][0] if len(found) > limit else None)
+
+    def names(self, kind: NameKind, starting: str, limit: int) -> list[str]:
+        query = "SELECT DISTINCT name FROM names WHERE kind = ? AND folded >= ? AND folded < ? ORDER BY folded LIMIT ?"
+        with transaction(self.path) as database:
+            rows = database.execute(query, (kind, starting.casefold(), starting.casefold() + "\U0010ffff", limit))
+            return sorted((name for (name,) in rows), key=lambda name: name != starting)
+
+    def positions(self, id: str, subject: str | None) -> list[Position]:
+        """Of an action's records, and those of the conflicting and malformed records that claimed its id."""
+        query = """
+            SELECT partition, offset, subject FROM records WHERE id = :id
+            UNION SELECT later.partition, later.offset, later.subject FROM records AS claim
+            JOIN records AS later ON later.id = claim.id AND later.subject = claim.subject WHERE claim.claimed_id = :id
+        """
+        with transaction(self.path) as database:
+            return sorted(row[:2] for row in database.execute(query, {"id": id}) if subject in (None, row[2]))
+
+    def actions_between(self, since: datetime | None, until: datetime | None) -> Iterator[ActionSummary]:
+        """In the order of their first verdicts."""
+        with transaction(self.path) as database:
+            query = "SELECT summary FROM actions WHERE at >= ? AND at < ? ORDER BY at"
+            yield from (_SUMMARY.validate_json(row[0]) for row in database.execute(query, _span(since, until)))
+
+    def model_calls_between(self, since: datetime | None, until: datetime | None) -> Iterator[ModelCall]:
+        with transaction(self.path) as database:
+            query = "SELECT model_call FROM records WHERE model_call IS NOT NULL AND at >= ? AND at < ?"
+            yield from (ModelCall.model_validate_json(row[0]) for row in database.execute(query, _span(since, until)))
+
+    def unreadable(self) -> int:
+        with transaction(self.path) as database:
+            return int(database.execute("SELECT count(*) FROM records WHERE at IS NULL").fetchone()[0])
+
+    def latest_time(self) -> datetime | None:
+        query = "SELECT max(at) FROM last_records CROSS JOIN records USING (partition, offset)"
+        with transaction(self.path) as database:
+            return None if (at := database.execute(query).fetchone()[0]) is None else to_time(at)
+
+
+def _span(since: datetime | None, until: datetime | None) -> tuple[int, int]:
+    return to_millis(since) if since else -_FOREVER, to_millis(until) if until else _FOREVER
+
+
+def _latest(database: sqlite3.Connection, subject: str, id: str) -> tuple[Position, ActionSummary] | None:
+    query = "SELECT partition, offset, summary FROM actions WHERE subject = ? AND id = ? ORDER BY offset DESC LIMIT 1"
+    row = database.execute(query, (subject, id)).fetchone()
+    return (row[:2], _SUMMARY.validate_json(row[2])) if row else None
+
+
+class _Batch:
+    """Holds the summaries that its records touch, so that each is read and written once."""
+
+    def __init__(self, database: sqlite3.Connection, partition: int) -> None:
+        self._database, self._partition = database, partition
+        self._latest: dict[tuple[str, str], tuple[Position, ActionSummary] | None] = {}
+        self._changed: dict[Position, ActionSummary] = {}
+        self._names: dict[tuple[NameKind, str], int] = {}
+
+    def write(self, entries: Sequence[Entry]) -> None:
+        records = [(self._partition, entry.position, *self._read(entry)) for entry in entries]
+        self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", records)
+        self._database.executemany(
+            "REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?)",
+            (
+                (*position, to_millis(action.counted_at), action.subject, action.id, wire.dumps(action))
+                for position, action in self._changed.items()
+            ),
+        )
+        self._database.executemany(
+            "REPLACE INTO names VALUES (?, ?, ?, ?, ?)",
+            ((kind, name.casefold(), name, self._partition, offset) for (kind, name), offset in self._names.items()),
+        )
+
+    def _read(self, entry: Entry) -> tuple[object, ...]:
+        """Its row of `records`. Whatever someone else wrote to the topic must not stop the index."""
+        try:
+            if record := entry.record:
+                call = wire.dumps(ModelCall.model_validate(record.input)) if record.event == "opinion" else None
+                self._summarise(record, entry.position)
+                claimed = verdict.proposed_id if (verdict := new_verdict(record)) else None
+                return to_millis(record.at), record.subject, record.id, claimed, call
+        except (ValueError, TypeError, LookupError):
+            pass
+        return (None,) * 5
+
+    def _summarise(self, record: AuditRecord, offset: int) -> None:
+        if record.event == "policy":
+            self._names |= {("action", str(name)): offset for name in (record.input or {})["policy"]["actions"]}
+        if record.subject is None or record.id is None or not concerns_summary(record):
+            return
+        if (key := (record.subject, record.id)) not in self._latest:
+            self._latest[key] = _latest(self._database, *key)
+        latest = self._latest[key]
+        if starts_summary(record, latest[1] if latest else None):
+            latest = self._latest[key] = (self._partition, offset), start_summary(*key, record)
+            if record.event == "proposal":
+                self._names["subject", record.subject] = offset
+            if agent := latest[1].agent:
+                self._names["agent", agent] = offset
+        if latest:
+            update_summary(latest[1], record)
+            self._changed[latest[0]] = latest[1]
