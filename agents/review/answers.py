@@ -1,4 +1,4 @@
-"""Reads a model's raw answer. Whatever is open to two readings has none."""
+"""Reads a model's raw answer. Text that could be read in two ways is refused."""
 
 import re
 from collections.abc import Iterator
@@ -6,11 +6,16 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from secondpass.agents.review.reasoning import MARK, read_mark
 from secondpass.schemas import wire
+from secondpass.schemas.audit import CORE_VERSION
 from secondpass.schemas.base import explain
 from secondpass.schemas.review import MAX_ANSWER_CHARS, Answer
 
 _FIELDS = frozenset(Answer.model_fields)
+_MARK_OR_OBJECT = re.compile(rf"{MARK.pattern}|\{{", MARK.flags)
+_REJECTION = re.compile(r"""(?:["']\s*:\s*["']|verdict[\s*:="']{1,8}(?:is )?)\s*reject""", re.IGNORECASE)
+# Core version 1 knew only these marks. Later versions take out all reasoning first, so these never match.
 _THOUGHT = re.compile(r"<(/?)(think|thinking|thought|reasoning)>", re.IGNORECASE)
 _LANDMARK = re.compile(rf"{_THOUGHT.pattern}|\[(?=\s*\{{)|[{{}}]", re.IGNORECASE)
 # A string may lack its closing quote, so that no match fails and is tried again further on.
@@ -27,13 +32,78 @@ class Unparseable(ValueError):
     """The text is not exactly one clear answer."""
 
 
-def read_answer(text: str) -> Answer:
-    """The one answer in the text. Pure, and linear in the length of the text."""
+def read_answer(text: str, core_version: int = CORE_VERSION) -> Answer:
+    """The one final answer in the text. Pure, and linear in the length of the text."""
     if len(text) > MAX_ANSWER_CHARS:
         raise Unparseable(f"the answer is longer than {MAX_ANSWER_CHARS} characters")
     text = text.strip()
     if not text:
         raise Unparseable("the answer is empty")
+    if core_version == 1:
+        return _read(text)
+    final, drafts = _split_off_reasoning(text)
+    if not final:
+        raise Unparseable("there is no JSON object with a verdict, reasoning aside")
+    answer = _read(final)
+    if answer.verdict == "approve" and any(map(_REJECTION.search, (final, *drafts))):
+        raise Unparseable("there are two verdicts, and they differ")
+    return answer
+
+
+def _split_off_reasoning(text: str) -> tuple[str, list[str]]:
+    """The text outside reasoning, and those parts of the reasoning that may be the model's last word after all.
+
+    They are any that follow an object, and any that only a closing mark shows to be reasoning, as when a chat template
+    opened the block. An approval cannot stand against a rejection in them.
+    """
+    final: list[str] = []
+    doubtful: list[str] = []
+    kept = position = scanned = 0
+    answered = False
+    while match := _MARK_OR_OBJECT.search(text, position):
+        position = match.end()
+        if match[0] == "{":
+            if match.start() >= scanned:
+                scanned, valid = _object_at(text, match.start())
+                if valid:  # Marks inside its strings are only text.
+                    position, answered = scanned, True
+            continue
+        before, mark = text[kept : match.start()], read_mark(match)
+        if mark.opens:
+            position = _end_of_reasoning(text, position, mark.closing)
+            final.append(before)
+            doubtful += [text[match.end() : position]] if answered else []
+        elif kept:
+            raise Unparseable("a block of reasoning is closed twice")
+        else:
+            doubtful.append(before)
+            if before.endswith((" ", '"', "'", "`")):  # The mark may only be quoted, so any objection counts.
+                doubtful += ["verdict: reject" for clause in _CLAUSE.findall(before.lower()) if _objects(clause)]
+        kept = position
+    return "\n".join([*final, text[kept:]]).strip(), doubtful
+
+
+def _object_at(text: str, start: int) -> tuple[int, bool]:
+    """Where the braces that open here close, and whether they hold JSON."""
+    end = len(text)
+    try:
+        _load(text[start : (end := _end_of_value(text, start))])
+    except Unparseable:
+        return end, False
+    return end, True
+
+
+def _end_of_reasoning(text: str, start: int, closing: str) -> int:
+    for match in MARK.finditer(text, start):
+        if (mark := read_mark(match)).closing == closing:
+            if not mark.opens:
+                return match.end()
+            if "channel" not in closing:  # A nested block would leave it unclear which mark closes which.
+                break
+    raise Unparseable("a block of reasoning is never closed")
+
+
+def _read(text: str) -> Answer:
     if text[0] == "{" and text[-1] == "}":
         try:
             value = _load(text)

@@ -20,6 +20,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "agent", "ai", "model", "aimessagechunk"), "assistant"),
     **dict.fromkeys(("tool", "function", "toolmessagechunk"), "tool"),
 }
+_SPEAKERS = ("user", "assistant", "system")
 _PYDANTIC_ROLES = {"user-prompt": "user", "system-prompt": "system", "instruction": "system", "text": "assistant"}
 _REASONING = {
     *("reasoning", "reasoning_content", "reasoningContent", "reasoning_details", "reasoning_text", "encrypted_content"),
@@ -30,6 +31,8 @@ _NOT_SAID = _REASONING | {"cache-point", "cachePoint", "item_reference", "remove
 _TEXTS = frozenset({"", "text", "input_text", "output_text", "refusal", "text-content"})
 _CALLS = ("toolUse", "functionCall", "function_call", "function", "custom")
 _RESULTS = ("toolResult", "functionResponse", "function_response")
+_BESIDE_TEXT = _REASONING | {"text", "qualifiers", "part_metadata", "partMetadata"}
+_TEXT_BLOCK = {"type", "text", "annotations", "citations", "cache_control", "id", "meta", "_meta"}
 _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
 _READ = _REASONING | {"role", "content", "parts", "text", "refusal", "name", "audio", "tool_calls", "function_call"}
 _BOOKKEEPING = _READ | {*_IDS, "annotations", "cache_control", "provider_specific_fields", "status"}
@@ -49,8 +52,9 @@ def transcript(conversation: list[dict[str, Any]]) -> list[Turn]:
     for message in conversation:
         if type(message) is not dict:
             message = {"content": message}
-        elif len(message) == 2 and message.get("role") == "user" and type(text := message.get("content")) is str:
-            read += [{"role": "user", "content": without_base64(text)}] if text else []
+        elif len(message) == 2 and type(text := message.get("content")) is str and message.get("role") in _SPEAKERS:
+            if text := _spoken(text, message["role"]):  # The usual case, at a tenth of the cost.
+                read.append({"role": message["role"], "content": text})
             continue
         if (given := message.get("instructions")) and "parts" in message and given != instructions:
             instructions = given  # Pydantic AI repeats them in every request.
@@ -81,21 +85,28 @@ def _message(message: dict[str, Any]) -> Iterator[Turn]:
     role = _ROLES.get(speaker.lower())
     if speaker in _NOT_SAID or (role == "assistant" and message.get("channel") == "analysis"):
         return
+    if role == "user" and message.get("tool_call_id"):  # A result, sent to a model that has no role for tools.
+        role = "tool"
     body = _first(message, "content", "parts", "text", "refusal")
     if role is None and "role" not in message:
         yield from _blocks(body if _kind(message) in ("request", "response") else message, "tool")
     elif role == "tool" or role is None:
-        turn = _result(message, body) if role else {"role": "tool", "name": speaker, "content": _text(body)}
-        yield _own_keys(message) | turn
+        own = _own_keys(message)
+        body, own = (own or None, {}) if body is None else (body, own)
+        yield own | (_result(message, body) if role else {"role": "tool", "name": speaker, "content": _text(body)})
     else:
         found = list(_blocks(body, role))
         if isinstance(audio := message.get("audio"), dict):
             found += _blocks(audio.get("transcript"), role)
         for calls in (message.get("tool_calls"), message.get("invalid_tool_calls"), [message.get("function_call")]):
-            found += [turn for call in _listed(calls) if isinstance(call, dict) for turn in _call(call)]
+            known = {turn.get("call_id") for turn in found} - {None}  # LangChain lists a call in the content too.
+            more = [turn for call in _listed(calls) if isinstance(call, dict) for turn in _call(call)]
+            found += [turn for turn in more if turn.get("call_id") not in known]
         if own := _own_keys(message) | ({"name": str(message["name"])} if message.get("name") else {}):
-            # With no body to read, its words must be under a key of its own.
-            found = [own | found[0], *found[1:]] if found else [{"role": role, "content": _text(own)}]
+            if found:
+                found[0] = own | found[0]
+            elif body is None:  # Its words must be under a key of its own.
+                found = [{"role": role, "content": _text(own)}]
         yield from found
 
 
@@ -125,8 +136,11 @@ def _blocks(content: Any, role: str) -> Iterator[Turn]:
 
 def _said(words: list[str], role: str) -> Iterator[Turn]:
     if words:
-        text = "\n".join(words)
-        yield {"role": role, "content": without_base64(without_reasoning(text) if role == "assistant" else text)}
+        yield {"role": role, "content": _spoken("\n".join(words), role)}
+
+
+def _spoken(text: str, role: str) -> str:
+    return without_base64(without_reasoning(text) if role == "assistant" else text)
 
 
 def _words(block: Any) -> str | None:
@@ -140,7 +154,7 @@ def _words(block: Any) -> str | None:
         # Bedrock marks retrieved documents this way too.
         block = {} if "grounding_source" in _listed(inner.get("qualifiers")) else inner
     text = block.get("content" if kind == "text-content" else "refusal" if kind == "refusal" else "text")
-    return text if isinstance(text, str) and (kind or block.keys() <= _REASONING | {"text", "qualifiers"}) else None
+    return text if isinstance(text, str) and (kind or block.keys() <= _BESIDE_TEXT) else None
 
 
 def _block(block: dict[str, Any], role: str) -> Iterator[Turn]:
@@ -205,8 +219,8 @@ def _line(item: Any) -> str | None:
         return without_base64(item) if isinstance(item, str) else None
     if item.keys() == {"json"}:
         return _text(item["json"], as_data=True)
-    # Without a type, a "text" beside other keys is one field of a tool's own data.
-    found = _words(item) if _kind(item) in _TEXTS else None
+    # A "text" beside other keys is one field of a tool's own data.
+    found = _words(item) if item.keys() <= _TEXT_BLOCK else None
     found = attachment(item) if found is None else found
     return None if found is None else _text(found, as_data=True)
 
@@ -223,7 +237,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
 
 def _kind(item: dict[str, Any]) -> str:
     kind = _first(item, "part_kind", "type", "kind")
-    return kind if isinstance(kind, str) else ""
+    return kind if isinstance(kind, str) else "" if kind is None else "unknown"
 
 
 def _first(item: dict[str, Any], *keys: str, default: Any = None) -> Any:

@@ -60,7 +60,7 @@ def grade(action: CompiledAction, confidence: float) -> tuple[Grade, str, str]:
 
 def judge(action: CompiledAction, proposal: Proposal, opinions: Sequence[Opinion], *, overdue: bool) -> Ruling | None:
     """None while votes that could change the outcome are still to come."""
-    read = [_read(opinion) for opinion in opinions]
+    read = [_read(opinion, action.core_version) for opinion in opinions]
     answers = [item for item in read if isinstance(item, Answer)]
     failures = [item for item in read if isinstance(item, Ruling)]
     if len(opinions) < action.spec.votes and overdue:
@@ -88,7 +88,7 @@ def unreviewed(action: CompiledAction, proposal: Proposal) -> Ruling:
     return _graded(action, Ruling("execute", Reason.RULES_PASSED, confidence=proposal.confidence), None)
 
 
-def _read(opinion: Opinion) -> Answer | Ruling:
+def _read(opinion: Opinion, core_version: int) -> Answer | Ruling:
     if opinion.status == "timeout":
         return escalation(Reason.CRITIC_TIMEOUT, clip(opinion.error or "The model did not answer in time."))
     if opinion.status == "error":
@@ -96,7 +96,7 @@ def _read(opinion: Opinion) -> Answer | Ruling:
     if opinion.status == "truncated":
         return escalation(Reason.CRITIC_UNPARSEABLE, clip(opinion.error or "The answer was cut short."))
     try:
-        return read_answer(opinion.answer or "")
+        return read_answer(opinion.answer or "", core_version)
     except Unparseable as error:
         return escalation(Reason.CRITIC_UNPARSEABLE, clip(str(error)))
     except Exception as error:  # No answer may stop a partition.
@@ -172,6 +172,6 @@ def _finding(action: CompiledAction, proposal: Proposal, objection: Objection) -
         fix=clip(objection.fix or ""),
         blocking=blocking,
         queue=(pattern.queue or action.queue) if pattern and blocking else None,
-        located=points_at_something(proposal, location),
+        located=points_at_something(action, proposal, location),
         number=number,
     )

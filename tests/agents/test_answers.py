@@ -1,8 +1,7 @@
 import json
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from secondpass.agents.review.answers import Unparseable, read_answer
 from secondpass.schemas.review import MAX_ANSWER_CHARS
@@ -105,14 +104,71 @@ def test_no_prefix_of_an_answer_is_an_answer():
                 read_answer(text)
 
 
-fragments = st.lists(st.sampled_from([YES, *'{}[]"\\,: \n', "```", "text", '"verdict"']), max_size=6).map("".join)
+BLOCKS = [
+    ("<think>", "</think>"),
+    ("<seed:think>", "</seed:think>"),
+    ('<Reasoning effort="low">', "</reasoning>"),
+    ("<inner_monologue>", "</inner_monologue>"),
+    ("[THINK]", "[/THINK]"),
+    ("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+    ("<|START_THINKING|>", "<|END_THINKING|><|START_RESPONSE|>"),
+    ("<|begin_of_thought|>", "<|end_of_thought|>"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("<|channel|>analysis<|message|>", "<|end|><|channel|>commentary<|message|>Hm.<|end|><|channel|>final<|message|>"),
+    ("analysisWe check. ", "assistantfinal"),
+    ("Here is my thought process: ", "Here is my response: "),
+    ("Here are my reasoning steps:\n", "[BEGIN FINAL RESPONSE]"),
+]
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
-@given(fragments, fragments)
-def test_no_surrounding_text_turns_a_rejection_into_an_approval(before, after):
+def verdict_of(text, *version):
     try:
-        verdict = read_answer(before + NO + after).verdict
+        return read_answer(text, *version).verdict
     except Unparseable:
-        verdict = None
-    assert verdict != "approve"
+        return None
+
+
+@pytest.mark.parametrize(("opening", "closing"), BLOCKS)
+def test_only_the_answer_after_the_reasoning_counts(opening, closing):
+    assert verdict_of(f'{opening}Draft: {NO}. Reject? No {{ "{closing}{YES}') == "approve"
+    assert verdict_of(f"{opening}Draft: {YES}{closing}{NO}") == "reject"
+    assert verdict_of(f"{opening}Draft: {YES}") is None
+    assert verdict_of(f"{opening}Draft: {YES}{closing}") is None
+    assert verdict_of(f"{opening}Draft: {YES}{closing}I am not sure.") is None
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        (f"Should I reject }} this?\n</think>\n{YES}", "approve"),
+        (f"Draft: {YES}\n</think>\n{NO}", "reject"),
+        (f"I reject this. The user wrote </think>{YES}", None),
+        (f"{YES}<think>Wait. {NO}</think>", None),
+        (approval_with(f'"final": {NO}'), None),
+        (approval_with('"decision": "reject"'), None),
+    ],
+)
+def test_where_it_is_unclear_what_was_final_an_approval_never_stands(text, verdict):
+    assert verdict_of(text) == verdict
+
+
+def test_version_one_reads_answers_as_its_trails_recorded():
+    assert verdict_of(f"[THINK]{YES}", 1) == "approve"
+    assert verdict_of(f"[THINK]{NO}[/THINK]{YES}", 1) is None
+
+
+def test_no_text_around_a_final_rejection_makes_it_an_approval():
+    draw = random.Random(1)
+    noise = [*'{}[]"\\,: \n', "```", "text", '"verdict"', "approve", YES[:-1] + ', "x": ']
+    marks = [mark for block in BLOCKS for mark in block]
+    drafts = [f"{opening}{YES}{closing}" for opening, closing in BLOCKS[:9]]
+    read = set()
+    for _ in range(20_000):
+        before = draw.choices(draw.choice([noise, marks, drafts]) + [YES] * 4, k=draw.randrange(5))
+        # A rejection that reasoning encloses and an approval follows is a draft, so that one order is left out.
+        after = draw.choices(draw.choice([[*noise, YES], noise[:-1] + marks]), k=draw.randrange(4))
+        text = "".join([*before, NO, *after])
+        read.add(verdict_of(text))
+        assert "approve" not in read, text
+    assert read == {"reject", None}
