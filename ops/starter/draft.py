@@ -1,13 +1,17 @@
 """A first policy and sample proposals for some tools. Nothing in it executes without the critic's approval."""
 
 import io
-import json
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.starter.tools import Tool
+from secondpass.schemas import wire
+from secondpass.schemas.policy_file import PolicyError
 
 _HEAD = """\
 # A draft, from tool definitions. Every action is of high criticality and goes to the critic until you say otherwise.
@@ -34,7 +38,17 @@ _COMBINERS = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentSchemas", "unev
 _SAMPLES = {"string": "example", "integer": 1, "number": 1, "boolean": False}
 
 
-def draft_policy(tools: list[Tool]) -> str:
+def fault_of(tool: Tool) -> str | None:
+    """Why a policy with this tool in it would not load."""
+    try:
+        Rulebook.parse(draft_policy([tool]))
+    except PolicyError as error:
+        # Its line is in a file that nobody will see.
+        return re.sub(r"^\S*:\d+: ", "", str(error).splitlines()[0])
+    return None
+
+
+def draft_policy(tools: list[Tool], left_out: Sequence[str] = ()) -> str:
     actions = CommentedMap((tool.name, _action(tool)) for tool in tools)
     for tool in tools:
         actions.yaml_set_comment_before_after_key(tool.name, f"\n{_READ_ONLY}" if tool.read_only else "\n", indent=2)
@@ -42,7 +56,8 @@ def draft_policy(tools: list[Tool]) -> str:
     yaml.width = 120
     yaml.indent(mapping=2, sequence=4, offset=2)
     yaml.dump({"actions": actions}, text)
-    return _HEAD + text.getvalue()
+    notes = "".join(f"# Left out, so that its calls escalate: {ascii(fault)[1:-1]}\n" for fault in left_out)
+    return _HEAD + notes + text.getvalue()
 
 
 def _action(tool: Tool) -> dict[str, Any]:
@@ -62,8 +77,8 @@ def draft_proposals(tools: list[Tool]) -> str:
     for number, tool in enumerate(tools, 1):
         proposal = {"id": f"sample-{number}", "subject": "user-1", "action": tool.name}
         arguments = _sample((tool.schema or {}) | {"type": "object"})
-        lines.append(json.dumps(proposal | {"arguments": arguments if isinstance(arguments, dict) else {}}) + "\n")
-    return "".join(lines)
+        lines.append(wire.dumps(proposal | {"arguments": arguments if isinstance(arguments, dict) else {}}))
+    return "".join(f"{line.decode()}\n" for line in lines)
 
 
 def _sample(schema: Any) -> Any:

@@ -16,11 +16,15 @@ FORMATS = {
     "openai responses": {"tools": [{"type": "function", **ABOUT, "parameters": SCHEMA}]},
     "anthropic": [ABOUT | {"input_schema": SCHEMA}],
     "mcp": {"result": {"tools": [ABOUT | {"inputSchema": SCHEMA, "annotations": {"readOnlyHint": True}}]}},
+    "bedrock": {"toolConfig": {"tools": [{"toolSpec": ABOUT | {"inputSchema": {"json": SCHEMA}}}, {"cachePoint": {}}]}},
+    "bedrock as text": [{"toolSpec": ABOUT | {"inputSchema": {"json": json.dumps(SCHEMA)}}}],
+    "gemini": {"tools": [{"functionDeclarations": [ABOUT | {"parameters": SCHEMA | {"type": "OBJECT"}}]}]},
+    "gemini sdk": [{"function_declarations": [ABOUT | {"parameters": None, "parameters_json_schema": SCHEMA}]}],
 }
 
 
 def init(directory, *flags):
-    CliRunner().invoke(app, ["init", str(directory), *map(str, flags)], catch_exceptions=False)
+    return CliRunner().invoke(app, ["init", str(directory), *map(str, flags)], catch_exceptions=False)
 
 
 def checked(directory, *flags):
@@ -48,6 +52,29 @@ def test_every_format_of_tool_becomes_the_same_guarded_action(tmp_path, format):
     action = read_policy(tmp_path / "policy.yaml")[0].actions[ABOUT["name"]]
     assert (action.criticality, action.critic, action.description) == ("high", None, ABOUT["description"])
     assert action.arguments == SCHEMA | {"additionalProperties": False}
+
+
+def test_geminis_dialect_checks_arguments_as_gemini_means_it(tmp_path):
+    properties = {
+        "seats": {"type": "ARRAY", "min_items": "1", "items": {"ref": "#/defs/seat"}, "enum": None},
+        "note_text": {"type": "STRING", "nullable": True},
+    }
+    seat = {"type": "INTEGER", "format": "enum", "enum": ["1", "2"]}
+    schema = {"type": "OBJECT", "properties": properties, "defs": {"seat": seat}, "propertyOrdering": ["seats"]}
+    (tmp_path / "tools.json").write_text(json.dumps({"functionDeclarations": [{"name": "a", "parameters": schema}]}))
+    init(tmp_path, "--tools", tmp_path / "tools.json")
+    calls = [{"seats": [2], "note_text": "aisle"}, {"seats": []}, {"seats": [3]}, {"seats": [1], "note_text": 1}]
+    lines = (json.dumps({"id": str(n), "subject": "s", "action": "a", "arguments": it}) for n, it in enumerate(calls))
+    (tmp_path / "proposals.jsonl").write_text("\n".join(lines))
+    assert [reason for _, reason in checked(tmp_path, "--rules-only")] == [None, *["invalid_arguments"] * 3]
+
+
+def test_an_odd_tool_is_named_and_left_out_while_the_rest_are_imported(tmp_path):
+    odd = [{"googleSearch": {}}, {"name": "b\nc: d", "parameters": {"type": "dict"}}, {"name": "*"}, 7]
+    (tmp_path / "tools.json").write_text(json.dumps([*odd, {"name": "a", "parameters": SCHEMA}]))
+    result = init(tmp_path, "--tools", tmp_path / "tools.json", "--json")
+    assert list(read_policy(tmp_path / "policy.yaml")[0].actions) == ["a"]
+    assert len(json.loads(result.stdout)["left_out"]) == result.stderr.count("Left out") == len(odd)
 
 
 def test_a_draft_of_real_tools_executes_nothing_without_a_critic(tmp_path):
