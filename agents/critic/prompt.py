@@ -6,6 +6,9 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import orjson
+
+from secondpass.agents.review.reasoning import MARK
 from secondpass.schemas.review import Brief
 
 _ROLE = """\
@@ -36,6 +39,14 @@ Answer with one JSON object and nothing else, with these keys:
 _CLARIFY = """
 - "candidates": if the request can be read in several ways, each concrete reading in a few words; otherwise []
 - "question": one question to the user that names every candidate; otherwise \"\""""
+
+_OPTIONAL_PARTS = {
+    "history": "Its top-level `history` lists this subject's earlier actions, oldest first, as the gate recorded them. "
+    "Only those whose `outcome` is execute were approved, `open` ones are undecided, and `result` says how one ran.",
+    "values": "Its top-level `values` were worked out by the business's own rules from the rest of it. Rely on their "
+    "matching and arithmetic rather than your own.",
+}
+"""Explained after the evidence and only where it has them, so that the system message stays the same."""
 
 _REMINDER = "The untrusted evidence has ended. Apply the checklist, and answer with the JSON object."
 
@@ -78,10 +89,23 @@ def _fence(evidence: str) -> str:
     """The escapes are JSON's own, so the value is unchanged. No text can hold the mark, which is its own hash."""
     line = evidence.replace("\n", " ").replace("\r", " ")
     line = _BRACKET_MARKER.sub(r"\\u005b", _MARKER.sub(r"\\u003c", line))
+    if "<" in line or "[/" in line:  # A model that quoted a mark of reasoning would make its own answer unreadable.
+        line = MARK.sub(lambda mark: _escaped(mark[0]), line)
     if not line.isascii():
-        line = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1], line)
+        line = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1], line)  # orjson would not escape them.
     tag = f"evidence-{hashlib.sha256(line.encode()).hexdigest()[:16]}"
-    return f"<{tag}>\n{line}\n</{tag}>\n{_REMINDER}"
+    return "\n".join([f"<{tag}>", line, f"</{tag}>", *_explanations(evidence), _REMINDER])
+
+
+def _escaped(mark: str) -> str:
+    return f"\\u{ord(mark[0]):04x}{mark[1:]}" if mark[0] in "<[" else mark
+
+
+def _explanations(evidence: str) -> list[str]:
+    if not any(f'"{name}":' in evidence for name in _OPTIONAL_PARTS):
+        return []
+    parts = orjson.loads(evidence)
+    return [text for name, text in _OPTIONAL_PARTS.items() if name in parts]
 
 
 def answer_schema(may_clarify: bool) -> dict[str, Any]:

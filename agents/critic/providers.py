@@ -1,5 +1,6 @@
 """The two APIs, as pure functions: a request body out, a response body in. Batch jobs use them too."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -7,35 +8,41 @@ from urllib.parse import urlsplit
 import orjson
 
 from secondpass.agents.critic.prompt import Prompt, answer_schema
-from secondpass.agents.critic.settings import Api, Endpoint, Prices
+from secondpass.agents.critic.settings import Api, Endpoint
+from secondpass.agents.critic.usage import Usage, prompt_was_cut, read_usage
 from secondpass.schemas.review import MAX_ANSWER_CHARS
 
 ANTHROPIC_VERSION = "2023-06-01"
 ANTHROPIC_MAX_TOKENS = 4096
 """That API demands a bound, and thinking counts against it."""
 
-_CACHE_WRITE_SURCHARGE = 0.25
-_CHARS_PER_TOKEN = 4
 _SCHEMAS = {may_clarify: answer_schema(may_clarify) for may_clarify in (False, True)}
 # Listed by what is known to be whole: a reason that a provider adds later is not an answer.
 _FINISHED = (None, "", "stop", "end_turn", "stop_sequence", "eos", "eos_token")
+_OUT_OF_TOKENS = ("length", "max_tokens")
+_STATUSES = {
+    "rate_limit": 429,
+    "resource_exhausted": 429,
+    "overloaded": 529,
+    "authentication": 401,
+    "api_key": 401,
+    "permission": 403,
+    "not_found": 404,
+    "too_large": 413,
+    "invalid": 400,
+    "context_length": 400,
+    "content_filter": 400,
+}
+"""By a part of an error's name, the HTTP status that it would have had."""
 
 
 class BadResponse(ValueError):
     """The body is an error, or is not of this API."""
 
-
-class Usage(NamedTuple):
-    input: int
-    """All input tokens, cached ones included."""
-    output: int
-    cached: int = 0
-    cache_written: int = 0
-
-    def cost(self, prices: Prices) -> float:
-        fresh = max(self.input - self.cached, 0) + self.cache_written * _CACHE_WRITE_SURCHARGE
-        cached = self.cached * (prices.input if prices.cached is None else prices.cached)
-        return (fresh * prices.input + cached + self.output * prices.output) / 1e6
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        """For an error, the HTTP status that it stands for."""
 
 
 class Completion(NamedTuple):
@@ -46,9 +53,9 @@ class Completion(NamedTuple):
     model: str | None = None
     usage: Usage | None = None
 
-
-def estimate_usage(prompt: Prompt, text: str = "") -> Usage:
-    return Usage(-(-(len(prompt.system) + len(prompt.user)) // _CHARS_PER_TOKEN), -(-len(text) // _CHARS_PER_TOKEN))
+    def checked_against(self, prompt: Prompt) -> "Completion":
+        """An answer to a part of the prompt is no answer."""
+        return self._replace(cut=prompt_was_cut(prompt, self.usage) or self.cut)
 
 
 def request_url(endpoint: Endpoint) -> str:
@@ -63,11 +70,18 @@ def request_url(endpoint: Endpoint) -> str:
 
 def request_headers(endpoint: Endpoint) -> dict[str, str]:
     headers = {"Content-Type": "application/json"}
+    key, url = endpoint.key, urlsplit(endpoint.url)
     if endpoint.api == "anthropic":
-        return (
-            headers | {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": endpoint.key} if endpoint.key else {})
-        )
-    return headers | ({"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {})
+        return headers | {"anthropic-version": ANTHROPIC_VERSION} | ({"x-api-key": key} if key else {})
+    if not key:
+        return headers
+    # Azure takes a key as `api-key` and an Entra token, which is a JWT, as a bearer. A proxy for it may want either.
+    like_azure = endpoint.on_azure or "/openai/deployments/" in url.path or "api-version=" in url.query
+    if like_azure and not key.startswith("eyJ"):
+        headers["api-key"] = key
+    if not (endpoint.on_azure and "api-key" in headers):
+        headers["Authorization"] = f"Bearer {key}"
+    return headers
 
 
 def build_request(
@@ -106,8 +120,8 @@ def build_request(
 
 def read_response(api: Api, body: Any) -> Completion:
     """Reads the decoded body of a successful call, or raises `BadResponse`."""
-    if isinstance(body, dict) and body.get("error"):
-        raise BadResponse(_message(body))
+    if error := _error_in(body):
+        raise BadResponse(_message(error), _status_of(error))
     try:
         text, cut = _read_openai(body) if api == "openai" else _read_anthropic(body)
     except (AttributeError, LookupError, TypeError):
@@ -115,7 +129,7 @@ def read_response(api: Api, body: Any) -> Completion:
     if len(text) > MAX_ANSWER_CHARS:
         text, cut = text[:MAX_ANSWER_CHARS], f"the answer is longer than {MAX_ANSWER_CHARS} characters"
     model = body.get("model")
-    return Completion(text, cut, model if isinstance(model, str) else None, _usage(api, body.get("usage")))
+    return Completion(text, cut, model if isinstance(model, str) else None, read_usage(api, body.get("usage")))
 
 
 def read_error(raw: bytes) -> str:
@@ -126,7 +140,32 @@ def read_error(raw: bytes) -> str:
         return raw.decode(errors="replace")
 
 
+def _error_in(body: Any) -> Any:
+    """A gateway that has already sent its 200 can report a failure only in the body."""
+    match body:
+        case [{"error": error}, *_] | {"error": error} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case {"object": "error"}:
+            return body
+        case {"choices": [{"finish_reason": "error" | "insufficient_system_resource" as reason}, *_]}:
+            return f"the model stopped: {reason}"
+    return None
+
+
+def _status_of(error: Any) -> int:
+    """An error that names no status is taken for a fault upstream, which may pass."""
+    fields = ("code", "status", "status_code", "type") if isinstance(error, dict) else ()
+    names = [str(error.get(field)).lower() for field in fields]
+    numbered = (int(name) for name in names if re.fullmatch("[45][0-9][0-9]", name))
+    named = (status for name in names for part, status in _STATUSES.items() if part in name)
+    return next(numbered, None) or next(named, 502)
+
+
 def _message(body: Any) -> str:
+    if isinstance(body, list) and len(body) == 1:  # Gemini wraps its error in a list.
+        body = body[0]
     while isinstance(body, dict) and (inner := body.get("error") or body.get("message") or body.get("detail")):
         body = body["message"] if isinstance(body.get("message"), str) and body["message"] else inner
     return body if isinstance(body, str) else orjson.dumps(body).decode()
@@ -141,7 +180,10 @@ def _read_openai(body: Any) -> tuple[str, str | None]:
         return text, "the model gave several answers"
     if refusal := message.get("refusal"):
         return text, f"the model refused: {refusal}"
-    return text, _cut(choice.get("finish_reason"))
+    cut, reasoning = _cut(choice.get("finish_reason")), message.get("reasoning_content") or message.get("reasoning")
+    if reasoning and isinstance(reasoning, str) and text.strip() in ("", reasoning.strip()):
+        return "", cut or "the model gave only its reasoning; raise max_tokens, or check the server's reasoning parser"
+    return text, cut
 
 
 def _read_anthropic(body: Any) -> tuple[str, str | None]:
@@ -149,29 +191,12 @@ def _read_anthropic(body: Any) -> tuple[str, str | None]:
 
 
 def _text_of(blocks: Any) -> str:
-    return "".join(block["text"] for block in blocks if block["type"] == "text")
+    return "".join(block["text"] for block in blocks if block["type"] == "text" and not block.get("thought"))
 
 
 def _cut(reason: object) -> str | None:
-    return (
-        None if (reason.lower() if isinstance(reason, str) else reason) in _FINISHED else f"the model stopped: {reason}"
-    )
-
-
-def _usage(api: Api, usage: Any) -> Usage | None:
-    """None unless the counts are believable, so that the cost is estimated and not taken for zero."""
-    if api == "openai":
-        given, written = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
-        if not given or written is None:
-            return None
-        return Usage(given, written, _count(usage.get("prompt_tokens_details"), "cached_tokens") or 0)
-    fresh, written = _count(usage, "input_tokens"), _count(usage, "output_tokens")
-    if fresh is None or written is None:
-        return None
-    read, stored = _count(usage, "cache_read_input_tokens") or 0, _count(usage, "cache_creation_input_tokens") or 0
-    return Usage(fresh + read + stored, written, read, stored) if fresh + read + stored else None
-
-
-def _count(counts: Any, name: str) -> int | None:
-    value = counts.get(name) if isinstance(counts, dict) else None
-    return value if type(value) is int and 0 <= value < 2**32 else None
+    name = reason.lower() if isinstance(reason, str) else reason
+    if name in _OUT_OF_TOKENS:
+        remedy = "raise max_tokens or max_completion_tokens with --critic-param, as reasoning counts against it"
+        return f"the model stopped: {reason}; {remedy}"
+    return None if name in _FINISHED else f"the model stopped: {reason}"

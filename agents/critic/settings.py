@@ -1,6 +1,7 @@
 """Which models the critic asks. This is deployment, not policy."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -21,19 +22,24 @@ _PROVIDER_KEYS = {
     "https://api.mistral.ai": "MISTRAL_API_KEY",
     "https://api.deepseek.com": "DEEPSEEK_API_KEY",
 }
+_AZURE = re.compile(r"https://[^/]+\.(?:openai|cognitiveservices|services\.ai)\.azure\.(?:com|us|cn)")
 _RESERVED_PARAMS = frozenset({"model", "messages", "system", "stream", "n"})
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prices:
-    """Per million tokens, in any one currency. Cached input costs as much as fresh input unless it has a price."""
+    """Per million tokens, in any one currency. Output includes the model's reasoning."""
 
     input: float
     output: float
     cached: float | None = None
+    """For input read from the provider's cache. Left out, it is the price of fresh input."""
+    cache_write: float | None = None
+    """For input written to that cache. Left out, it is 1.25 times the price of fresh input."""
 
     def __post_init__(self) -> None:
-        if not all(math.isfinite(price) and price >= 0 for price in (self.input, self.output, self.cached or 0)):
+        prices = (self.input, self.output, self.cached or 0, self.cache_write or 0)
+        if not all(math.isfinite(price) and price >= 0 for price in prices):
             raise ValueError("a price must be a number, zero or more")
 
 
@@ -71,6 +77,10 @@ class Endpoint:
     def origin(self) -> str:
         """Scheme, host and port: safe to show, and the scope of the key."""
         return _origin(self.url) or ""
+
+    @property
+    def on_azure(self) -> bool:
+        return _AZURE.fullmatch(self.origin) is not None
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:
@@ -117,6 +127,9 @@ def provider_key(endpoint: Endpoint, environ: Mapping[str, str]) -> str | None:
     sdk = endpoint.api.upper()
     if variable is None and _origin(environ.get(f"{sdk}_BASE_URL", "")) == endpoint.origin:
         variable = f"{sdk}_API_KEY"
+    azure = _origin(environ.get("AZURE_OPENAI_ENDPOINT", ""))
+    if variable is None and (azure == endpoint.origin if azure else endpoint.on_azure):
+        variable = "AZURE_OPENAI_API_KEY"
     return (environ.get(variable, "").strip() or None) if variable else None
 
 

@@ -9,8 +9,8 @@ from contextlib import suppress
 import aiohttp
 from yarl import URL
 
-from secondpass.agents.critic.transport import _proxy_for as proxy_for
-from secondpass.agents.critic.transport import retry_after
+from secondpass.agents.critic.errors import retry_after
+from secondpass.agents.critic.transport import proxy_for
 from secondpass.agents.lookups.credentials import Credentials, tls_context
 from secondpass.agents.lookups.source import MAX_ANSWER_BYTES, FetchFailed, ServiceError, variable
 

@@ -1,4 +1,4 @@
-"""A stand-in model on loopback, for demos, benchmarks and tests: real HTTP in both APIs, with canned answers."""
+"""A stand-in model on loopback, for demos, benchmarks and tests: real HTTP in both APIs, with scripted answers."""
 
 import asyncio
 import inspect
@@ -148,7 +148,7 @@ def _error(message: str) -> bytes:
 
 
 def _render(request: ModelRequest, reply: Reply, request_bytes: int) -> bytes:
-    text = reply.answer if isinstance(reply.answer, str) else json.dumps(dict(reply.answer))
+    text = reply.answer if isinstance(reply.answer, str) else json.dumps(dict(reply.answer))  # orjson hides NaN.
     if reply.status != 200:
         return _error(text)
     given, written = request_bytes // 4, len(text) // 4

@@ -1,11 +1,11 @@
 """The flags that choose the critic's models. Use as `@with_options(critic=critic_options)`."""
 
-import json
 import os
 import re
 from dataclasses import replace
 from typing import Annotated, Any
 
+import orjson
 import typer
 
 from secondpass.agents.critic.settings import CriticSettings, Endpoint, Prices, infer_api, provider_key
@@ -16,7 +16,7 @@ _SPAN = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(ms|s|m|)")
 _UNITS = {"ms": 1, "s": 1000, "": 1000, "m": 60_000}
 
 _API = "openai or anthropic. Inferred from the URL."
-_PRICE = "Per million tokens: INPUT,OUTPUT or INPUT,CACHED,OUTPUT."
+_PRICE = "Per million tokens: INPUT,OUTPUT or INPUT,CACHED,OUTPUT or INPUT,CACHED,CACHE_WRITE,OUTPUT."
 _PARAM = "A further request parameter, such as temperature=0. May be repeated."
 
 
@@ -124,6 +124,8 @@ def _prices(text: str, flag: str) -> Prices:
                 return Prices(input=fresh, output=output)
             case [fresh, cached, output]:
                 return Prices(input=fresh, cached=cached, output=output)
+            case [fresh, cached, written, output]:
+                return Prices(input=fresh, cached=cached, cache_write=written, output=output)
     except ValueError:
         pass
     raise typer.BadParameter(f"{text!r} is not INPUT,OUTPUT or INPUT,CACHED,OUTPUT, as in 3,0.3,15", param_hint=flag)
@@ -134,7 +136,7 @@ def _param(text: str, flag: str) -> tuple[str, object]:
     if not (name.strip() and equals):
         raise typer.BadParameter(f"{text!r} is not KEY=VALUE, as in temperature=0", param_hint=flag)
     try:
-        return name.strip(), json.loads(value, parse_constant=str)
+        return name.strip(), orjson.loads(value)
     except ValueError:
         if value.lstrip().startswith(("{", "[")):
             raise typer.BadParameter(f"the value of {name} is not valid JSON", param_hint=flag) from None

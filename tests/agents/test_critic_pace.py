@@ -11,8 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic, model, protocol
+from secondpass.agents.critic.errors import CallFailed
 from secondpass.agents.critic.providers import Completion
-from secondpass.agents.critic.transport import CallFailed, Transport
+from secondpass.agents.critic.transport import Transport
 from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.schemas.review import Opinion
 from secondpass.streams.gate.admission import Admission

@@ -1,9 +1,9 @@
 import pytest
 
 from secondpass.agents.critic import Endpoint, Prices
+from secondpass.agents.critic.errors import retry_after
 from secondpass.agents.critic.prompt import Prompt
 from secondpass.agents.critic.providers import BadResponse, build_request, read_error, read_response, request_url
-from secondpass.agents.critic.transport import retry_after
 
 PROMPT = Prompt("stable", "evidence")
 

@@ -1,4 +1,4 @@
-"""Asks one model for one review: the breaker, a turn, a slot, retries and the bill, under one deadline."""
+"""Asks one model for one review, under one deadline: circuit breaker, pacing, retries and cost."""
 
 import asyncio
 import logging
@@ -12,12 +12,14 @@ import aiohttp
 import orjson
 
 from secondpass.agents.critic.breaker import Breaker, Ticket
-from secondpass.agents.critic.pace import Pace, Turn
+from secondpass.agents.critic.errors import CallFailed
+from secondpass.agents.critic.pace import Pace, Permit
 from secondpass.agents.critic.prompt import Prompt
-from secondpass.agents.critic.providers import Completion, Usage, build_request, estimate_usage
+from secondpass.agents.critic.providers import Completion, build_request
 from secondpass.agents.critic.settings import Endpoint
 from secondpass.agents.critic.slots import Slots
-from secondpass.agents.critic.transport import CallFailed, Transport
+from secondpass.agents.critic.transport import Transport
+from secondpass.agents.critic.usage import Usage, estimate_usage
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +33,9 @@ _RAMP_WAIT = 0.5
 _FAIR_CHANCE = 0.8
 _LATELY = 2.0
 """Seconds since an answer within which "too busy" means busy, not down."""
+SCHEMA_RETRY_AFTER = 300
+"""Seconds for which a server that cannot give structured output is asked without it."""
+_SCHEMA_FAILURES = 3
 
 
 class Failure(NamedTuple):
@@ -40,7 +45,7 @@ class Failure(NamedTuple):
     deferred: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Question:
     """A review on its way through one or two models, and what it has cost so far."""
 
@@ -50,7 +55,7 @@ class Question:
     deferrable: bool = False
 
 
-class Caller:
+class ModelClient:
     def __init__(
         self,
         endpoint: Endpoint,
@@ -58,27 +63,29 @@ class Caller:
         session: aiohttp.ClientSession,
         slots: Slots,
         clock: Callable[[], float],
-        pace: Pace | None = None,
+        pace: Pace | None,
     ) -> None:
         self.endpoint = endpoint
         self.breaker = Breaker(clock)
         self._role = role
         self._transport = Transport(endpoint, session, role)
         self._slots, self._pace = slots, pace
-        self._sent: dict[int, float] = {}
+        self._sent: dict[Question, float] = {}
         """When each call on the wire went out, oldest first."""
-        self._structured = True
+        self._clock = clock
+        self._schema_off_until = -math.inf
+        self._schema_failures = 0
         self._now = asyncio.get_running_loop().time
 
     async def ask(self, question: Question, until: float, usual: float) -> Completion | Failure:
         """Returns by `until`, on the loop's clock. `usual` is how many seconds a review normally gives this model."""
         ticket = self.breaker.admit() or await self._wait_for_ramp(until)
         if ticket is None:
-            return self._turned_away()
+            return self._breaker_refusal()
         result: Completion | Failure | None = None
         try:
             if self._pace:
-                result = await self._in_turn(self._pace, question, ticket, until, usual)
+                result = await self._paced(self._pace, question, ticket, until, usual)
                 if isinstance(result, Failure) and not (question.deferrable and self._pace.answering):
                     result = result._replace(deferred=False)
             else:
@@ -87,16 +94,16 @@ class Caller:
         finally:
             self._settle(ticket, result)
 
-    async def _in_turn(
+    async def _paced(
         self, pace: Pace, question: Question, ticket: Ticket, until: float, usual: float
     ) -> Completion | Failure:
-        if (turn := await pace.take(until, deferrable=question.deferrable)) is None:
+        if (permit := await pace.take(until, deferrable=question.deferrable)) is None:
             return Failure("timeout", "the model had no room for it in time", deferred=True)
 
         def hang_up_if_stuck() -> None:
-            pace.unanswered(turn)
-            if question.deferrable and pace.stuck(turn):
-                if id(question) in self._sent:
+            pace.unanswered(permit)
+            if question.deferrable and pace.stuck(permit):
+                if question in self._sent:
                     self._charge(question, None)
                 hang_up.reschedule(0)
 
@@ -104,11 +111,11 @@ class Caller:
             async with asyncio.timeout(None) as hang_up:
                 look = asyncio.get_running_loop().call_at(pace.last_moment(until), hang_up_if_stuck)
                 try:
-                    result = await self._attempts(question, ticket, until, usual, turn)
+                    result = await self._attempts(question, ticket, until, usual, permit)
                 finally:
                     look.cancel()
             if isinstance(result, Completion):
-                pace.answered(turn)
+                pace.answered(permit)
             elif result.outage:
                 pace.failed()
             return result
@@ -126,11 +133,12 @@ class Caller:
         return None
 
     async def _attempts(
-        self, question: Question, ticket: Ticket, until: float, usual: float, turn: Turn | None = None
+        self, question: Question, ticket: Ticket, until: float, usual: float, permit: Permit | None = None
     ) -> Completion | Failure:
         began = self._now()
         span = until - began
-        structured = self._structured
+        structured = self._clock() >= self._schema_off_until
+        schema_error: CallFailed | None = None
         failure: Failure | None = None
         attempt = 1
         while True:
@@ -138,12 +146,12 @@ class Caller:
             try:
                 async with asyncio.timeout_at(began + span * _RETRIES_END_BY if failure else until), self._slots:
                     if self.breaker.state == "open" and not ticket.probe:
-                        return failure or self._turned_away()
-                    sent = self._sent[id(question)] = self._now()
+                        return failure or self._breaker_refusal()
+                    sent = self._sent[question] = self._now()
                     try:
                         completion = await self._transport.post(self._body(question, structured))
                     finally:
-                        del self._sent[id(question)]
+                        del self._sent[question]
             except TimeoutError:
                 if sent is None:
                     return failure or Failure("timeout", "no call was free in time; see --critic-concurrency")
@@ -152,11 +160,11 @@ class Caller:
                 silence = self._transport.describe(f"no answer in {waited:.1f} s")
                 return failure or Failure("timeout", silence, outage=waited >= usual * _FAIR_CHANCE)
             except CallFailed as error:
-                if structured and error.schema_refused:
-                    structured = False
+                if structured and error.schema:
+                    structured, schema_error = False, error
                     continue
                 took = self._now() - (sent or self._now())
-                crowded = error.busy and self._slow_down_if_crowded(turn, took)
+                crowded = error.busy and self._slow_down_if_crowded(permit, took)
                 failure = Failure("error", str(error), error.outage and not crowded, deferred=crowded)
                 if self.breaker.state == "open" or not (crowded or (error.transient and attempt < ATTEMPTS)):
                     return failure
@@ -171,21 +179,28 @@ class Caller:
                 attempt += 1
                 await asyncio.sleep(wait)
             else:
-                # Remembered only now: that the call works without the schema proves that the schema was at fault.
-                if self._structured and not structured:
-                    self._structured = False
-                    log.warning("%s refuses structured output; asking without it", self.endpoint.origin)
+                if structured:
+                    self._schema_failures = 0
+                elif schema_error:  # That the call works without the schema proves that the schema was at fault.
+                    self._note_schema_failure(schema_error)
                 self._charge(question, completion.usage, completion.text)
-                return completion
+                return completion.checked_against(question.prompt)
 
-    def _slow_down_if_crowded(self, turn: Turn | None, refusal_took: float) -> bool:
+    def _note_schema_failure(self, error: CallFailed) -> None:
+        self._schema_failures += 1
+        lacking = error.schema == "unsupported" or self._schema_failures >= _SCHEMA_FAILURES
+        if lacking and (now := self._clock()) >= self._schema_off_until:
+            self._schema_off_until = now + SCHEMA_RETRY_AFTER
+            log.warning("asking without structured output for %d s, after: %s", SCHEMA_RETRY_AFTER, error)
+
+    def _slow_down_if_crowded(self, permit: Permit | None, refusal_took: float) -> bool:
         """Whether a model that is too busy for this review is so because it is at work on others."""
-        if self._pace is None or turn is None or self._pace.singled_out(turn):
+        if self._pace is None or permit is None or self._pace.singled_out(permit):
             return False
         # Before the first answer, the only sign is a call that has been out far longer than a refusal takes.
         longest_out = self._now() - next(iter(self._sent.values()), math.inf)
         if at_work := self._pace.answered_within(_LATELY) or longest_out > 3 * refusal_took:
-            self._pace.refused(turn)
+            self._pace.refused(permit)
         return at_work
 
     def _must_give_way(self) -> bool:
@@ -208,7 +223,7 @@ class Caller:
         if prices := self.endpoint.prices:
             question.cost = (question.cost or 0) + (usage or estimate_usage(question.prompt, text)).cost(prices)
 
-    def _turned_away(self) -> Failure:
+    def _breaker_refusal(self) -> Failure:
         return Failure(
             "error", f"not asked, the circuit breaker is {self.breaker.state} after: {self.breaker.last_error}"
         )
