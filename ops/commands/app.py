@@ -103,6 +103,7 @@ def _explain(error: BaseException) -> str | None:
     from aiokafka.errors import KafkaConnectionError, KafkaError
 
     from secondpass.agents.engine.core import Incompatible
+    from secondpass.agents.lookups import ServiceError
     from secondpass.schemas.policy_file import PolicyError
     from secondpass.streams.kafka.cluster import NoGate
 
@@ -110,7 +111,7 @@ def _explain(error: BaseException) -> str | None:
         case BaseExceptionGroup():
             messages = [_explain(inner) for inner in error.exceptions]
             return None if None in messages else "\n".join(dict.fromkeys(filter(None, messages)))
-        case PolicyError() | Incompatible() | NoGate():
+        case PolicyError() | Incompatible() | NoGate() | ServiceError():
             return str(error)
         case KafkaConnectionError():
             return f"cannot reach Kafka ({error}). See `secondpass doctor`; `secondpass kafka` starts a local one."

@@ -16,8 +16,8 @@ from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks.message import body_of, headers_for, id_of, signing_key
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.resolution import Alarm
+from secondpass.schemas.secrets import secret
 from secondpass.streams.kafka.cluster import Cluster, running
-from secondpass.streams.kafka.secrets import secret
 
 log = logging.getLogger(__name__)
 

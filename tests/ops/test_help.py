@@ -67,7 +67,7 @@ def test_help_lists_each_command_under_those_who_use_it():
 
 
 def test_no_command_is_left_out_of_the_groups():
-    modules = Path(commands.__file__).parent.glob("*.py")
+    modules = (path for path in Path(commands.__file__).parent.glob("*.py") if not path.stem.endswith("_options"))
     defined = {
         path.stem for path in modules if re.search(rf"^(def {path.stem}\(|{path.stem} = typer)", path.read_text(), re.M)
     }
