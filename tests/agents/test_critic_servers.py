@@ -73,8 +73,9 @@ def test_from_proposal_to_verdict(model, tmp_path, content, replies, verdict):
     proposal = {"id": "1", "subject": "s", "action": "act", "arguments": {}, "facts": {"email": "pat@example.com"}}
     proposal["conversation"] = [{"role": "user", "content": content}]
     model.script(*replies)
-    command = ["check", "--policy", str(tmp_path / "policy.yaml"), "--json", *model.flags, "-"]
-    said = json.loads(CliRunner().invoke(app, command, input=json.dumps(proposal)).stdout)
+    command = ["check", "--policy", str(tmp_path / "policy.yaml"), "--json", *model.flags, str(tmp_path / "p.jsonl")]
+    (tmp_path / "p.jsonl").write_text(json.dumps(proposal))
+    said = json.loads(CliRunner().invoke(app, command, catch_exceptions=False).stdout)
     assert (said["outcome"], said["reason"]) == verdict
     sent = json.dumps([request.body for request in model.requests])
     assert "pat@example.com" not in sent and "QUJDREVG" not in sent
