@@ -94,6 +94,7 @@ class Export:
             out.write(wire.dumps(closing) + b"\n")
 
     async def write_csv(self, out: IO[bytes]) -> None:
+        troubled = await self._troubled_executions()
         # The byte order mark is how Excel knows UTF-8.
         text = io.TextIOWrapper(out, "utf-8-sig", newline="")
         try:
@@ -102,10 +103,22 @@ class Export:
             async for entry, action in self._selected():
                 proposal = self._data(action.proposal).get("input", {}) if action.proposal else {}
                 row = _row(self._data(entry), proposal)
+                if entry.record and (verdict := new_verdict(entry.record)) and verdict.outcome == "execute":
+                    row["result"] = troubled.get((verdict.subject, verdict.id, verdict.decided_at))
                 rows.writerow(_cell(row.get(name)) for name in COLUMNS)
                 self.written += 1
         finally:
             text.detach()
+
+    async def _troubled_executions(self) -> dict[tuple[str, str, datetime], str]:
+        """Those that failed or may have. Their verdict's row says so, since a filter may leave out the result's."""
+        found: dict[tuple[str, str, datetime], str] = {}
+        async for record in self._trail.records("Finding results", b'"event":"result"'):
+            if (verdict := record.verdict) and verdict.result:
+                found[key := (verdict.subject, verdict.id, verdict.decided_at)] = verdict.result.status
+                if verdict.result.status == "succeeded":
+                    del found[key]
+        return found
 
     async def _selected(self) -> AsyncIterator[tuple[Entry, _OpenAction]]:
         actions: dict[Identity, _OpenAction] = {}

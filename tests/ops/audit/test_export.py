@@ -47,6 +47,20 @@ async def test_filters_choose_by_subject_outcome_queue_and_time():
     assert await chosen(until=to_time(1_800_000_000_000)) == []
 
 
+async def test_the_csv_says_that_an_execution_failed_whatever_the_filter():
+    history = History()
+    for id, statuses in {"paid": ["unknown", "succeeded"], "failed": ["failed"], "lost": ["unknown"]}.items():
+        history.propose(refund(id, 600))
+        history.resolve(id, "approve")
+        for status in statuses:
+            history.report(id, status, detail="The bank said so.")
+    for selection in ({}, {"outcomes": ["execute"]}, {"queues": ["finance"]}):
+        rows = [row for row in await rows_of(history.source(), **selection) if row["decision"] == "approve"]
+        assert {row["id"]: row["result"] for row in rows} == {"paid": "", "failed": "failed", "lost": "unknown"}
+    last = (await rows_of(history.source(), subjects=["c-failed"]))[-1]
+    assert (last["event"], last["result"], last["detail"]) == ("result", "failed", "The bank said so.")
+
+
 async def test_a_chosen_verdict_comes_with_its_proposal():
     history, selection = a_day(), {"outcomes": ["execute"], "subjects": ["c-harmful"]}
     assert [json.loads(raw)["event"] for raw in (await lines_of(history.source(), **selection))[1:-1]] == [

@@ -8,7 +8,7 @@ from secondpass.ops.report import build_report, render_page
 from secondpass.ops.report.text import print_report
 from secondpass.ops.report.timeline import Timeline
 from secondpass.schemas.base import to_time
-from tests.ops.audit.history import APPROVE, History, a_day, objection, refund, source
+from tests.ops.audit.history import APPROVE, History, a_day, objection, refund, rulebook, source
 
 
 async def test_the_figures_are_those_of_a_known_day():
@@ -77,6 +77,93 @@ async def test_advice_follows_its_thresholds(actions, escalated, answer, inciden
         history.resolve(f"r{number}", "incident")
     given = [line for line in (await build_report(history.source())).advice if "SLA" not in line]
     assert given[0].startswith(advice) if advice else given == []
+
+
+async def report_of(history):
+    return await build_report(history.source())
+
+
+def sla(report):
+    return {queue.queue: (queue.cases, queue.sla_rate) for queue in report.queues}
+
+
+async def test_an_overdue_case_counts_once_and_stays_breached_however_often_it_is_sent_back():
+    history, ids = History(), [f"r{number}" for number in range(20)]
+    for id in ids:
+        history.propose(refund(id), None)
+    history.wait(4000)
+    for _ in range(3):
+        for id in ids:
+            assert history.resolve(id, "review").status == "applied"
+        history.wait(11)
+    report = await report_of(history)
+    assert (sla(report), report.endings) == ({"general": (20, 0)}, {"open": 20})
+
+
+async def test_sending_a_case_back_before_it_is_due_buys_no_time():
+    history = History()
+    history.propose(refund("a"), None)
+    for _ in range(12):
+        history.wait(400)
+        history.resolve("a", "review")
+    history.wait(11)
+    history.resolve("a", "approve")
+    assert sla(await report_of(history)) == {"general": (1, 0)}
+
+
+async def test_an_edit_in_a_queue_of_two_approvers_adds_no_case():
+    history = History(rulebook("sla: 5m,", "sla: 5m, approvers: 2,"))
+    history.propose(refund("a", 600))
+    history.resolve("a", "approve", by="ann", arguments={"amount": 60})
+    history.resolve("a", "approve", by="bob")
+    report = await report_of(history)
+    assert (sla(report), report.endings) == ({"finance": (1, 1)}, {"corrected": 1})
+
+
+async def test_a_check_is_ranked_by_all_the_false_escalations_that_it_had_a_part_in():
+    rules = "".join(f"\n      - {{id: {name}, when: has(args.{name})}}" for name in ("a", "b", "c", "alone"))
+    history = History(rulebook("    rules:", "    rules:" + rules))
+    for number, name in enumerate([*"aabbcc", *["alone"] * 3]):
+        history.propose(refund(f"r{number}", arguments={"amount": 1 if name == "alone" else 600, name: 1}))
+        history.resolve(f"r{number}", "approve")
+    report = await report_of(history)
+    assert [(check.findings, check.false) for check in report.false_escalations[:2]] == [("large", 6), ("alone", 3)]
+    assert report.false_escalation_rate == 1
+
+
+async def test_a_pause_is_neither_a_false_escalation_nor_a_reason_to_loosen():
+    history = History()
+    history.brake("pause")
+    for number in range(25):
+        history.propose(refund(f"r{number}"))
+    history.brake("resume")
+    history.resolve("r0", "approve")
+    history.resolve("r1", "review")
+    history.answer("r1", objection())
+    history.resolve("r1", "approve")
+    report = await report_of(history)
+    assert [astuple(check)[:4] for check in report.false_escalations] == [("critic_rejected", "wrong-amount", 1, 1)]
+    assert (report.advice, report.recurring_findings) == ([], [])
+    assert (report.by_action[0].paused, report.by_action[0].stopped) == (24, 1)
+
+
+async def test_checks_that_people_uphold_are_not_to_be_loosened():
+    history = History()
+    for number in range(20):
+        history.propose(refund(f"r{number}", 600))
+        history.resolve(f"r{number}", "reject")
+    assert [line.split(":")[0] for line in (await report_of(history)).advice] == [
+        "Look at the agents behind the tier standard",
+        "Look at the agents behind the action refund",
+    ]
+
+
+async def test_a_missed_sla_is_told_however_few_the_actions():
+    history = History()
+    history.propose(refund("a", 600))
+    history.wait(400)
+    page = render_page(await report_of(history))
+    assert "finance missed its SLA in 1 of 1" in page and "too few actions" in page
 
 
 class Elements(HTMLParser):
