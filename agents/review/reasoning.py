@@ -22,7 +22,6 @@ _LITERALS = sorted({*_PAIRS, *_PAIRS.values()} - {"analysis"})
 _BARE_ANALYSIS = r"\A(?-i:analysis(?=[A-Z{]|(?s:.*)assistantfinal))"
 MARK = re.compile("|".join([_TAG, _BARE_ANALYSIS, *map(re.escape, _LITERALS)]), re.IGNORECASE | re.ASCII)
 _FRAMING = re.compile(r"<\|(?:start\|>assistant|message\|>|end\|>|return\|>)")
-_SIGNS = ("<", "[", "\u25c1", "analysis", "assistantfinal", "Here is my", "Here are my")
 
 
 class Mark(NamedTuple):
@@ -40,11 +39,8 @@ def read_mark(match: re.Match[str]) -> Mark:
 
 def without_reasoning(text: str) -> str:
     """What an agent said aloud. A block that it never closed runs to the end, and one it never opened to the start."""
-    for sign in _SIGNS:  # Far quicker than the pattern, and most turns have none.
-        if sign in text:
-            break
-    else:
-        return text
+    if not ("<" in text or "[" in text or "\u25c1" in text or text.startswith(("analysis", "Here "))):
+        return text  # Far quicker than the pattern, and true of most turns.
     said: list[str] = []
     position, awaited = 0, None
     for match in MARK.finditer(text):
