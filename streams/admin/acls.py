@@ -32,7 +32,7 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
     # An agent that acts itself. A report of failure frees a place in a limit, so other agents may not make one.
     "caller": {("topic", "Read"): "feedback", ("topic", "Write"): "proposed results"},
     "executor": {
-        ("topic", "Read"): "execute parked",
+        ("topic", "Read"): "execute parked results",
         ("topic", "Write"): "results parked",
         ("group", "Read"): "executor.*",
     },

@@ -46,7 +46,7 @@ def read_approved(record: str, prefix: str) -> Approved:
     except TypeError as error:
         raise NotApproved(f"It holds what the gate would not have written: {error}") from None
     if verdict.outcome != "execute" or verdict.repeat or verdict.executed_by == "caller":
-        raise NotApproved("It is not leave for an executor to act.")
+        raise NotApproved("It is not an approval for an executor.")
     if (verdict.subject, verdict.id, verdict.action) != (proposal.subject, proposal.id, proposal.action):
         raise NotApproved("The verdict is on another proposal.")
     if verdict.digest != proposal.digest:

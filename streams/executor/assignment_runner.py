@@ -1,156 +1,218 @@
-"""An executor's work on its partitions, from one rebalance to the next: one lane for each subject."""
+"""An executor's work on its partitions, from one rebalance to the next: what it takes, and what it commits."""
 
 import asyncio
-import logging
-from collections import deque
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 import orjson
-from aiokafka import AIOKafkaProducer, ConsumerRecord
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import KafkaError
+from aiokafka.structs import OffsetAndMetadata
 
-from secondpass.schemas import wire
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.parked import Parking
-from secondpass.schemas.verdict import Result
-from secondpass.streams.client.asynchronous import result_of
-from secondpass.streams.executor.approved import NotApproved, read_approved
-from secondpass.streams.executor.attempts import Attempts, Interrupted
-from secondpass.streams.executor.parked_actions import ParkedActions, write
+from secondpass.streams.executor.attempts import Attempts
+from secondpass.streams.executor.parked_actions import ParkedActions, write_note
+from secondpass.streams.executor.progress import Progress
+from secondpass.streams.executor.recovery import Recovery
+from secondpass.streams.executor.subject_queues import SubjectQueues
 from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.patches import committed_offsets
+from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import keep_following, read
 
-log = logging.getLogger(__name__)
+log = retry_logger(__name__)
+
+_MAX_BACKLOG = 2000
+"""Unfinished records at which a partition is no longer read."""
+_COMMIT_EVERY = 0.5
+_CHECKPOINT_EVERY = 600
+"""Seconds. `.parked` keeps every checkpoint, so they are rare; `.results` covers the time since the last."""
+_MAY_HAVE_RUN = (
+    "It may have been carried out: the group's offsets were lost, and the results of that time have expired."
+)
 
 
 class AssignmentRunner:
-    """A record counts as finished only once its result, or its place in the lot, is stored in Kafka."""
+    """It pauses its partitions until it has worked out where each goes on."""
 
     def __init__(
         self,
         cluster: Cluster,
         name: str,
-        partitions: list[int],
-        producer: AIOKafkaProducer,
+        consumer: AIOKafkaConsumer,
+        producer: Producer,
         attempts: Attempts,
         ignore: Collection[str],
     ) -> None:
-        self._cluster, self._producer, self._attempts, self._ignore = cluster, producer, attempts, ignore
-        self._lot = ParkedActions(name)
-        self._queues: dict[str, deque[Parking]] = {}
-        self._lanes: dict[str, asyncio.Task[None]] = {}
-        self._unfinished: dict[int, set[int]] = {partition: set() for partition in partitions}
-        self._next: dict[int, int] = {}
-        self._group: asyncio.TaskGroup | None = None
-        self._stopping = asyncio.Event()
+        self._cluster, self._consumer, self._producer = cluster, consumer, producer
+        self._attempts, self._ignore = attempts, ignore
+        self._sources = {source.partition: source for source in consumer.assignment()}
+        self._parked = ParkedActions(name)
+        self._progress: dict[int, Progress] = {}
+        self._recoveries: dict[int, Recovery] = {}
+        self._queues: SubjectQueues | None = None
+        self._taken: list[Parking] = []
+        self._has_taken = asyncio.Event()
+        self._committed: dict[TopicPartition, OffsetAndMetadata] = {}
+        self._checkpoint_due = time.monotonic() + _CHECKPOINT_EVERY
+        consumer.pause(*self._sources.values())
         self.task = asyncio.create_task(self._run())
         """Ends only with an error."""
 
     def take(self, record: ConsumerRecord) -> None:
-        self._next[record.partition] = record.offset + 1
-        if action := self._label(record):
-            self._unfinished[record.partition].add(record.offset)
-            self._queues.setdefault(action.subject, deque()).append(action)
-            self._wake(action.subject)
+        progress = self._progress[record.partition]
+        if record.offset < progress.next:
+            raise KafkaError(f"{record.topic} went back to offset {record.offset}, so it was cut back or made again")
+        progress.next, progress.newest = record.offset + 1, max(progress.newest, record.timestamp)
+        action = self._label(record)
+        if action and record.offset < progress.lost_before:
+            status = self._recoveries[record.partition].status(action, record.timestamp)
+            if status != "unfinished":
+                progress.inherited_before = progress.lost_before
+                log.warning(
+                    "The group's offsets for %s are gone. Finished actions are skipped, and those in doubt are parked.",
+                    record.topic,
+                )
+                doubt = {"event": "parked", "detail": _MAY_HAVE_RUN}
+                action = action.model_copy(update=doubt) if status == "unknown" else None
+        if progress.next >= progress.lost_before:
+            self._recoveries.pop(record.partition, None)
+        if action:
+            progress.unfinished.add(record.offset)
+            self._taken.append(action)
+            self._has_taken.set()
 
-    def backlog(self, partition: int) -> int:
-        return len(self._unfinished.get(partition, ()))
-
-    def offsets(self) -> dict[int, int]:
-        """What may be committed: in each partition, up to the oldest record that is not finished."""
-        return {partition: min(self._unfinished[partition], default=after) for partition, after in self._next.items()}
+    def pause_full_partitions(self) -> None:
+        for partition, progress in self._progress.items() if self._queues else ():
+            full = len(progress.unfinished) >= _MAX_BACKLOG
+            (self._consumer.pause if full else self._consumer.resume)(self._sources[partition])
 
     async def stop(self, grace: float) -> None:
-        """Starts nothing more, and gives the attempts under way some time to finish."""
-        self._stopping.set()
-        if self._lanes:
-            await asyncio.wait(self._lanes.values(), timeout=grace)
+        """Gives the attempts under way `grace` seconds to finish, and half as long again to the last commit."""
+        if self._queues:
+            await self._queues.stop(grace)
         self.task.cancel()
         await asyncio.wait([self.task])
+        if self._queues:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(grace / 2):
+                    await self._commit(final=True)
+                    await self._checkpoint(final=True)
 
     async def _run(self) -> None:
-        async with read(self._cluster, "parked", list(self._unfinished)) as reader, asyncio.TaskGroup() as group:
-            await self._lot.load(reader)
-            self._group = group
-            log.info("ready: partitions %s, %d subjects parked", sorted(self._unfinished), len(self._lot.held))
-            for subject in [*self._lot.held, *self._queues]:
-                self._wake(subject)
+        await self._find_positions()
+        async with read(self._cluster, "parked", list(self._sources)) as reader, asyncio.TaskGroup() as tasks:
+            await self._parked.load(reader, self._finished())
+            for partition, progress in self._progress.items():
+                if progress.next < progress.lost_before:
+                    await self._recover(partition, progress)
+                self._consumer.seek(self._sources[partition], progress.next)
+            self._queues = queues = SubjectQueues(
+                self._cluster.topics.prefix, self._producer, self._attempts, self._parked, self._progress, tasks
+            )
+            self.pause_full_partitions()
+            log.info("ready: partitions %s, %d subjects parked", sorted(self._sources), len(self._parked.held))
+            tasks.create_task(self._commit_and_start(queues))
+            for subject in self._parked.held:
+                queues.wake(subject)
             async for records in keep_following(reader):
-                for word in self._lot.words(records):
-                    if word.event in ("retry", "skip"):  # The rest are our own, applied as we wrote them.
-                        self._lot.apply(word)
-                        self._wake(word.subject)
+                for note in self._parked.notes(records):
+                    if note.event in ("retry", "skip"):  # The rest are our own, applied as we wrote them.
+                        self._parked.apply(note)
+                        queues.wake(note.subject)
 
-    def _wake(self, subject: str) -> None:
-        if self._group and subject not in self._lanes and not self._stopping.is_set():
-            self._lanes[subject] = self._group.create_task(self._lane(subject))
+    async def _find_positions(self) -> None:
+        sources = list(self._sources.values())
+        self._parked.topic_id = await self._cluster.topic_id("execute")
+        committed = await committed_offsets(self._consumer, sources)
+        firsts, ends = await self._consumer.beginning_offsets(sources), await self._consumer.end_offsets(sources)
+        for source in sources:
+            self._progress[source.partition] = Progress.resume(committed.get(source), firsts[source], ends[source])
+            # The one offset after a record is its transaction's marker.
+            if source in committed and (at := committed[source].offset) + 1 < firsts[source]:
+                log.error("%s:%d expired unread from offset %d to %d.", *source, at, firsts[source])
 
-    async def _lane(self, subject: str) -> None:
-        with suppress(Interrupted):
-            while not self._stopping.is_set():
-                if due := self._lot.due(subject):
-                    await (self._note(due, "cleared") if due.event == "skip" else self._carry_out(due))
-                elif queue := self._queues.get(subject):
-                    action = queue.popleft()
-                    await self._admit(action)
-                    self._unfinished[action.partition].discard(action.offset)
-                else:
-                    break
-        self._queues.pop(subject, None)
-        del self._lanes[subject]
-
-    async def _admit(self, action: Parking) -> None:
-        if self._lot.has_passed(action):
-            if result := self._lot.result(action):  # The last owner may have died before it could report.
-                await self._report(action, result)
-        elif action.subject in self._lot.held:
-            await self._note(action, "behind", detail="An earlier action of this subject is parked.")
+    async def _recover(self, partition: int, progress: Progress) -> None:
+        if checkpoint := self._parked.checkpoints.get(partition):
+            progress.inherited_before = progress.lost_before
+        await (recovery := Recovery(checkpoint)).load(self._cluster, partition)
+        if recovery.first_start:
+            progress.lost_before = 0
         else:
-            await self._carry_out(action)
+            self._recoveries[partition] = recovery
 
-    async def _carry_out(self, action: Parking) -> None:
-        try:
-            approved = read_approved(action.record or "", self._cluster.topics.prefix)
-        except NotApproved as error:  # No result: nothing shows that the gate knows of this action.
-            return await self._note(action, "parked", detail=str(error))
-        result = result_of(approved.verdict, *await self._attempts.carry_out(approved, self._stopping))
-        if result.status == "failed":
-            # Noted first: once the gate has heard that nothing happened, no redelivery may run it after all.
-            await self._note(action, "cleared", result=result)
-        await self._report(action, result)
-        if result.status == "unknown":
-            await self._note(action, "parked", detail=result.detail)
-        elif action.offset in self._lot.held.get(action.subject, ()):
-            await self._note(action, "cleared")
-        return None
+    async def _commit_and_start(self, queues: SubjectQueues) -> None:
+        """Nothing starts before Kafka knows that it may have. A process that has lost its partitions cannot commit."""
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_COMMIT_EVERY):
+                    await self._has_taken.wait()
+            self._has_taken.clear()
+            count = len(self._taken)
+            await self._checkpoint(final=False)
+            if await self._commit(final=False):
+                for action in self._taken[:count]:
+                    queues.add(action)
+                del self._taken[:count]
+                self._parked.forget_before(self._finished())
 
-    async def _note(self, action: Parking, event: str, **fields: object) -> None:
-        word = await write(self._producer, self._cluster, action, event, **fields)
-        self._lot.apply(word)
-        if event != "cleared":
-            log.error("Parked %r of %r: %s", word.id, word.subject, word.detail)
+    async def _commit(self, *, final: bool) -> bool:
+        offsets = {self._sources[number]: each.to_commit(final=final) for number, each in self._progress.items()}
+        if offsets != self._committed:
+            try:
+                await self._consumer.commit(offsets)
+            except KafkaError as error:
+                log.warning("Could not commit, so some actions may be handed over again: %r", error)
+                return False
+            self._committed = offsets
+        return True
 
-    async def _report(self, action: Parking, result: Result) -> None:
-        headers = [("traceparent", action.traceparent.encode())] if action.traceparent else None
-        topic, key = self._cluster.topics["results"], result.subject.encode()
-        await self._producer.send_and_wait(topic, wire.dumps(result), key, action.partition, headers=headers)
+    async def _checkpoint(self, *, final: bool) -> None:
+        if periodic := time.monotonic() > self._checkpoint_due:
+            self._checkpoint_due = time.monotonic() + _CHECKPOINT_EVERY
+        for partition, progress in self._progress.items():
+            last = self._parked.checkpoints.get(partition)
+            offset, until = (last.offset, last.started_until or 0) if last else (0, 0)
+            if not progress.newest:
+                continue
+            if final and max(progress.inherited_before, progress.lost_before) <= progress.next:
+                until = progress.newest
+            elif progress.newest > until:
+                until = max(progress.newest, wall_clock()) + _CHECKPOINT_EVERY * 1000
+            elif not (final or periodic) or progress.finished_before <= offset:
+                continue
+            about = self._note_on(partition, max(offset, progress.finished_before), subject="", id="")
+            self._parked.apply(await write_note(self._producer, about, "cleared", started_until=until))
+
+    def _finished(self) -> dict[int, int]:
+        return {partition: progress.finished_before for partition, progress in self._progress.items()}
 
     def _label(self, record: ConsumerRecord) -> Parking | None:
-        """Reads just enough to put a record in its lane, or to name it in the lot. None: it is another executor's."""
+        """Reads just enough to queue a record, or to name it if it is parked. None: it is another executor's."""
         claimed: dict[str, str] = {}
         with suppress(ValueError, AttributeError):
             claimed = {key: value for key, value in orjson.loads(record.value).items() if isinstance(value, str)}
         if claimed.get("action") in self._ignore:
             return None
         position = f"@{record.topic}:{record.partition}:{record.offset}"
-        return Parking(
-            event="behind",
-            executor=self._lot.name,
+        return self._note_on(
+            record.partition,
+            record.offset,
             subject=claimed.get("subject", position),
             id=claimed.get("id", position),
-            partition=record.partition,
-            offset=record.offset,
-            at=datetime.now(UTC),
             record=(record.value or b"").decode(errors="replace"),
             traceparent=claimed.get("traceparent"),
         )
+
+    def _note_on(self, partition: int, offset: int, **fields: Any) -> Parking:
+        ours: dict[str, Any] = {
+            "executor": self._parked.name,
+            "topic_id": self._parked.topic_id,
+            "at": datetime.now(UTC),
+        }
+        return Parking(event="behind", partition=partition, offset=offset, **ours | fields)

@@ -36,8 +36,13 @@ class Attempts:
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def carry_out(self, approved: Approved, stopping: asyncio.Event) -> tuple[Status, str | None]:
-        """`unknown` means: park it. Waiting to try again takes no slot, so it holds up no other subject."""
+    async def carry_out(
+        self, approved: Approved, stopping: asyncio.Event, on_attempt: Callable[[], None], *, tried: bool
+    ) -> tuple[Status, str | None]:
+        """`unknown` means: park it. `tried` says that there may have been an attempt before these.
+
+        Waiting to try again takes no slot, so it holds up no other subject.
+        """
         proposal = approved.proposal
         if (handler := self._handlers.get(proposal.action)) is None:
             return "unknown", "The executor has no handler for this action."
@@ -48,12 +53,13 @@ class Attempts:
                         raise Interrupted
                     if proposal.expires_at and proposal.expires_at <= datetime.now(UTC):
                         return "unknown", "It expired before the executor had finished with it."
+                    on_attempt()
                     output = await self._call(handler, deepcopy(approved))
                 return "succeeded", output if isinstance(output, str) else None
             except Interrupted:
                 raise
             except NothingHappened as refusal:
-                if attempt > 1:
+                if tried or attempt > 1:
                     return "unknown", f"Refused, after an attempt that may have had an effect: {refusal}"
                 return "failed", str(refusal)
             except Exception as error:

@@ -1,65 +1,86 @@
-"""What is parked, as the topic `.parked` tells it, and an operator's word on it."""
+"""What is parked, as the notes on `.parked` tell it, and how an operator releases it."""
 
+import asyncio
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from aiokafka import AIOKafkaProducer, ConsumerRecord
+from aiokafka import ConsumerRecord
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
 from secondpass.schemas.parked import Parking
 from secondpass.schemas.verdict import Result
-from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader, read
 
 log = logging.getLogger(__name__)
 
 DEFAULT_NAME = "default"
+_PATIENCE = 30
 
 
 class ParkedActions:
-    """One executor's parked actions."""
+    """One executor's parked actions, and what it must know of records that may be delivered again."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, topic_id: str | None = None) -> None:
+        self.name, self.topic_id = name, topic_id
         self.held: dict[str, dict[int, Parking]] = {}
-        """By subject and offset, oldest first. `event` is the latest word on each."""
-        self._through: dict[tuple[str, int], int] = {}
+        """By subject and offset, oldest first. `event` is that of the latest note on each."""
+        self.checkpoints: dict[int, Parking] = {}
+        self._noted_through: dict[tuple[int, str], int] = {}
         self._results: dict[tuple[int, int], Result] = {}
 
-    async def load(self, reader: Reader) -> None:
+    async def load(self, reader: Reader, positions: Mapping[int, int] | None = None) -> None:
         async for records in reader.to_end():
-            for word in self.words(records):
-                self.apply(word)
+            for note in self.notes(records):
+                self.apply(note)
+            self.forget_before(positions or {})
 
-    def words(self, records: Iterable[ConsumerRecord]) -> Iterator[Parking]:
+    def notes(self, records: Iterable[ConsumerRecord]) -> Iterator[Parking]:
         for record in records:
             try:
-                word = Parking.model_validate_json(record.value or b"")
+                note = Parking.model_validate_json(record.value or b"")
             except ValidationError:
                 log.warning("Ignored %s:%d:%d, which is unreadable.", record.topic, record.partition, record.offset)
                 continue
-            if word.executor == self.name:
-                yield word
+            if note.executor == self.name:
+                yield note
 
-    def apply(self, word: Parking) -> None:
-        held = self.held.setdefault(word.subject, {})
-        if word.event in ("retry", "skip"):
-            if word.offset in held:
-                held[word.offset] = held[word.offset].model_copy(update={"event": word.event})
+    def apply(self, note: Parking) -> None:
+        same_log = note.topic_id in (None, self.topic_id)
+        if note.started_until is not None:
+            if same_log:
+                self.checkpoints[note.partition] = note
+            return
+        held = self.held.setdefault(note.subject, {})
+        if note.event in ("retry", "skip"):
+            if note.offset in held:
+                held[note.offset] = held[note.offset].model_copy(update={"event": note.event})
         else:
-            lane = word.subject, word.partition
-            self._through[lane] = max(word.offset, self._through.get(lane, -1))
-            if word.event != "cleared":
-                held[word.offset] = word
-            else:
-                held.pop(word.offset, None)
-                if word.result:
-                    self._results[word.partition, word.offset] = word.result
+            if note.event == "cleared":
+                held.pop(note.offset, None)
+            else:  # The first release did not say whether it had tried.
+                unsaid = note.tried is None
+                held[note.offset] = note.model_copy(update={"tried": note.event == "parked"}) if unsaid else note
+            if same_log:
+                key = note.partition, note.subject
+                self._noted_through[key] = max(note.offset, self._noted_through.get(key, -1))
+                if note.result:
+                    self._results[note.partition, note.offset] = note.result
         if not held:
-            del self.held[word.subject]
+            del self.held[note.subject]
+
+    def forget_before(self, positions: Mapping[int, int]) -> None:
+        """By partition, the offset before which no record will be delivered again."""
+        self._noted_through = {
+            key: at for key, at in self._noted_through.items() if at >= positions.get(key[0], at + 1)
+        }
+        self._results = {
+            key: each for key, each in self._results.items() if key[1] >= positions.get(key[0], key[1] + 1)
+        }
 
     def due(self, subject: str) -> Parking | None:
         """The subject's oldest parked action, unless that is waiting for an operator."""
@@ -67,26 +88,26 @@ class ParkedActions:
         return first if first and first.event != "parked" else None
 
     def has_passed(self, action: Parking) -> bool:
-        """Whether a record that comes again was dealt with: a subject's are taken in order, so up to the last word."""
-        return action.offset <= self._through.get((action.subject, action.partition), -1)
+        """Whether a record that comes again was dealt with: a subject's are taken in order, so up to its last note."""
+        return action.offset <= self._noted_through.get((action.partition, action.subject), -1)
 
     def result(self, action: Parking) -> Result | None:
         return self._results.get((action.partition, action.offset))
 
 
-async def write(producer: AIOKafkaProducer, cluster: Cluster, about: Parking, event: str, **fields: Any) -> Parking:
+async def write_note(producer: Producer, about: Parking, event: str, **fields: Any) -> Parking:
     record = about.record if event in ("parked", "behind") else None
-    word = about.model_copy(update={"event": event, "at": datetime.now(UTC), "record": record, "detail": None} | fields)
-    await producer.send_and_wait(cluster.topics["parked"], wire.dumps(word), word.subject.encode(), word.partition)
-    return word
+    note = about.model_copy(update={"event": event, "at": datetime.now(UTC), "record": record, "detail": None} | fields)
+    await producer.send("parked", wire.dumps(note), note.subject.encode(), note.partition)
+    return note
 
 
 async def parked(cluster: Cluster, name: str = DEFAULT_NAME) -> list[Parking]:
     """All that this executor has parked, each subject's in order."""
-    lot = ParkedActions(name)
+    actions = ParkedActions(name)
     async with read(cluster, "parked") as reader:
-        await lot.load(reader)
-    return [action for held in lot.held.values() for action in held.values()]
+        await actions.load(reader)
+    return [action for held in actions.held.values() for action in held.values()]
 
 
 async def release(
@@ -99,5 +120,5 @@ async def release(
     found = [action for action in await parked(cluster, name) if (action.subject, action.id) == (subject, id)]
     if not found:
         raise LookupError(f"the executor {name!r} has parked no action {id!r} of {subject!r}")
-    async with running(cluster.producer()) as producer:
-        await write(producer, cluster, found[0], how)
+    async with Producer(cluster) as producer, asyncio.timeout(_PATIENCE):
+        await write_note(producer, found[0], how)

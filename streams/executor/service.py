@@ -1,7 +1,6 @@
 """The executor as a member of its consumer group."""
 
 import asyncio
-import logging
 import signal
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -9,19 +8,19 @@ from contextlib import closing
 from dataclasses import KW_ONLY, dataclass
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import KafkaError
+from aiokafka.errors import GroupAuthorizationFailedError, InvalidSessionTimeoutError, KafkaError
 
 from secondpass.streams.client.transport import live_cluster
 from secondpass.streams.executor.assignment_runner import AssignmentRunner
 from secondpass.streams.executor.attempts import Attempts, Handler
 from secondpass.streams.executor.parked_actions import DEFAULT_NAME
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.producer import REFUSALS, Producer
 
-log = logging.getLogger(__name__)
+log = retry_logger(__name__)
 
-_MAX_BACKLOG = 2000
-"""Unfinished records at which a partition is no longer read."""
-_COMMIT_EVERY = 0.5
+_FATAL = (*REFUSALS, GroupAuthorizationFailedError, InvalidSessionTimeoutError)
 
 
 @dataclass(frozen=True)
@@ -71,74 +70,78 @@ class Executor:
         asyncio.run(main())
 
     async def serve(self, stop: asyncio.Event) -> None:
-        """Works until `stop` is set. Raises if it cannot store a result; starting it again loses nothing."""
+        """Works until `stop` is set. It waits out an outage of any length.
+
+        Raises if Kafka cannot be reached at the start, or refuses us a right or a record. Starting again loses nothing.
+        """
         cluster = self.cluster
-        await cluster.partitions("execute")
+        for topic in ("execute", "parked", "results"):
+            await cluster.partitions(topic)
         session = int(self.session_timeout * 1000)
         group = {"group_id": cluster.topics[f"executor.{self.name}"], "heartbeat_interval_ms": min(1000, session // 4)}
         with closing(Attempts(self.handlers, self.attempts, self.backoff, self.timeout, self.concurrency)) as attempts:
             async with (
-                running(cluster.producer()) as producer,
+                Producer(cluster) as producer,
                 running(cluster.consumer(session_timeout_ms=session, **group)) as consumer,
             ):
                 # Heartbeats stop during a rebalance, so the grace must end well within the session.
                 member = _Member(
                     consumer,
-                    cluster.topics["execute"],
-                    lambda owned: AssignmentRunner(cluster, self.name, owned, producer, attempts, self.ignore),
+                    lambda: AssignmentRunner(cluster, self.name, consumer, producer, attempts, self.ignore),
                     grace=self.session_timeout / 2,
                 )
+                consumer.subscribe([cluster.topics["execute"]], listener=member)
                 await member.work(stop)
 
 
 class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
-    def __init__(
-        self, consumer: AIOKafkaConsumer, topic: str, begin: Callable[[list[int]], AssignmentRunner], grace: float
-    ):
-        self._consumer, self._topic, self._begin, self._grace = consumer, topic, begin, grace
-        self._shift: AssignmentRunner | None = None
-        self._committed: dict[int, int] = {}
+    def __init__(self, consumer: AIOKafkaConsumer, begin: Callable[[], AssignmentRunner], grace: float) -> None:
+        self._consumer, self._begin, self._grace = consumer, begin, grace
+        self._runner: AssignmentRunner | None = None
+        self._changing = asyncio.Lock()
         self._leaving = False
 
     async def work(self, stop: asyncio.Event) -> None:
-        self._consumer.subscribe([self._topic], listener=self)
-        loop, commit_at = asyncio.get_running_loop(), 0.0
         try:
             while not stop.is_set():
-                batches = await self._consumer.getmany(timeout_ms=200, max_records=500)
-                if (shift := self._shift) is None:
-                    continue  # Between assignments. The next one starts from the committed offsets.
-                if shift.task.done():
-                    shift.task.result()
-                for records in batches.values():
-                    for record in records:
-                        shift.take(record)
-                for place in self._consumer.assignment():
-                    full = shift.backlog(place.partition) >= _MAX_BACKLOG
-                    (self._consumer.pause if full else self._consumer.resume)(place)
-                if loop.time() >= commit_at:
-                    await self._commit(shift)
-                    commit_at = loop.time() + _COMMIT_EVERY
+                try:
+                    await self._poll()
+                except _FATAL:
+                    raise
+                except (KafkaError, TimeoutError) as error:
+                    log.warning("The executor will go on from its last commit: %r", error)
+                    await self._start_again()
         finally:
             self._leaving = True
             await self.on_partitions_revoked(())
 
+    async def _poll(self) -> None:
+        batches = await self._consumer.getmany(timeout_ms=200, max_records=500)
+        if (runner := self._runner) is None:
+            return  # Between assignments. The next one starts from the committed offsets.
+        if runner.task.done():
+            error = runner.task.exception()
+            assert error
+            raise error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+        for records in batches.values():
+            for record in records:
+                runner.take(record)
+        runner.pause_full_partitions()
+
+    async def _start_again(self) -> None:
+        async with self._changing:
+            if runner := self._runner:
+                self._runner = None
+                await runner.stop(self._grace)
+                self._runner = self._begin() if self._consumer.assignment() else None
+        await asyncio.sleep(0.5)
+
     async def on_partitions_assigned(self, assigned: Collection[TopicPartition]) -> None:
         if assigned and not self._leaving:
-            self._shift, self._committed = self._begin([place.partition for place in assigned]), {}
+            self._runner = self._begin()
 
     async def on_partitions_revoked(self, revoked: Collection[TopicPartition]) -> None:
-        shift, self._shift = self._shift, None
-        if shift:
-            await shift.stop(self._grace)
-            await self._commit(shift)
-
-    async def _commit(self, shift: AssignmentRunner) -> None:
-        if (offsets := shift.offsets()) == self._committed:
-            return
-        try:
-            async with asyncio.timeout(self._grace / 2):
-                await self._consumer.commit({TopicPartition(self._topic, p): at for p, at in offsets.items()})
-            self._committed = offsets
-        except (KafkaError, TimeoutError) as error:
-            log.warning("Could not commit, so some actions may be handed over again: %r", error)
+        async with self._changing:
+            runner, self._runner = self._runner, None
+            if runner:
+                await runner.stop(self._grace)

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.errors import for_code
 
 from secondpass.streams.kafka import patches
+from secondpass.streams.kafka.protocol import DescribeTopics
 from secondpass.streams.kafka.security import Security
 from secondpass.streams.kafka.topics import Topics
 
@@ -49,6 +51,17 @@ class Cluster:
                 "Check --prefix and the ACLs, or start `secondpass run`, which makes the topics."
             )
         return len(topic["partitions"])
+
+    async def topic_id(self, name: str) -> str | None:
+        """None where the broker has none to give."""
+        async with running(self.admin()) as admin:
+            try:
+                [topic] = DescribeTopics.read(await admin.send(DescribeTopics([self.topics[name]])))
+            except NotImplementedError:
+                return None
+        if topic.error:
+            raise for_code(topic.error)(topic.name)
+        return topic.id or None
 
     def _connection(self) -> dict[str, Any]:
         return {"bootstrap_servers": self.brokers, "client_id": "secondpass"} | self.security.client_options()

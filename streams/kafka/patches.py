@@ -10,6 +10,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import READ_COMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError, ProducerClosed
 from aiokafka.record.memory_records import MemoryRecords
+from aiokafka.structs import OffsetAndMetadata
 
 from secondpass.streams.kafka.connections import Connections
 from secondpass.streams.kafka.logs import our_client
@@ -75,6 +76,11 @@ def client_of(owner: Any) -> Connections:
     """The connections of a consumer, a producer or an admin client."""
     client: Connections = getattr(owner, "client", None) or owner._client
     return client
+
+
+async def committed_offsets(consumer: Any, partitions: list[Any]) -> dict[Any, OffsetAndMetadata]:
+    """With their metadata, which aiokafka's `committed` leaves out."""
+    return dict(await consumer._coordinator.fetch_committed_offsets(partitions))
 
 
 def transactional_identity(producer: Any) -> tuple[str, int, int]:

@@ -9,12 +9,14 @@ from confluent_kafka import Consumer, TopicPartition
 
 from secondpass.schemas.audit import Settings
 from secondpass.streams.client import AsyncClient, Client, Embedded
-from secondpass.streams.executor import Executor, NothingHappened, parked, release
+from secondpass.streams.executor import Executor, NothingHappened, assignment_runner, parked, release
 from secondpass.streams.executor.approved import NotApproved, read_approved
+from secondpass.streams.executor.assignment_runner import AssignmentRunner
+from secondpass.streams.executor.parked_actions import ParkedActions
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics
 from tests.adoption.shop import EXAMPLE_POLICY, ROOT, eventually, proposal
-from tests.support.kafka import Writer, create_topics, produce, read_all
+from tests.support.kafka import Writer, admin, create_topics, delete_records, delete_topic, produce, read_all
 from tests.support.processes import Process, run_cli, wait_for
 from tests.support.service import service
 
@@ -55,10 +57,25 @@ class Rig:
             stop.set()
             await serving
 
-    async def lot_becomes(self, *expected):
+    async def parked_becomes(self, *expected):
         async with asyncio.timeout(60):
             while [(each.event, each.id) for each in await parked(self.cluster)] != list(expected):
                 await asyncio.sleep(0.05)
+
+    def lose_offsets(self):
+        client = admin(self.broker)
+        [deleted] = client.delete_consumer_groups([f"{self.prefix}.executor.default"]).values()
+        deleted.result(60)
+
+    def expire(self, *names):
+        for name in names:
+            delete_records(self.broker, f"{self.prefix}.{name}")
+
+    async def run_through(self, *names, **options):
+        """Sends them to a new executor, and stops it once it has been handed the last."""
+        self.send(*names)
+        async with self.executor(**options):
+            await eventually(lambda: names[-1] in self.calls)
 
     def results(self):
         return [(r.json["id"], r.json["status"]) for r in read_all(self.broker, f"{self.prefix}.results")]
@@ -102,16 +119,16 @@ async def test_nothing_overtakes_a_parked_action_even_after_a_restart(rig):
     rig.faults["a1"] = raising(OSError("secret"))
     rig.send("a0", "a1", "a2")
     async with rig.executor():
-        await rig.lot_becomes(("parked", "a1"), ("behind", "a2"))
+        await rig.parked_becomes(("parked", "a1"), ("behind", "a2"))
     assert (rig.calls, rig.results()) == (["a0", "a1", "a1"], [("a0", "succeeded"), ("a1", "unknown")])
     assert rig.committed() == 3
     rig.committed(rewind=True)
     rig.faults, rig.calls = {}, []
     rig.send("a3", "b1")
     async with rig.executor():
-        await rig.lot_becomes(("parked", "a1"), ("behind", "a2"), ("behind", "a3"))
+        await rig.parked_becomes(("parked", "a1"), ("behind", "a2"), ("behind", "a3"))
         await release(rig.cluster, "a", "a1", "retry")
-        await rig.lot_becomes()
+        await rig.parked_becomes()
     assert rig.calls == ["b1", "a1", "a2", "a3"]
     assert rig.results()[-3:] == [("a1", "succeeded"), ("a2", "succeeded"), ("a3", "succeeded")]
 
@@ -120,7 +137,7 @@ async def test_what_was_skipped_or_reported_failed_is_never_run_again(rig):
     rig.faults = {"a1": raising(OSError(), NothingHappened()), "b1": raising(NothingHappened("Card closed."))}
     rig.send("a1", "a2", "b1", "b2")
     async with rig.executor():
-        await rig.lot_becomes(("parked", "a1"), ("behind", "a2"))
+        await rig.parked_becomes(("parked", "a1"), ("behind", "a2"))
         await eventually(lambda: "b2" in rig.calls)
     assert sorted(rig.results()) == [("a1", "unknown"), ("b1", "failed"), ("b2", "succeeded")]
     flags = "--broker", rig.broker, "--prefix", rig.prefix
@@ -132,11 +149,74 @@ async def test_what_was_skipped_or_reported_failed_is_never_run_again(rig):
     rig.committed(rewind=True)
     rig.faults, rig.calls = {}, []
     async with rig.executor():
-        await rig.lot_becomes()
+        await rig.parked_becomes()
         await eventually(lambda: "b2" in rig.calls)
     assert sorted(rig.calls) == ["a2", "b2"]
     with pytest.raises(LookupError):
         await release(rig.cluster, "a", "a1", "retry")
+
+
+@pytest.mark.parametrize("gone", [[], ["results"], ["parked"]], ids=["offsets", "results too", "no checkpoint"])
+async def test_finished_actions_are_not_handed_over_again_when_the_offsets_are_lost(rig, gone):
+    await rig.run_through("a1", "b1", "a2")
+    rig.lose_offsets()
+    rig.expire(*gone)
+    rig.calls = []
+    await rig.run_through("a3")
+    assert (rig.calls, await parked(rig.cluster)) == (["a3"], [])
+
+
+async def test_with_nothing_left_to_tell_by_old_actions_are_parked_and_not_run(rig):
+    await rig.run_through("a1", "a2")
+    rig.lose_offsets()
+    rig.expire("results", "parked")
+    rig.calls = []
+    async with rig.executor():
+        await rig.parked_becomes(("parked", "a1"), ("parked", "a2"))
+        await release(rig.cluster, "a", "a1", "skip")
+        await rig.parked_becomes(("parked", "a2"))
+        rig.send("b1")
+        await eventually(lambda: rig.calls)
+    assert rig.calls == ["b1"]
+
+
+async def test_old_notes_skip_nothing_in_a_recreated_topic(rig):
+    rig.faults["a2"] = raising(NothingHappened())
+    await rig.run_through("a1", "a2")
+    delete_topic(rig.broker, f"{rig.prefix}.execute")
+    create_topics(rig.broker, f"{rig.prefix}.execute")
+    await rig.run_through("a3", "a4")
+    assert rig.calls == ["a1", "a2", "a3", "a4"]
+
+
+@pytest.mark.parametrize("end", ["rebalance", "crash"])
+async def test_a_refusal_after_another_process_has_tried_is_unknown_and_frees_no_limit(rig, end, monkeypatch):
+    rig.faults["a1"] = raising(TimeoutError())
+    with monkeypatch.context() as patch:
+        if end == "crash":  # It commits nothing on its way out.
+            patch.setattr(AssignmentRunner, "stop", lambda runner, _: asyncio.sleep(0, runner.task.cancel()))
+        await rig.run_through("a1", backoff=60)
+    rig.faults = {"a1": raising(NothingHappened()), "b1": raising(NothingHappened())}
+    await rig.run_through("b1")
+    assert sorted(rig.results()) == [("a1", "unknown"), ("b1", "failed")]
+
+    async with rig.executor():
+        await release(rig.cluster, "a", "a1", "retry")
+        await eventually(lambda: rig.calls.count("a1") == 3)
+    assert rig.results()[-1] == ("a1", "unknown")
+
+
+async def test_what_is_remembered_of_failed_actions_goes_once_they_are_committed(rig, monkeypatch):
+    made = []
+    monkeypatch.setattr(assignment_runner, "ParkedActions", lambda name: made.append(ParkedActions(name)) or made[-1])
+    rig.faults = {name: raising(NothingHappened()) for name in ("a1", "b1", "c1")}
+    rig.send(*rig.faults)
+    for name in ("d1", "d2"):  # While it runs, and after it has read `.parked` anew.
+        async with rig.executor():
+            rig.send(name)
+            await eventually(lambda name=name: name in rig.calls and rig.committed() == len(rig.calls))
+            await eventually(lambda: not (made[-1]._results or made[-1]._noted_through or made[-1].held))
+    assert [status for _, status in rig.results()].count("failed") == 3
 
 
 async def test_only_committed_and_sound_records_are_run(rig):
