@@ -4,11 +4,11 @@ This module, `secondpass.testing` and `secondpass.integrations` are the public A
 so an agent loads only the client.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING
+TYPE_CHECKING = False  # Importing `typing` would slow the start of `secondpass hook`.
 
 if TYPE_CHECKING:
-    from secondpass.agents.critic import CriticSettings, FunctionCritic, ModelCritic
+    from secondpass.agents.critic import CriticSettings, Endpoint, FunctionCritic, ModelCritic, Prices
+    from secondpass.agents.lookups import ServiceError, Services
     from secondpass.schemas.proposal import Proposal
     from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
     from secondpass.streams.client import (
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
+        from importlib import import_module
+
         if name not in __all__:
             raise AttributeError(f"module 'secondpass' has no attribute {name!r}")
         globals()[name] = value = getattr(import_module(f"secondpass.{_MODULES.get(name, 'streams.client')}"), name)
@@ -45,8 +47,9 @@ else:  # Hidden from type checkers, which would otherwise accept any misspelt na
 _MODULES = {
     "Proposal": "schemas.proposal",
     **dict.fromkeys(("Finding", "Reason", "Result", "Verdict"), "schemas.verdict"),
-    **dict.fromkeys(("CriticSettings", "FunctionCritic", "ModelCritic"), "agents.critic"),
+    **dict.fromkeys(("CriticSettings", "Endpoint", "FunctionCritic", "ModelCritic", "Prices"), "agents.critic"),
     **dict.fromkeys(("Approved", "Executor"), "streams.executor"),
+    **dict.fromkeys(("ServiceError", "Services"), "agents.lookups"),
     "Cluster": "streams.kafka.cluster",
     "Security": "streams.kafka.security",
     "Topics": "streams.kafka.topics",
@@ -61,6 +64,7 @@ __all__ = [
     "CriticSettings",
     "Delegated",
     "Embedded",
+    "Endpoint",
     "Executor",
     "Finding",
     "FunctionCritic",
@@ -68,11 +72,14 @@ __all__ = [
     "ModelCritic",
     "NotRun",
     "NothingHappened",
+    "Prices",
     "Proposal",
     "Reason",
     "Repeated",
     "Result",
     "Security",
+    "ServiceError",
+    "Services",
     "Stopped",
     "Topics",
     "Unknown",

@@ -20,6 +20,7 @@ EventKind = Literal[
     "policy",
     "proposal",
     "withdrawal",
+    "collection",
     "unreadable",
     "opinion",
     "resolution",
@@ -75,6 +76,8 @@ class Gap(Message):
     topic: str
     expected: int
     resumed: int
+    cause: Literal["recreated", "truncated"] | None = None
+    """None where retention deleted them."""
 
 
 class Capacity(Message):
@@ -97,6 +100,8 @@ class Settings(Message):
     """How many of one subject's proposals may be with the critic at once. The rest wait."""
     subject_backlog: int = 1000
     """How many of them may wait. The rest escalate."""
+    lookup_slots: int = Field(default=32, gt=0)
+    """How many of a partition's new cases may be asking the same services at once. The rest wait."""
     room: int | None = None
     """The largest record that every output topic can carry. Where it is not known, no verdict is cut to fit."""
 

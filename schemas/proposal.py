@@ -1,10 +1,10 @@
-"""What agents write to `.proposed`: proposals and withdrawals."""
+"""What agents write to `.proposed`: proposals, withdrawals and collections."""
 
 import re
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, StrictInt, StrictStr, model_validator
+from pydantic import AfterValidator, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from secondpass.schemas import wire
 from secondpass.schemas.base import Confidence, Message, Name, Request, SchemaVersion, Time
@@ -20,6 +20,7 @@ def _not_a_position(id: str) -> str:
 
 
 Id = Annotated[Name, AfterValidator(_not_a_position)]
+CallerToken = Annotated[str, Field(strict=True, min_length=16, max_length=64)]
 
 
 def action_digest(action: str, arguments: dict[str, Any]) -> str:
@@ -66,9 +67,11 @@ class Proposal(Request):
     revises: Name | None = None
     metadata: dict[str, Any] = Field(default_factory=dict)
     """Carried along, and never shown to the critic."""
-    caller: Annotated[str, Field(strict=True, min_length=16, max_length=64)] | None = None
+    caller: CallerToken | None = None
     """A random token, new for each call that would run the action itself. With it, a proposal that has a known id,
     agent, action and arguments is a repeat whatever its evidence, and the gate names one caller as the `runner`."""
+    peek: StrictBool = False
+    """With `caller`: asks, but never becomes the runner."""
 
     @model_validator(mode="before")
     @classmethod
@@ -83,7 +86,7 @@ class Proposal(Request):
 
     @cached_property
     def content(self) -> str:
-        """Tells a repeat from a conflict. It covers everything but `deadline`, `metadata` and `caller`."""
+        """Tells a repeat from a conflict. It covers everything but `deadline`, `metadata` and who is asking."""
         evidence = [self.facts, self.conversation, self.sources]
         times = [time and time.timestamp() for time in (self.expires_at, self.proposed_at)]
         return wire.digest([self.digest, evidence, times, self.agent, self.stakes, self.confidence, self.revises])[:32]
@@ -106,3 +109,15 @@ class Withdrawal(Request):
     subject: Name
     agent: Name | None = None
     """If given, another agent's proposal is left alone."""
+
+
+class Collection(Request):
+    """Asks, by identity alone, to be the runner of an approved action. With `collect: false` it gives that back."""
+
+    schema_version: SchemaVersion = 1
+    collect: StrictBool
+    id: Id
+    subject: Name
+    agent: Name | None = None
+    """If given, another agent's action is left alone."""
+    caller: CallerToken

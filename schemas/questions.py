@@ -56,6 +56,7 @@ class LookedUp(Message):
     path: str
     status: FactStatus
     at: datetime
+    error: str | None = None
 
 
 class PlaceRequest(Message):
@@ -76,8 +77,10 @@ class PlaceRequest(Message):
     """A decimal number."""
     max_count: int | None = None
     max_sum: str | None = None
-    span: Millis | None = None
-    """With `spend`: how long the place counts."""
+    kept_for: Millis = 0
+    """How long a place is kept once its action has executed."""
+    window_length: Millis = 0
+    """How long it counts, which is less if the limit's window has been shortened."""
 
 
 class PlaceAnswer(Message):

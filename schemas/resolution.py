@@ -76,6 +76,13 @@ class Brake(Request):
 Refusal = Literal["unknown", "ended", "changed", "claimed", "forbidden", "not_approvable", "invalid", "busy"]
 
 
+class Refused(Exception):
+    """Becomes a refused receipt."""
+
+    def __init__(self, refusal: Refusal, detail: str) -> None:
+        self.refusal, self.detail = refusal, detail
+
+
 class Receipt(Message):
     """The gate's answer to a resolution or a brake, committed with whatever it changed."""
 

@@ -12,9 +12,10 @@ from pydantic import Field, TypeAdapter
 
 from secondpass.schemas.audit import Asked, Settings
 from secondpass.schemas.base import Message, Millis, SchemaVersion
-from secondpass.schemas.questions import LookedUp
+from secondpass.schemas.questions import LookedUp, PlaceAnswer
+from secondpass.schemas.resolution import Resolution
 from secondpass.schemas.review import Opinion
-from secondpass.schemas.verdict import Finding, Verdict
+from secondpass.schemas.verdict import SENDER, Finding, Verdict
 
 
 class Table(StrEnum):
@@ -23,7 +24,8 @@ class Table(StrEnum):
     BODY = "b"
     """The case's proposal as it now stands. Apart, so that it is not written again with each change to the case."""
     PLACES = "p"
-    """One action's places in its limits, as a list of [window, amount, until, reserved]."""
+    """One holder's places in limits, as a list of [window, amount, until, reserved]. The name is a case number or,
+    in a shared limit, `partition.number/window`."""
     META = "m"
     """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/policy` is the `Policy`; `m/barrier` marks a take-over."""
     # The values of the rest are [forget_at, value].
@@ -40,11 +42,13 @@ class Table(StrEnum):
     SPENT = "t"
     """By slice of time, what the models cost."""
     HISTORY = "h"
-    """By subject and case number, a `PastAction`."""
+    """By subject and case number, a `PastAction` that has ended."""
+    DROPPED = "d"
+    """By subject, the time of the latest action that its history had no space for."""
     UNFINISHED = "u"
     """An approved action that its caller is to run, until it has a definite result: an `Unfinished`."""
     REQUESTS = "q"
-    """By request id, the pauses and resumes that have had their effect."""
+    """By digest, the pauses, resumes and costs that have had their effect."""
 
     def key(self, name: bytes) -> bytes:
         return b"%s/%s" % (self.encode(), name)
@@ -52,6 +56,22 @@ class Table(StrEnum):
 
 def identity(subject: str, id: str) -> bytes:
     return orjson.dumps((subject, id))
+
+
+@dataclass(slots=True, kw_only=True)
+class Inquiry:
+    """The look-ups and shared limits that one screening of a case is waiting for, and their answers so far."""
+
+    policy: str
+    deadline: Millis | None = None
+    """None until its first question."""
+    lookups: dict[str, LookedUp] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    places: dict[str, PlaceAnswer] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    """Found before it began, and to be reported with the rest."""
+    resolution: Resolution | None = None
+    """The approval or preview that is waiting for it."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -73,6 +93,22 @@ class Case:
     traceparent: str | None = None
     proposed_id: str | None = None
     raw: str | None = None
+    caller: str | None = None
+    runner: str | None = SENDER
+    """Who may run it, if it executes as things stand."""
+    original_digest: str | None = None
+
+    line: str | None = None
+    """What it needs a turn at: the critic, or its services."""
+    in_line: bool = False
+    ready_at: Millis = 0
+    """When it last stopped waiting in a line or for an inquiry. That time is not taken from its review."""
+    inquiry: Inquiry | None = None
+    facts_policy: str = ""
+    """The policy under which its facts were looked up."""
+    places: dict[str, str | None] = field(default_factory=dict)
+    """By window, the amount that it holds in each shared limit. None where it has asked and not heard."""
+    sign_offs: list[Finding] = field(default_factory=list)
 
     policy: str = ""
     """The policy that its review began under."""
@@ -81,9 +117,11 @@ class Case:
     deadline: Millis | None = None
     asked: list[Asked] = field(default_factory=list)
     opinions: list[Opinion] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """What the critic was shown of the subject's history, so that a review sent again is the same."""
 
     verdict: Verdict | None = None
-    """The latest word on it. Set from its first escalation on, also while it is back with the critic."""
+    """Its latest verdict. Set from its first escalation on, also while it is back with the critic."""
     escalated_at: Millis | None = None
     changed_at: Millis = 0
     """When it last gained findings or arguments that an earlier look would have missed."""
@@ -122,7 +160,8 @@ class Ended(NamedTuple):
     decided_at: Millis
     confidence: float | None
     rest: dict[str, Any]
-    """The verdict's other fields that are not at their defaults, and the `request` that ended it."""
+    """The verdict's other fields that are not at their defaults, the `request` that ended it, and the windows of its
+    shared `places`."""
 
 
 class Rounds(NamedTuple):
@@ -155,6 +194,7 @@ class Unfinished(Message):
     approved_at: Millis
     collected_at: Millis | None = None
     """None while no caller has come for it."""
+    expires_at: Millis | None = None
 
 
 class Experience(Message):
@@ -186,7 +226,10 @@ class GateMeta:
     core_version: int = 1
     settings: Settings | None = None
     meters: dict[str, Millis] = field(default_factory=dict)
-    """For each limit that is being counted, its window."""
+    """By limit key, how long its places are kept: the longest window that the limit has had."""
+    split_until: dict[str, Millis] = field(default_factory=dict)
+    """By limit key, until when places that version 1 kept on each partition may still count in a shared limit."""
+    capacity: int | None = None
     last_executed: dict[str, Millis] = field(default_factory=dict)
     """By action. A new limit may start empty only if nothing would have been in it."""
     last_answer_at: Millis = 0
@@ -202,5 +245,7 @@ class LogMeta(Message):
     schema_version: SchemaVersion = 1
     offsets: dict[str, int] = Field(default_factory=dict)
     """By topic, the next offset to read."""
+    log_ids: dict[str, tuple[str, int]] = Field(default_factory=dict)
+    """By topic, its id and the leader epoch of the last batch read: which log the offset is in."""
     seq: int = 0
     hash: str = ""

@@ -76,6 +76,9 @@ REVIEWABLE_AGAIN = CRITIC_FAILURES | {
 """Nobody judged these, so sending them back for review does not ask the critic twice."""
 DISMISS_ONLY = frozenset({Reason.MALFORMED, Reason.TOO_LARGE, Reason.INPUT_LOST, Reason.CONFLICT})
 
+SENDER = "sender"
+"""The runner of a proposal that had no `caller`: whoever sent the record that opened the case."""
+
 FindingKind = Literal["type", "rule", "limit", "source", "plan", "pattern", "gate"]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from secondpass.agents.critic import CriticSettings, ModelCritic
 from secondpass.streams.admin.provision import provision
 from secondpass.streams.gate.partition_task import GateOptions
-from secondpass.streams.gate.worker import Gate
+from secondpass.streams.gate.worker import GateWorker
 from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.observer import Observer
 
@@ -34,7 +34,7 @@ class Service:
     ) -> None:
         self._options, self._critic, self._role, self._observer = options, critic, role, observer
         self._partitions, self._replication = partitions, replication
-        self.gate: Gate | None = None
+        self.gate: GateWorker | None = None
         self.critic: CriticWorker | None = None
         self.model: ModelCritic | None = None
         self.started = asyncio.Event()
@@ -68,11 +68,12 @@ class Service:
                         while not (self.critic.ready or stop.is_set()):
                             await asyncio.sleep(0.02)
             if self._role != "critic" and not stop.is_set():
+                await stack.enter_async_context(options.services)
                 times = {"timeout": self._critic.timeout, "premium_timeout": self._critic.premium_timeout}
                 settings = options.settings.model_copy(
                     update={"prefix": cluster.topics.prefix, "partitions": partitions} | times
                 )
-                self.gate = Gate(replace(options, settings=settings), self._observer, self.critic)
+                self.gate = GateWorker(replace(options, settings=settings), self._observer, self.critic)
                 tasks.create_task(self.gate.run(stop))
             while not (self.ready or stop.is_set()):
                 await asyncio.sleep(0.02)

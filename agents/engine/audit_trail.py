@@ -11,7 +11,6 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import to_time
 
 HASH_FIELD = b',"hash":"'
-_ASKED = ("token", "seen", "vote", "tier", "deadline")
 
 
 def seal(body: bytes, key: bytes | None) -> str:
@@ -47,8 +46,8 @@ class Trail:
             record["input"] = orjson.Fragment(event.body)
         if step.verdict:
             record["verdict"] = orjson.Fragment(step.feedback_record())
-        if step.reviews:
-            record["asked"] = [{name: getattr(review, name) for name in _ASKED} for review in step.reviews]
+        if step.asked:
+            record["asked"] = step.asked
         if step.notice:
             record["notice"] = step.notice
         if step.note is not None:

@@ -1,38 +1,42 @@
 """The decision core: (state, event, time) to (new state, records), with no Kafka, HTTP or clock inside.
 
-The live gate, `check`, `eval`, replay and backtest all run this one class.
+The live gate, `check`, `eval`, replay and backtest all run this one class, through `driver.Driver`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import assert_never
 
-from secondpass.agents.engine import intake, resolutions, reviews
+from secondpass.agents.engine import (
+    callers,
+    configuration,
+    edits,
+    faults,
+    intake,
+    lookups,
+    pipeline,
+    questions,
+    resolutions,
+    reviews,
+    shared_limits,
+    waiting,
+)
+from secondpass.agents.engine.configuration import Incompatible, require_same_partitions
 from secondpass.agents.engine.events import Event, Step
+from secondpass.agents.engine.statistics import Statistics
 from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.state import GATE_KEY, State
-from secondpass.schemas.audit import Configuration, Gap, Settings, Unreadable
+from secondpass.schemas.audit import Capacity, Configuration, Gap, Settings, Unreadable
 from secondpass.schemas.base import Millis
-from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
+from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Brake, Resolution
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.state import GateMeta, Table
-from secondpass.schemas.verdict import Result
+from secondpass.schemas.state import Case, PastAction
+from secondpass.schemas.verdict import Result, Verdict
 
-_AUDIT_FIELDS = 512
-"""The most bytes that the audit adds to a policy."""
-
-
-class Incompatible(Exception):
-    """The stored state cannot go on under this policy or these settings. The message says what to do."""
-
-
-def require_same_partitions(meta: GateMeta, partitions: int) -> None:
-    if meta.settings and meta.settings.partitions != partitions:
-        raise Incompatible(
-            f"The topics had {meta.settings.partitions} partitions and now have {partitions}, so subjects would lose "
-            "their limits and remembered ids. Start a gate under a new --prefix and move the agents to it."
-        )
+__all__ = ["Core", "Incompatible", "require_same_partitions"]
 
 
 class Core:
@@ -43,49 +47,30 @@ class Core:
     """
 
     def __init__(self, stored: Mapping[bytes, bytes] | None = None) -> None:
-        self.state = State(stored or {})
+        self._state = State(stored or {})
+        self.statistics = Statistics(self._state)
 
     def configure(
         self, rulebook: Rulebook, settings: Settings, now: Millis, *, accept_empty_windows: bool = False
     ) -> Step | None:
         """Brings a policy into force. There is a step to record only if it or the settings differ from the last."""
-        state, meta, policy = self.state, self.state.meta, rulebook.policy
+        state, meta, policy, version = self._state, self._state.meta, rulebook.policy, rulebook.core_version
         require_same_partitions(meta, settings.partitions)
-        if not accept_empty_windows and (names := list(self._uncounted_limits(rulebook, now))):
-            raise Incompatible(
-                f"These limits are new or changed, and would not count what has already executed: {', '.join(names)}. "
-                "Start with --accept-empty-windows to let them count from now."
-            )
-        if (meta.policy, meta.settings, meta.core_version) == (policy.digest, settings, rulebook.core_version):
+        if not accept_empty_windows:
+            configuration.require_full_windows(meta, rulebook, now)
+        if (meta.policy, meta.settings, meta.core_version) == (policy.digest, settings, version):
             state.rulebook, state.settings = rulebook, settings
             return None
         event = Event.of(
             Configuration(
-                policy=policy,
-                settings=settings,
-                accept_empty_windows=accept_empty_windows,
-                core_version=rulebook.core_version,
+                policy=policy, settings=settings, accept_empty_windows=accept_empty_windows, core_version=version
             )
         )
-        room = min(settings.max_enclosed, settings.room - _AUDIT_FIELDS) if settings.room else settings.max_enclosed
-        if len(event.body) > room:
-            raise Incompatible(
-                f"The policy has {len(event.body):,} bytes, and an audit record has room for "
-                f"{room:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."
-            )
+        configuration.require_fit(event, settings)
         state.rulebook, state.settings = rulebook, settings
         step = self._begin(event, now)
-        meta.policy, meta.settings, meta.core_version = policy.digest, settings, rulebook.core_version
-        state.changelog.put(Table.META.key(b"policy"), policy)
-        meta.meters = {
-            meter: limit.window
-            for action in rulebook.actions.values()
-            for meter, limit in zip(action.meters, action.spec.limits, strict=True)
-        }
-        for case in state.cases:
-            if case.phase == "reviewing":  # Opinions on another policy's question do not count, so it is asked anew.
-                case.wake_at = case.deadline if case.policy == policy.digest else state.now
-                state.cases.save(case)
+        configuration.switch(state)
+        waiting.wake_lines(state)
         return step
 
     def prepare(self, events: Iterable[Event]) -> None:
@@ -93,100 +78,189 @@ class Core:
 
         The same code run for many proposals in a row stays in the processor's caches, and takes a third less time.
         """
-        rulebook = self.state.rulebook
-        proposals = [(event.message, event.body) for event in events if isinstance(event.message, Proposal)]
-        for proposal, _ in proposals:
-            _ = proposal.content
-        self.state.precomputed_checks = {
-            (rulebook.policy.digest, body): checks.inspect(rulebook, proposal, body, self.state.now)
-            for proposal, body in proposals
-            if proposal.action in rulebook.actions and not rulebook.actions[proposal.action].reads_now
-        }
+        state, rulebook = self._state, self._state.rulebook
+        proposals = [(event.message, event.judged) for event in events if isinstance(event.message, Proposal)]
+        state.precomputed_checks = {}
+        with suppress(Exception):  # `apply` will meet the same fault, and knows what to do about it.
+            for proposal, _ in proposals:
+                _ = proposal.content
+            for proposal, body in proposals:
+                action = rulebook.actions.get(proposal.action)
+                if action and not (action.reads_now or action.reads_history or action.lookups):
+                    inspection = checks.inspect(rulebook, proposal, body, state.now)
+                    state.precomputed_checks[rulebook.policy.digest, body] = inspection
 
     def apply(self, event: Event, now: Millis) -> Step:
-        state, message = self.state, event.message
-        if isinstance(message, Configuration):
+        if isinstance(event.message, Configuration):
             raise TypeError("a policy comes into force through configure()")
         step = self._begin(event, now)
-        step.subject, step.id = getattr(message, "subject", None), getattr(message, "id", None)
+        step.subject, step.id = getattr(event.message, "subject", None), getattr(event.message, "id", None)
+        return self._run(step, self._on_event, event)
+
+    def tick(self, now: Millis) -> Step | None:
+        """Fires the earliest timer, if it is due."""
+        timer = self._state.cases.next_timer()
+        if timer is None or timer[0] > max(now, self._state.now):
+            return None
+        case, step = timer[1], self._begin(None, now)
+        step.subject, step.id = case.subject, case.id
+        return self._run(step, self._resume, case)
+
+    def sweep(self, now: Millis) -> None:
+        """Frees what has expired. It changes no decision, so it needs no audit record."""
+        state = self._state
+        state.meta.clock = max(now, state.now)
+        state.finding_counts.save()
+        state.memory.sweep(state.now)
+        state.limits.sweep(state.now)
+
+    def changes(self) -> list[tuple[bytes, bytes | None]]:
+        """The state's records since the last call. None deletes a key."""
+        self._state.finding_counts.save()
+        self._state.changelog.put(GATE_KEY, self._state.meta)
+        return self._state.changelog.take()
+
+    def discard_changes(self) -> None:
+        """For a core whose state is not stored."""
+        self._state.changelog.forget()
+
+    def assume_history(self, subject: str, actions: Iterable[PastAction]) -> None:
+        """Gives a subject a past, for test cases and eval rows. It leaves no audit record: not for a live gate."""
+        state = self._state
+        if spec := state.rulebook.policy.history:
+            for action in actions:
+                state.meta.cases += 1
+                state.history.add(subject, state.meta.cases, action, spec.window, spec.max_actions)
+
+    @property
+    def state(self) -> State:
+        return self._state
+
+    @property
+    def now(self) -> Millis:
+        return self._state.now
+
+    @property
+    def policy(self) -> str:
+        """The digest of the policy that it last ran under. Empty for a new partition."""
+        return self._state.meta.policy
+
+    @property
+    def settings(self) -> Settings:
+        return self._state.settings
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._state.changelog)
+
+    @property
+    def next_timer(self) -> Millis | None:
+        timer = self._state.cases.next_timer()
+        return timer[0] if timer else None
+
+    @property
+    def next_timer_case(self) -> tuple[str, str] | None:
+        """The subject and id of the case that it is for."""
+        timer = self._state.cases.next_timer()
+        return (timer[1].subject, timer[1].id) if timer else None
+
+    def standing(self, subject: str, id: str) -> Verdict | None:
+        """The latest verdict on an identity, marked as a repeat."""
+        return self._state.standing(subject, id)
+
+    def phase(self, subject: str, id: str) -> str | None:
+        """`waiting`, `reviewing` or `escalated`. None unless the case is open."""
+        case = self._state.cases.get(subject, id)
+        return case.phase if case else None
+
+    def outstanding(self) -> Iterator[tuple[Brief, list[Review]]]:
+        """After a restore, the reviews to send again. Their tokens are unchanged, so each still counts once."""
+        state = self._state
+        for case in state.cases:
+            if case.phase == "reviewing" and case.action and case.policy == self.policy and not case.inquiry:
+                yield state.rulebook.actions[case.action].brief, reviews.outstanding(state, case)
+
+    def outstanding_lookups(self) -> Iterator[LookupRequest]:
+        """Likewise. Requests for places were committed with their step, and must not be sent again."""
+        state = self._state
+        for case in state.cases:
+            if case.inquiry and case.action and case.inquiry.policy == self.policy:
+                waiting_for = case.inquiry.resolution
+                proposal = (
+                    edits.edited(state, case, waiting_for.arguments)[0] if waiting_for else state.cases.proposal(case)
+                )
+                yield from lookups.outstanding(state, case, state.rulebook.actions[case.action], proposal)
+
+    def _begin(self, event: Event | None, now: Millis) -> Step:
+        state = self._state
+        state.meta.clock = max(now, state.now)
+        return Step(state.now, state.rulebook.policy.digest, event, core_version=state.rulebook.core_version)
+
+    def _run(self, step: Step, act: Callable[..., None], cause: Event | Case) -> Step:
+        state = self._state
+        try:
+            act(step, cause)
+        except Exception as error:  # The same record would raise it again after every restart.
+            faults.contain(state, step, error)
+        # Only a timer, a verdict or a new review can let another of the subject's cases go on.
+        if step.subject is not None and state.cases.counts["waiting"] and (step.event is None or step.verdict):
+            waiting.wake_next(state, step.subject)
+        if state.cases.lines:
+            waiting.wake_lines(state)
+        return step
+
+    def _on_event(self, step: Step, event: Event) -> None:
+        state, message = self._state, event.message
         match message:
             case Proposal():
                 intake.propose(state, step, event, message)
             case Opinion():
-                reviews.apply_opinion(state, step, message)
+                pipeline.apply_opinion(state, step, message)
+            case LookupAnswer() | PlaceAnswer():
+                self._on_answer(step, message)
+            case PlaceRequest():
+                step.grant = shared_limits.serve(state, message)
             case Resolution():
                 resolutions.resolve(state, step, event, message)
             case Result():
                 intake.record_result(state, step, message)
             case Withdrawal():
                 intake.withdraw(state, step, event, message)
+            case Collection():
+                callers.on_collection(state, step, message)
             case Unreadable():
                 intake.reject_unreadable(state, step, event, message)
             case Brake():
+                step.subject = None  # Every partition has it, so it is no part of the subject's own story.
                 resolutions.brake(state, step, message)
             case Gap():
                 intake.report_gap(state, step, event, message)
+            case Capacity():
+                state.meta.capacity = message.reviews
+            case Configuration():
+                pass  # `apply` has refused it.
             case _:
                 assert_never(message)
-        return self._finish(step)
 
-    def tick(self, now: Millis) -> Step | None:
-        """Fires the earliest timer, if it is due."""
-        timer = self.state.cases.next_timer()
-        if timer is None or timer[0] > max(now, self.state.now):
-            return None
-        case, step = timer[1], self._begin(None, now)
-        step.subject, step.id = case.subject, case.id
-        if case.phase == "escalated" or (case.expires_at is not None and self.state.now >= case.expires_at):
-            resolutions.on_timer(self.state, step, case)
-        else:
-            reviews.on_timer(self.state, step, case)
-        return self._finish(step)
+    def _on_answer(self, step: Step, answer: LookupAnswer | PlaceAnswer) -> None:
+        if accepted := questions.accept(self._state, step, answer):
+            case, asked = accepted
+            assert case.inquiry and asked.name
+            if isinstance(answer, LookupAnswer):
+                lookups.record(self._state, case, asked, answer)
+            else:
+                case.inquiry.places[asked.name] = answer
+            self._resume(step, case)
 
-    @property
-    def next_timer(self) -> Millis | None:
-        timer = self.state.cases.next_timer()
-        return timer[0] if timer else None
-
-    def outstanding(self) -> Iterator[tuple[Brief, list[Review]]]:
-        """After a restore, the reviews to send again. Their tokens are unchanged, so each still counts once."""
-        state = self.state
-        for case in state.cases:
-            if case.phase == "reviewing" and case.action and case.policy == state.rulebook.policy.digest:
-                yield state.rulebook.actions[case.action].brief, reviews.outstanding(state, case)
-
-    def sweep(self, now: Millis) -> None:
-        """Frees what has expired. It changes no decision, so it needs no audit record."""
-        self._advance(now)
-        self.state.finding_counts.save()
-        self.state.memory.sweep(self.state.now)
-        self.state.limits.sweep(self.state.now)
-
-    def changes(self) -> list[tuple[bytes, bytes | None]]:
-        """The state's records since the last call. None deletes a key."""
-        self.state.finding_counts.save()
-        self.state.changelog.put(GATE_KEY, self.state.meta)
-        return self.state.changelog.take()
-
-    def _advance(self, now: Millis) -> None:
-        self.state.meta.clock = max(now, self.state.now)
-
-    def _begin(self, event: Event | None, now: Millis) -> Step:
-        self._advance(now)
-        return Step(
-            self.state.now, self.state.rulebook.policy.digest, event, core_version=self.state.rulebook.core_version
-        )
-
-    def _finish(self, step: Step) -> Step:
-        # Only the end of a review or of a wait lets another case go on, and that is a timer or has a verdict.
-        if step.subject is not None and self.state.cases.waiting and (step.event is None or step.verdict):
-            reviews.wake_next(self.state, step.subject)
-        return step
-
-    def _uncounted_limits(self, rulebook: Rulebook, now: Millis) -> Iterator[str]:
-        meta = self.state.meta
-        for action in rulebook.actions.values():
-            last = meta.last_executed.get(action.name)
-            for meter, limit in zip(action.meters, action.spec.limits, strict=True):
-                if limit.window > meta.meters.get(meter, 0) and last is not None and last + limit.window > now:
-                    yield f"{action.name}/{limit.id}"
+    def _resume(self, step: Step, case: Case) -> None:
+        """Goes on with whatever the case was waiting for."""
+        state = self._state
+        if case.expires_at is not None and state.now >= case.expires_at:
+            return resolutions.on_timer(state, step, case)
+        if case.inquiry and case.inquiry.policy != self.policy:
+            questions.restart(state, case)
+        if case.inquiry and case.inquiry.resolution:
+            return resolutions.resume(state, step, case, case.inquiry.resolution)
+        if case.phase == "escalated":
+            return resolutions.on_timer(state, step, case)
+        return pipeline.resume(state, step, case)

@@ -6,20 +6,48 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
-from secondpass.schemas.audit import CORE_VERSION, Channel, Configuration, EventKind, Gap, Origin, Unreadable
+from secondpass.schemas.audit import (
+    CORE_VERSION,
+    Asked,
+    Capacity,
+    Channel,
+    Configuration,
+    EventKind,
+    Gap,
+    Origin,
+    Unreadable,
+)
 from secondpass.schemas.base import Millis, explain
-from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
+from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
 from secondpass.schemas.review import Brief, Opinion, OpinionPack, Review
 from secondpass.schemas.verdict import Result, Verdict
 
-Input = Proposal | Withdrawal | Unreadable | Opinion | Resolution | Brake | Result | Gap | Configuration
+Input = (
+    Proposal
+    | Withdrawal
+    | Collection
+    | Unreadable
+    | Opinion
+    | Resolution
+    | Brake
+    | Result
+    | Gap
+    | Configuration
+    | LookupAnswer
+    | PlaceRequest
+    | PlaceAnswer
+    | Capacity
+)
 MODELS: dict[EventKind, type[Input]] = {
     "proposal": Proposal,
     "withdrawal": Withdrawal,
+    "collection": Collection,
     "unreadable": Unreadable,
     "opinion": Opinion,
     "resolution": Resolution,
@@ -27,8 +55,13 @@ MODELS: dict[EventKind, type[Input]] = {
     "result": Result,
     "gap": Gap,
     "policy": Configuration,
+    "lookup": LookupAnswer,
+    "place_request": PlaceRequest,
+    "place": PlaceAnswer,
+    "capacity": Capacity,
 }
 _KINDS = {model: kind for kind, model in MODELS.items()}
+_ASKING = frozenset({"caller", "peek"})
 _KEPT = 16 * 1024
 """How much of a record that is too large to carry is kept in the audit."""
 
@@ -37,8 +70,16 @@ _KEPT = 16 * 1024
 class Event:
     message: Input
     body: bytes
-    """The message as compact JSON. For a proposal, this is what is judged and what is executed."""
+    """The message as compact JSON."""
     origin: Origin | None = None
+    judged: bytes = field(init=False, repr=False, compare=False)
+    """A proposal's body as it is judged and executed: without who is asking, which older executors would refuse."""
+
+    def __post_init__(self) -> None:
+        body = self.body
+        if type(self.message) is Proposal and not _ASKING.isdisjoint(self.message.model_fields_set):
+            body = wire.dumps({key: value for key, value in orjson.loads(body).items() if key not in _ASKING})
+        object.__setattr__(self, "judged", body)
 
     @classmethod
     def of(cls, message: Input, origin: Origin | None = None) -> "Event":
@@ -61,7 +102,7 @@ class Event:
             if message.channel != "proposed":
                 return None
             return message.subject or (self.origin.position if self.origin else None)
-        return getattr(message, "subject", None)
+        return None if isinstance(message, Brake | PlaceRequest) else getattr(message, "subject", None)
 
 
 @dataclass(slots=True)
@@ -83,8 +124,22 @@ class Step:
     brief: Brief | None = None
     reviews: list[Review] = field(default_factory=list)
     """For the critic. They may go out before the commit: an opinion that nobody waits for changes nothing."""
+    lookups: list[LookupRequest] = field(default_factory=list)
+    """For the services. They too may go out before the commit."""
+    places: list[PlaceRequest] = field(default_factory=list)
+    """For other partitions. They must go out in the transaction, so that each arrives once and in order."""
+    grant: PlaceAnswer | None = None
+    """The answer to another partition's request, which goes back in the same way."""
+    asked: list[Asked] = field(default_factory=list)
+    """Every question above that awaits an answer, as the audit records it."""
     notice: Receipt | Alarm | None = None
+    overtaken: Receipt | None = None
+    """For a resolution that was still waiting for look-ups when this step made it pointless."""
     note: str | None = None
+    waits: bool = False
+    """The case is waiting for its turn."""
+    error: Exception | None = None
+    """A bug in the core, for which the case was escalated."""
     core_version: int = CORE_VERSION
 
     def feedback_record(self) -> bytes:
@@ -130,6 +185,8 @@ def _validate(channel: Channel, data: dict[str, Any]) -> Input:
         return Result.model_validate(data)
     if channel == "resolutions":
         return Brake.model_validate(data) if "brake" in data else Resolution.model_validate(data)
+    if "collect" in data:
+        return Collection.model_validate(data)
     return Withdrawal.model_validate(data) if "withdraw" in data else Proposal.model_validate(data)
 
 

@@ -2,9 +2,9 @@
 
 import base64
 
-from secondpass.agents.engine import reviews
+from secondpass.agents.engine import callers, limits, pipeline, shared_limits
 from secondpass.agents.engine.events import Event, Step
-from secondpass.agents.engine.outcomes import Screening, end, escalate
+from secondpass.agents.engine.outcomes import end, escalate
 from secondpass.agents.review.judgement import Ruling, escalation
 from secondpass.agents.store.state import State, recall
 from secondpass.schemas import wire
@@ -14,27 +14,29 @@ from secondpass.schemas.policy import format_duration
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.state import Case
-from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
+from secondpass.schemas.verdict import Finding, Reason, Result
 
-
-def standing(state: State, subject: str, id: str) -> Verdict | None:
-    """The latest verdict on an identity, marked as a repeat."""
-    if case := state.cases.get(subject, id):
-        return case.verdict.model_copy(update={"repeat": True}) if case.verdict else None
-    ended = state.ended(subject, id)
-    return recall(state.settings.prefix, subject, id, ended, repeat=True) if ended else None
+_GAPS = {
+    None: "deleted records before the gate read them.",
+    "recreated": "was deleted and made again, and what the gate had not read is lost.",
+    "truncated": "was cut back, and what followed is lost.",
+}
 
 
 def propose(state: State, step: Step, event: Event, proposal: Proposal) -> None:
     case = _case(state, event, proposal.subject, proposal.id, proposal.action, proposal.digest, proposal.content)
-    case.agent = proposal.agent
-    if not _is_new(state, step, event, case, proposal):
-        return
-    _open(state, step, case, proposal, event.body)
-    screening = Screening(state, case, proposal, event.body)
-    if stale := _staleness(state, event, proposal):
-        screening.stops.append((Reason.STALE, stale))
-    reviews.proceed(state, step, case, proposal, screening)
+    callers.note_first(case, proposal)
+    if _is_new(state, step, event, case, proposal):
+        _open(state, step, case, proposal, event.judged)
+        pipeline.proceed(state, step, case, _staleness(state, event, proposal))
+
+
+def open_unchecked(state: State, step: Step, event: Event, proposal: Proposal) -> Case:
+    """For a proposal on which the core failed before it had a case."""
+    case = _case(state, event, proposal.subject, proposal.id, proposal.action, proposal.digest, None)
+    callers.note_first(case, proposal)
+    _open(state, step, case, proposal, event.judged)
+    return case
 
 
 def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable) -> None:
@@ -60,7 +62,9 @@ def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
     position = _position(state, event, None)
     case = _case(state, event, position, position, None, wire.digest(gap), None)
     _open(state, step, case, None, None)
-    detail = f"{gap.topic} no longer had offset {gap.expected}, so the gate went on from {gap.resumed}."
+    detail = (
+        f"{gap.topic} {_GAPS[gap.cause]} The gate had read to offset {gap.expected}, and went on from {gap.resumed}."
+    )
     escalate(state, step, case, escalation(Reason.INPUT_LOST, detail), None)
     assert step.verdict and step.verdict.queue
     step.notice = Alarm(event="input_lost", queue=step.verdict.queue, at=to_time(state.now), verdict=step.verdict)
@@ -69,7 +73,7 @@ def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
 def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> None:
     case = state.cases.get(withdrawal.subject, withdrawal.id)
     if case is None:
-        if verdict := standing(state, withdrawal.subject, withdrawal.id):
+        if verdict := state.standing(withdrawal.subject, withdrawal.id):
             step.verdict, step.note = verdict, "Too late to withdraw."
             return
         # It may have overtaken its proposal, which must then find the identity closed.
@@ -90,9 +94,13 @@ def record_result(state: State, step: Step, result: Result) -> None:
         step.note = "Ignored: this execution already has a definite result."
     else:
         step.verdict = recall(state.settings.prefix, result.subject, result.id, ended, repeat=True, result=result)
-        state.remember(step.verdict, ended.number, ended.rest.get("request"))
+        state.remember(step.verdict, ended.number, ended.rest)
+        state.history.set_result(result.subject, ended.number, result.status, state.now)
+        if result.status != "unknown":
+            callers.finish(state, result.subject, result.id)
         if result.status == "failed":
-            state.limits.release(ended.number)
+            state.limits.release(limits.holder(ended.number))
+            shared_limits.release(state, step, result.subject, result.id, ended.number, ended.rest.get("places", ()))
 
 
 def _case(
@@ -130,26 +138,25 @@ def _is_new(state: State, step: Step, event: Event, case: Case, proposal: Propos
     known = state.cases.get(case.subject, case.id) or state.ended(case.subject, case.id)
     if known is None:
         return True
-    if known.content in (case.content, None):
-        step.verdict = standing(state, case.subject, case.id)
-        step.note = "A repeat." if step.verdict else "A repeat of a proposal under review, whose verdict answers both."
+    if known.content in (case.content, None) or (proposal and callers.asks_for_the_same(proposal, known)):
+        callers.answer(state, step, case.caller, runs=not (proposal and proposal.peek))
         return False
     case.proposed_id, case.id = case.id, _position(state, event, case.subject)
-    _open(state, step, case, proposal, event.body)
+    _open(state, step, case, proposal, event.judged)
     detail = f"This subject already has a proposal {case.proposed_id!r}, with other content."
     escalate(state, step, case, escalation(Reason.CONFLICT, detail), proposal)
     return False
 
 
-def _staleness(state: State, event: Event, proposal: Proposal) -> Finding | None:
+def _staleness(state: State, event: Event, proposal: Proposal) -> list[Finding]:
     policy, born = state.rulebook.policy, state.now
     if event.origin and event.origin.timestamp is not None:
         born = min(born, event.origin.timestamp)
     if proposal.proposed_at:
         born = min(born, to_millis(proposal.proposed_at))
     if state.now - born <= policy.max_age:
-        return None
+        return []
     claim = f"It was proposed more than {format_duration(policy.max_age)} ago."
     if state.now - born > policy.remember:
         claim += f" The gate remembers only {format_duration(policy.remember)}, so it may already have run."
-    return Finding(id="stale", kind="gate", claim=claim)
+    return [Finding(id="stale", kind="gate", code=Reason.STALE, claim=claim)]

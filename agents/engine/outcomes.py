@@ -1,65 +1,23 @@
 """The only two ways for a case to get a verdict: it escalates, or it ends."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import orjson
 
+from secondpass.agents.engine import callers, limits, questions, shared_limits
+from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
+from secondpass.agents.engine.screening import Screening, home_queue
 from secondpass.agents.review.judgement import Ruling
-from secondpass.agents.rules import checks
-from secondpass.agents.rules.checks import Claim, Stop
 from secondpass.agents.store.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.base import clip, to_millis, to_time
 from secondpass.schemas.proposal import Proposal, idempotency_key
 from secondpass.schemas.state import Case, Table, identity
-from secondpass.schemas.verdict import Finding, Reason, Verdict
+from secondpass.schemas.verdict import SENDER, Finding, Verdict
 
 _FLAGGED_KEPT = 7 * 86_400_000
 _ENVELOPE, _TERSE = 1024, 30
-_PRECEDENCE = {reason: rank for rank, reason in enumerate(Reason)}
-
-
-class Screening:
-    """What types, rules, limits, sources, plan gates and the brake say of a proposal right now."""
-
-    def __init__(self, state: State, case: Case, proposal: Proposal, body: bytes) -> None:
-        inspection = _inspect(state, case, proposal, body)
-        queue = home_queue(state, case)
-        self.claims = inspection.claims
-        self.breached = state.limits.breaches(case.number, self.claims, state.settings, queue, state.now)
-        self.stops = [*inspection.stops, *self.breached.values()]
-        for pause in state.meta.pauses:
-            if pause.action in (None, proposal.action) and pause.agent in (None, proposal.agent):
-                claim = f"Paused by {pause.by}" + (f": {pause.note[:300]}" if pause.note else ".")
-                self.stops.append((Reason.PAUSED, Finding(id="paused", kind="gate", claim=claim)))
-                break
-
-    def hold(self, state: State, case: Case) -> None:
-        state.limits.hold(case.number, self.claims, self.breached, state.now)
-
-
-def _inspect(state: State, case: Case, proposal: Proposal, body: bytes) -> checks.Inspection:
-    """A survivor is screened again when its approval comes. Its rules need not run twice if they cannot differ."""
-    asked = state.rulebook.policy.digest, body
-    if (known := state.cases.inspections.get(case.number)) and known[0] == asked:
-        return known[1]
-    inspection = state.precomputed_checks.get(asked) or checks.inspect(state.rulebook, proposal, body, state.now)
-    if inspection.timeless and not inspection.stops and case.phase != "escalated":
-        state.cases.inspections[case.number] = asked, inspection
-    return inspection
-
-
-def stopped_by(stops: Sequence[Stop]) -> Ruling:
-    """Reports every stop, under the reason that comes first in the list of reasons."""
-    ordered = sorted(stops, key=lambda stop: _PRECEDENCE[stop[0]])
-    return Ruling("escalate", ordered[0][0], [finding for _, finding in ordered])
-
-
-def home_queue(state: State, case: Case) -> str:
-    action = state.rulebook.actions.get(case.action or "")
-    return action.queue if action else state.rulebook.policy.default_queue
 
 
 def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Proposal | None, **fields: Any) -> None:
@@ -72,17 +30,24 @@ def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Pro
         case.escalated_at, case.expires_at = now, now + policy.queues[queue].expires_after
         if proposal and proposal.expires_at:
             case.expires_at = min(case.expires_at, max(now, to_millis(proposal.expires_at)))
-    case.changed_at, case.approvals, case.claimed_by = now, [], None
+    case.changed_at, case.approvals, case.notes, case.claimed_by = now, [], {}, None
     enqueue(state, step, case, queue, _fields(state, case, ruling, proposal) | fields)
 
 
 def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, Any]) -> None:
-    """Puts the case in a queue, whose SLA starts now."""
+    """Puts the case in a queue. The SLA starts now, unless it was in that queue already."""
     assert case.expires_at is not None
-    case.phase, case.deadline, case.asked, case.opinions = "escalated", None, [], []
-    case.due_at, case.breached = state.now + state.rulebook.policy.queues[queue].sla, False
-    case.wake_at = min(case.due_at, case.expires_at)
+    questions.abandon(state, step, case, "The case has changed since it was looked at. Look again.")
+    case.phase, case.deadline, case.asked, case.opinions, case.history = "escalated", None, [], [], []
+    case.line, case.in_line, case.sign_offs = None, False, []
+    if case.runner != SENDER:  # A person may take hours, and the caller may be gone. It goes to the first to ask again.
+        case.runner = None
+    if case.due_at is None or case.verdict is None or case.verdict.queue != queue or state.first_version:
+        case.due_at, case.breached = state.now + state.rulebook.policy.queues[queue].sla, False
+    case.wake_at = case.expires_at if case.breached else min(case.due_at, case.expires_at)
     times = {"due_at": to_time(case.due_at), "expires_at": to_time(case.expires_at)}
+    if state.first_version:
+        fields["findings"] = [finding.model_copy(update={"figures": None}) for finding in fields["findings"]]
     verdict = Verdict.model_validate(fields | _stamp(state, case) | times | {"queue": queue})
     case.verdict = step.verdict = _fitted(state, verdict)
     step.outlet, step.enclosure = f"escalate.{queue}", _enclosure(state, case)
@@ -96,29 +61,62 @@ def end(
     ruling: Ruling,
     proposal: Proposal | None = None,
     *,
-    claims: Sequence[Claim] = (),
+    screening: Screening | None = None,
     request: str | None = None,
     **fields: Any,
 ) -> None:
-    """Gives the case its final outcome. To execute, pass the claims of a screening made in this same step."""
+    """Gives the case its final outcome. To execute, pass a screening that was made and adopted in this same step."""
     fields = _fields(state, case, ruling, proposal) | _stamp(state, case) | fields
-    if ruling.outcome == "execute":
-        assert case.action is not None
+    if executes := ruling.outcome == "execute":
+        assert case.action is not None and screening is not None
         fields["executed_by"] = state.rulebook.actions[case.action].spec.executed_by
-    step.verdict = verdict = _fitted(state, Verdict(**fields, queue=None))
-    if verdict.outcome == "execute":
-        assert case.action is not None
-        state.limits.spend(case.number, claims, state.now)
-        state.meta.last_executed[case.action] = state.now
-        step.enclosure = _enclosure(state, case)
-        step.outlet = "execute" if verdict.executed_by == "executor" else None
-        if verdict.flagged:
-            key = Table.FLAGGED.key(identity(case.subject, case.id))
-            state.memory.put(key, verdict.on_wire() | step.enclosure, state.now + _FLAGGED_KEPT)
+        if fields["executed_by"] == "caller" and not state.first_version:
+            fields["runner"] = case.runner
+    verdict = _fitted(state, Verdict(**fields, queue=None))
+    questions.abandon(state, step, case, f"It has already ended as {verdict.outcome}.")
+    notes: dict[str, Any] = {"request": request}
+    if executes and screening:
+        _execute(state, step, case, verdict, screening)
+        notes |= {"places": [claim.window for claim in screening.shared]}
     else:
-        state.limits.release(case.number)
+        state.limits.release(limits.holder(case.number))
+        shared_limits.release(state, step, case.subject, case.id, case.number, case.places)
+    if history := state.rulebook.policy.history:
+        state.history.close(case, verdict.outcome, state.now, state.meta.meters[HISTORY], history.max_actions)
+    if not state.first_version:  # What a caller who comes back must be told, and be known by.
+        notes |= {
+            "detail": verdict.by and verdict.detail,
+            "agent": (case.caller or verdict.executed_by == "caller") and case.agent,
+        }
+    state.remember(verdict, case.number, {name: value for name, value in notes.items() if value})
     state.cases.close(case)
-    state.remember(verdict, case.number, request)
+    step.verdict = verdict
+
+
+def _execute(state: State, step: Step, case: Case, verdict: Verdict, screening: Screening) -> None:
+    if not screening.host_facts:
+        state.cases.amend(case, *screening.as_checked())
+    limits.spend(state, case.number, screening.claims)
+    if screening.shared or case.places:
+        shared_limits.spend(state, step, case, screening.shared)
+    state.meta.last_executed[state.rulebook.actions[screening.proposal.action].name] = state.now
+    step.enclosure = _enclosure(state, case)
+    if verdict.executed_by == "executor":
+        step.outlet = "execute"
+    elif not state.first_version:
+        callers.note_approved(state, verdict, screening.proposal)
+    if verdict.flagged:
+        key = Table.FLAGGED.key(identity(case.subject, case.id))
+        state.memory.put(key, verdict.on_wire() | step.enclosure, state.now + _FLAGGED_KEPT)
+
+
+def fitted_findings(state: State, findings: list[Finding]) -> list[Finding]:
+    """For a receipt, whose audit record also holds the input and a verdict."""
+    fits = (
+        state.settings.room is None
+        or len(wire.dumps(findings)) <= (state.settings.room - state.settings.max_bytes) // 4
+    )
+    return findings if fits else [cut_short(finding) for finding in findings]
 
 
 def _fitted(state: State, verdict: Verdict) -> Verdict:
@@ -131,6 +129,7 @@ def _fitted(state: State, verdict: Verdict) -> Verdict:
         "findings": [cut_short(finding) for finding in verdict.findings],
         "detail": f"{clip(verdict.detail or '', 4 * _TERSE)} The text was cut to fit the gate's topics.".lstrip(),
         "sources": None,
+        "lookups": None,
         "question": verdict.question and clip(verdict.question, 4 * _TERSE),
         "candidates": verdict.candidates and [clip(text, _TERSE) for text in verdict.candidates],
     }
@@ -144,8 +143,18 @@ def cut_short(finding: Finding) -> Finding:
 
 
 def _stamp(state: State, case: Case) -> dict[str, Any]:
-    revision = case.verdict.revision + 1 if case.verdict else 1
-    return {"policy": state.rulebook.policy.digest, "decided_at": to_time(state.now), "revision": revision}
+    """What may differ between two verdicts on one case, whatever the ruling."""
+    fields = {
+        "policy": state.rulebook.policy.digest,
+        "decided_at": to_time(state.now),
+        "revision": case.verdict.revision + 1 if case.verdict else 1,
+        "digest": case.digest,
+        "caller": None if case.verdict else case.caller,
+        "lookups": case.lookups or None,
+    }
+    if case.original_arguments is not None:
+        fields |= {"arguments": state.cases.proposal(case).arguments, "original_digest": case.original_digest}
+    return fields
 
 
 def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None) -> dict[str, Any]:
@@ -159,7 +168,6 @@ def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None)
         "findings": ruling.findings,
         "confidence": ruling.confidence,
         "idempotency_key": idempotency_key(state.settings.prefix, case.subject, case.id),
-        "digest": case.digest,
         "detail": ruling.detail,
         "agent": case.agent,
         "content": case.content,
@@ -171,8 +179,6 @@ def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None)
     }
     if proposal and proposal.sources:
         fields["sources"] = [f"{source.id}@{source.version}"[:300] for source in proposal.sources[:20]]
-    if case.original_arguments is not None:
-        fields["arguments"] = (proposal or state.cases.proposal(case)).arguments
     return fields
 
 

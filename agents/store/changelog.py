@@ -1,16 +1,10 @@
-"""The core's changes on their way to the state topic, and its memory of things that expire."""
+"""The core's changes on their way to the state topic."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
-from heapq import heappop, heappush
-from typing import Any
-
-import orjson
+from collections.abc import Callable
 
 from secondpass.schemas import wire
-from secondpass.schemas.base import Millis
 
-_BUCKET = 4000
 _SWEEP = 2000
 """Deletions in one batch, so that waking after a long stop does not make one huge transaction."""
 
@@ -56,62 +50,3 @@ class Changelog:
                 self.delete(key)
         changes, self._changes, self._fresh = self._changes, {}, set()
         return [(k, v if v is None or isinstance(v, bytes) else wire.dumps(v)) for k, v in changes.items()]
-
-
-class ExpiringStore:
-    """JSON values that are forgotten at a set time. They stay bytes until asked for, which keeps millions small."""
-
-    def __init__(self, changelog: Changelog, stored: dict[bytes, bytes] | None = None) -> None:
-        """Keeps `stored` as its own."""
-        self._changelog = changelog
-        self._values = stored or {}
-        self._buckets: dict[int, list[bytes]] = {}
-        self._order: list[int] = []
-        for key, value in self._values.items():
-            self._file(key, _forget_at(value))
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def get(self, key: bytes, now: Millis) -> Any:
-        """Depends on the time alone, never on whether a sweep has run, so that a replay sees the same."""
-        if (stored := self._values.get(key)) is None:
-            return None
-        forget_at, value = orjson.loads(stored)
-        return value if now < forget_at else None
-
-    def put(self, key: bytes, value: object, forget_at: Millis) -> None:
-        stored = b"[%d,%s]" % (forget_at, wire.dumps(value))
-        self._changelog.put(key, stored)
-        if key not in self._values:
-            self._file(key, forget_at)
-        self._values[key] = stored
-
-    def delete(self, key: bytes) -> None:
-        if self._values.pop(key, None) is not None:
-            self._changelog.delete(key)
-
-    def sweep(self, now: Millis) -> None:
-        for key in self._due(now):
-            if (stored := self._values.get(key)) is None:
-                continue
-            if (forget_at := _forget_at(stored)) > now:
-                self._file(key, forget_at)
-            else:
-                del self._values[key]
-                self._changelog.discard(key, self._values.__contains__)
-
-    def _due(self, now: Millis) -> Iterator[bytes]:
-        while self._order and self._order[0] < now // _BUCKET:
-            yield from self._buckets.pop(heappop(self._order))
-
-    def _file(self, key: bytes, forget_at: Millis) -> None:
-        bucket = forget_at // _BUCKET
-        if bucket not in self._buckets:
-            self._buckets[bucket] = []
-            heappush(self._order, bucket)
-        self._buckets[bucket].append(key)
-
-
-def _forget_at(stored: bytes) -> Millis:
-    return int(stored[1 : stored.index(b",")])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from secondpass.agents.store.changelog import ExpiringStore
+from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.schemas.base import Millis
 from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Finding, Verdict

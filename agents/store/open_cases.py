@@ -1,12 +1,15 @@
 """The open cases of one partition, their timers, and who waits for whom."""
 
+from collections import Counter
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
+from typing import Any
 
 import orjson
 
 from secondpass.agents.rules.checks import Inspection
 from secondpass.agents.store.changelog import Changelog
+from secondpass.agents.store.lines import Lines
 from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.state import Case, Table, identity
@@ -24,9 +27,12 @@ class OpenCases:
         """A cache by case number, emptied as each case leaves the critic."""
         self._timers: list[tuple[Millis, int, str, str]] = []
         self._armed: dict[int, Millis] = {}
-        self._lanes: dict[tuple[str, str], dict[int, Case]] = {}
-        self.in_review = 0
-        self.waiting = 0
+        self._by_subject: dict[str, dict[int, Case]] = {}
+        self._by_phase: dict[tuple[str, str], dict[int, Case]] = {}
+        self._phases: dict[int, str] = {}
+        self.counts: Counter[str] = Counter()
+        """By phase."""
+        self.lines = Lines()
 
     def __len__(self) -> int:
         return len(self._cases)
@@ -44,9 +50,9 @@ class OpenCases:
     def proposal(self, case: Case) -> Proposal:
         return self._parsed.get(case.number) or Proposal.model_validate(orjson.loads(self._bodies[case.number]))
 
-    def lane(self, subject: str, phase: str) -> dict[int, Case]:
-        """By number, a subject's cases that are `waiting` or `reviewing`."""
-        return self._lanes.get((subject, phase), {})
+    def of(self, subject: str, phase: str | None = None) -> dict[int, Case]:
+        """By number, a subject's cases in one phase, or in any. Their order does not survive a restore."""
+        return self._by_subject.get(subject, {}) if phase is None else self._by_phase.get((subject, phase), {})
 
     def open(self, case: Case, proposal: Proposal | None, body: bytes | None) -> None:
         name = identity(case.subject, case.id)
@@ -56,9 +62,8 @@ class OpenCases:
             self._parsed[case.number], self._bodies[case.number] = proposal, body
             self._changelog.put(Table.BODY.key(name), body, fresh=True)
 
-    def amend(self, case: Case, body: bytes) -> None:
-        self._parsed.pop(case.number, None)
-        self._bodies[case.number] = body
+    def amend(self, case: Case, proposal: Proposal, body: bytes) -> None:
+        self._parsed[case.number], self._bodies[case.number] = proposal, body
         self._changelog.put(Table.BODY.key(identity(case.subject, case.id)), body)
 
     def save(self, case: Case) -> None:
@@ -75,6 +80,7 @@ class OpenCases:
         self.inspections.pop(case.number, None)
         self._armed.pop(case.number, None)
         self._move(case, None)
+        self.lines.leave(case)
 
     def restore(self, case: Case, body: bytes | None) -> None:
         self._cases[case.subject, case.id] = case
@@ -100,23 +106,30 @@ class OpenCases:
             if len(self._timers) > 2 * len(self._armed) + 10_000:
                 self._timers = [timer for timer in self._timers if self._armed.get(timer[1]) == timer[0]]
                 heapify(self._timers)
-        if case.phase != "reviewing":  # It may wait for hours, and its bytes are several times smaller.
+        if case.phase != "reviewing" and (
+            case.inquiry is None or case.in_line
+        ):  # It may wait for hours, and its bytes are several times smaller.
             self._parsed.pop(case.number, None)
             self.inspections.pop(case.number, None)
         self._move(case, case.phase)
+        self.lines.place(case, len(self._bodies.get(case.number, b"")))
 
     def _move(self, case: Case, phase: str | None) -> None:
-        for lane_phase in ("waiting", "reviewing"):
-            key = case.subject, lane_phase
-            lane = self._lanes.get(key, {})
-            change = (phase == lane_phase) - (case.number in lane)
-            if change > 0:
-                self._lanes.setdefault(key, lane)[case.number] = case
-            elif change < 0:
-                del lane[case.number]
-                if not lane:
-                    del self._lanes[key]
-            if lane_phase == "waiting":
-                self.waiting += change
-            else:
-                self.in_review += change
+        number, subject = case.number, case.subject
+        if (before := self._phases.get(number)) == phase:
+            return
+        if before:
+            self.counts[self._phases.pop(number)] -= 1
+            _discard(self._by_phase, (subject, before), number)
+            _discard(self._by_subject, subject, number)
+        if phase:
+            self._phases[number] = phase
+            self.counts[phase] += 1
+            self._by_phase.setdefault((subject, phase), {})[number] = case
+            self._by_subject.setdefault(subject, {})[number] = case
+
+
+def _discard(index: dict[Any, dict[int, Case]], key: object, number: int) -> None:
+    del index[key][number]
+    if not index[key]:
+        del index[key]

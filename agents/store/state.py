@@ -5,12 +5,15 @@ from typing import Any
 
 from secondpass.agents.rules.checks import Inspection
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.changelog import Changelog, ExpiringStore
+from secondpass.agents.store.changelog import Changelog
+from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.finding_counts import FindingCounts
+from secondpass.agents.store.history import History
 from secondpass.agents.store.limits import Limits
 from secondpass.agents.store.open_cases import OpenCases
+from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
-from secondpass.schemas.base import Millis, to_millis, to_time
+from secondpass.schemas.base import Message, Millis, to_millis, to_time
 from secondpass.schemas.policy import Budget
 from secondpass.schemas.proposal import idempotency_key
 from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, Table, identity
@@ -20,7 +23,19 @@ GATE_KEY = Table.META.key(b"gate")
 _CASE, _PLACES = ord(Table.CASE), ord(Table.PLACES)
 _NOT_IN_MEMORY = {_CASE, _PLACES, ord(Table.BODY), ord(Table.META)}
 _BUDGET_SLICES = 24
-_ENDED_REST = ("flagged", "findings", "executed_by", "by", "arguments", "result", "round", "question", "candidates")
+_ENDED_REST = (
+    "flagged",
+    "findings",
+    "executed_by",
+    "by",
+    "arguments",
+    "result",
+    "round",
+    "question",
+    "candidates",
+    "original_digest",
+    "runner",
+)
 
 
 class State:
@@ -46,6 +61,7 @@ class State:
                 self.limits.restore(key, value)
         self.memory = ExpiringStore(self.changelog, expiring)
         self.finding_counts = FindingCounts(self.memory)
+        self.history = History(self.memory, self.cases)
         for case, body in sorted(cases, key=lambda pair: pair[0].number):
             self.cases.restore(case, body)
 
@@ -53,18 +69,37 @@ class State:
     def now(self) -> Millis:
         return self.meta.clock
 
+    @property
+    def first_version(self) -> bool:
+        """True only while a trail of core version 1 is replayed."""
+        return self.rulebook.core_version == 1
+
+    def standing(self, subject: str, id: str) -> Verdict | None:
+        """The latest verdict on an identity, marked as a repeat."""
+        if case := self.cases.get(subject, id):
+            return case.verdict.model_copy(update={"repeat": True}) if case.verdict else None
+        ended = self.ended(subject, id)
+        return recall(self.settings.prefix, subject, id, ended, repeat=True) if ended else None
+
+    def is_repeat(self, message: Message, within: Millis) -> bool:
+        """Whether this very message has been seen. If not, it now has."""
+        key = Table.REQUESTS.key(wire.digest(message)[:24].encode())
+        if self.first_version or self.memory.get(key, self.now):
+            return not self.first_version
+        self.memory.put(key, 1, self.now + within)
+        return False
+
     def ended(self, subject: str, id: str) -> Ended | None:
         row = self.memory.get(Table.ENDED.key(identity(subject, id)), self.now)
         return None if row is None else Ended(*row)
 
-    def remember(self, verdict: Verdict, number: int, request: str | None = None) -> None:
-        rest: dict[str, Any] = {name: value for name in _ENDED_REST if (value := getattr(verdict, name))}
+    def remember(self, verdict: Verdict, number: int, notes: Mapping[str, Any]) -> None:
+        """`notes` are kept beside the verdict's own fields."""
+        rest = {**notes, **{name: value for name in _ENDED_REST if (value := getattr(verdict, name))}}
         if rest.get("executed_by") == "executor":
             del rest["executed_by"]
         if verdict.revision > 1:
             rest["revision"] = verdict.revision
-        if request:
-            rest["request"] = request
         head = (
             number,
             verdict.content,

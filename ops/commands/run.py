@@ -8,10 +8,12 @@ from typing import Annotated, Literal
 import typer
 
 from secondpass.agents.critic import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import PolicyFile, seconds
+from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy import Policy
 
@@ -23,11 +25,12 @@ def _option(name: str, help: str, **more: int) -> typer.models.OptionInfo:
     return option
 
 
-@with_options(cluster=cluster_options, critic=critic_options)
+@with_options(cluster=cluster_options, critic=critic_options, services=service_options)
 def run(
     policy: PolicyFile,
     cluster: Cluster,
     critic: CriticSettings,
+    services: Services,
     role: Annotated[Literal["all", "gate", "critic"], _option("ROLE", "Which half to run.")] = "all",
     partitions: Annotated[
         int | None, _option("PARTITIONS", "For new topics; 4 if unsaid. It is for good.", min=1)
@@ -37,7 +40,8 @@ def run(
         str, _option("SESSION_TIMEOUT", "How long a silent worker keeps its partitions.")
     ] = "6s",
     max_reviews: Annotated[
-        int | None, _option("MAX_REVIEWS", "Open reviews at which intake stops; --critic-concurrency if unsaid.", min=1)
+        int | None,
+        _option("MAX_REVIEWS", "Open reviews beyond which cases wait; --critic-concurrency if unsaid.", min=1),
     ] = None,
     subject_reviews: Annotated[int, _option("SUBJECT_REVIEWS", "Open reviews that one subject may have.", min=1)] = 16,
     accept_empty_windows: Annotated[
@@ -55,7 +59,12 @@ def run(
         str | None, _option("TRACES_URL", "Send spans to this OTLP/HTTP URL, which ends in /v1/traces.")
     ] = None,
 ) -> None:
-    """Run the gate and the critic on Kafka. Makes missing topics. SECONDPASS_AUDIT_KEY signs the audit."""
+    """Run the gate and the critic on Kafka.
+
+    It makes missing topics. SECONDPASS_AUDIT_KEY signs the audit trail.
+
+    Example: secondpass run --policy policy.yaml --critic-url http://127.0.0.1:11434/v1 --critic-model llama3
+    """
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.runtime.worker import Worker
@@ -65,6 +74,10 @@ def run(
 
     start_logging(log_level, as_json=as_json)
     rulebook = Rulebook.load(policy)
+    for warning in getattr(rulebook, "warnings", ()):
+        log.warning("%s", warning)
+    if role != "critic":
+        services.require(rulebook)
     if role != "gate":
         _check_models(rulebook.policy, critic)
     if traces_url and not traces_url.startswith(("http://", "https://")):
@@ -81,6 +94,7 @@ def run(
         session_timeout=seconds(session_timeout, "--session-timeout"),
         max_reviews=max_reviews or critic.concurrency,
         accept_empty_windows=accept_empty_windows,
+        services=services,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
     )
     address = _address(monitor) if monitor else None

@@ -17,7 +17,9 @@ from prometheus_client.core import Metric as Family
 from secondpass.agents.engine.events import Step
 from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.stopwatch import Stopwatch
+from secondpass.schemas.base import Millis
 from secondpass.schemas.policy import Policy
+from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.review import Opinion, Review
 from secondpass.schemas.verdict import Result
@@ -50,6 +52,7 @@ class Metrics(Observer):
         if role != "critic":
             # Prometheus sees no increase in a series that is born at 1, and for these the first is what matters.
             self.count(Metric.DROPS, by=0)
+            self.count(Metric.CORE_ERRORS, by=0)
             for status in ("succeeded", "failed", "unknown"):
                 self.count(Metric.RESULTS, status, by=0)
             self.count(Metric.ENDINGS, "expired", "expired", by=0)
@@ -71,6 +74,11 @@ class Metrics(Observer):
         for step in steps:
             if step.notice is not None and isinstance(step.notice, Alarm):
                 self.count(Metric.ALARMS, step.notice.event, self._queue(step.notice.queue))
+            if step.error:
+                self.count(Metric.CORE_ERRORS)
+            if step.event and type(answer := step.event.message) is LookupAnswer:
+                self.count(Metric.LOOKUPS, answer.service, answer.status)
+                self._times[Metric.LOOKUP_SECONDS][answer.service,].add((answer.latency_ms or 0) / 1000)
             if (verdict := step.verdict) is None:
                 continue
             if step.event and type(step.event.message) is Result:
@@ -116,22 +124,27 @@ class Metrics(Observer):
 
     def _gauge_gate(self, service: Service) -> None:
         assert service.gate is not None
-        states = [owner.tenure.core.state for owner in service.gate.owners.values() if owner.tenure]
+        partitions = service.gate.statistics()
         self.count(Metric.POLICY, self._policy.name, self._policy.digest)
         self.count(Metric.PARTITIONS, by=service.gate.partitions)
-        self.count(Metric.ANSWERING, by=len(states))
-        self.count(Metric.PAUSES, by=max((len(state.meta.pauses) for state in states), default=0))
-        self.count(Metric.UNDECIDED, "reviewing", by=sum(state.cases.in_review for state in states))
-        self.count(Metric.UNDECIDED, "waiting", by=sum(state.cases.waiting for state in states))
-        waiting, overdue = self._values[Metric.OPEN_CASES], self._values[Metric.OVERDUE_CASES]
+        self.count(Metric.ANSWERING, by=len(partitions))
+        self.count(Metric.PAUSES, by=max((each.pauses for each in partitions), default=0))
+        self.count(Metric.UNDECIDED, "reviewing", by=sum(each.reviewing for each in partitions))
+        self.count(Metric.UNDECIDED, "waiting", by=sum(each.waiting for each in partitions))
         for queue in self._policy.queues:
-            waiting[queue,] = overdue[queue,] = 0
-        for state in states:
-            for case in state.cases:
-                if case.phase == "escalated" and case.verdict:
-                    labels = (self._queue(case.verdict.queue),)
-                    waiting[labels] += 1
-                    overdue[labels] += case.breached
+            self.count(Metric.OPEN_CASES, queue, by=0)
+            self.count(Metric.OVERDUE_CASES, queue, by=0)
+        unfinished: dict[str, list[Millis]] = {"uncollected": [], "unreported": []}
+        for each in partitions:
+            for (name, breached), count in each.escalated().items():
+                self.count(Metric.OPEN_CASES, self._queue(name), by=count)
+                self.count(Metric.OVERDUE_CASES, self._queue(name), by=count * breached)
+            for action in each.unfinished():
+                state = "uncollected" if action.collected_at is None else "unreported"
+                unfinished[state].append(action.collected_at or action.approved_at)
+        for state, since in unfinished.items():
+            self.count(Metric.UNFINISHED, state, by=len(since))
+            self.count(Metric.UNFINISHED_SECONDS, state, by=max(0, time.time() - min(since) / 1000) if since else 0)
 
     def collect(self) -> Iterator[Family]:
         for metric in Metric:

@@ -6,16 +6,16 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import Any
 
-import faust
 from pydantic import ValidationError
 
 from secondpass.agents.critic import Critic
-from secondpass.agents.engine.local_gate import consult
+from secondpass.agents.engine.answering import consult
 from secondpass.schemas.base import explain, wall_clock
 from secondpass.schemas.review import Brief, Opinion, OpinionPack, Review, ReviewPack
 from secondpass.streams.critic.in_process import Listener
 from secondpass.streams.kafka.batch_publisher import BatchPublisher, batch_publisher
 from secondpass.streams.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from secondpass.streams.kafka.faust_app import FaustApp
 from secondpass.streams.observer import Observer
 
 log = logging.getLogger(__name__)
@@ -23,11 +23,6 @@ log = logging.getLogger(__name__)
 
 def _opinion_pack(group: None, opinions: list[Any]) -> object:
     return OpinionPack.model_construct(opinions=opinions)
-
-
-class _DisklessApp(faust.App):
-    def _create_directories(self) -> None:
-        """Faust makes a folder for tables in the working directory, which may be read-only. We have no tables."""
 
 
 class CriticWorker:
@@ -104,7 +99,7 @@ class CriticWorker:
 
     def _app(self) -> Any:
         # Started as a service, never by Faust's `worker` command, which opens a web server on every interface.
-        return _DisklessApp(
+        return FaustApp(
             self._cluster.topics.critic_group,
             broker=[f"kafka://{broker.strip()}" for broker in self._cluster.brokers.split(",")],
             broker_credentials=self._cluster.security.faust_credentials(),

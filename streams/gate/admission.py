@@ -1,13 +1,21 @@
-"""Decides when the gate takes in more proposals, so that a backlog waits in Kafka and not against a deadline."""
+"""Decides how many cases may be with the critic at once, and when a worker should stop reading proposals.
+
+Cases beyond the allowance wait in the core's state, where no deadline runs. Intake goes on meanwhile, so an action that
+needs no model never waits behind those that do.
+"""
 
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 
+from secondpass.agents.engine.statistics import Statistics
+
+MAX_WAITING, MAX_WAITING_BYTES = 50_000, 256 << 20
+"""Beyond either, the rest of a backlog stays in Kafka."""
 _FLOOR = 32
 _DOUBLINGS_PER_TIMEOUT = 20
+_QUICK_ANSWER, _QUICK_COUNT, _QUICK_SPAN = 0.05, 64, 0.25
 
 
 class Admission:
@@ -19,43 +27,54 @@ class Admission:
     """
 
     def __init__(
-        self, ceiling: int, timeout: float, in_review: Callable[[], int], clock: Callable[[], float] = time.monotonic
+        self,
+        ceiling: int,
+        timeout: float,
+        partitions: Callable[[], Sequence[Statistics]],
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._ceiling, self._timeout, self._in_review, self._clock = ceiling, timeout, in_review, clock
-        self._answers: deque[float] = deque(maxlen=ceiling)
+        self._ceiling, self._timeout, self._partitions, self._clock = ceiling, timeout, partitions, clock
+        self._answers: deque[float] = deque(maxlen=max(ceiling, _QUICK_COUNT))
         self._fastest = timeout
         self._silent_since: float | None = None
-        self._changed = asyncio.Event()
-        self._turn = asyncio.Lock()
 
     def answered(self, latency: float) -> None:
         self._fastest = min(latency, self._fastest) if self._answers else min(latency, self._timeout)
         self._answers.append(self._clock())
 
-    def freed(self) -> None:
-        self._changed.set()
-
-    def room(self) -> int:
-        """How many more reviews may start now."""
-        now, in_review = self._clock(), self._in_review()
+    def allowance(self) -> int:
+        """How many reviews the worker may have open."""
+        now = self._clock()
         # Halfway from the model's own latency to the deadline is as long as a review should queue.
         while self._answers and self._answers[0] < now - (self._fastest + self._timeout) / 2:
             self._answers.popleft()
         allowed = max(_FLOOR, len(self._answers) + _FLOOR // 8)
-        if self._answers or not in_review:
+        if self._answers or not any(each.reviewing for each in self._partitions()):
             self._silent_since = None
         elif self._silent_since is None:
             self._silent_since = now
         else:
             allowed = int(_FLOOR * 2 ** min(30, (now - self._silent_since) / self._timeout * _DOUBLINGS_PER_TIMEOUT))
-        return min(allowed, self._ceiling) - in_review
+        return min(allowed, self._ceiling)
 
-    async def wait(self) -> int:
-        """Returns the room, once there is some. Partitions take turns, so that none is starved."""
-        async with self._turn:
-            while (room := self.room()) <= 0:
-                self._changed.clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(0.02):
-                        await self._changed.wait()
-            return room
+    def new_capacity(self, own: Statistics, arriving: int) -> int | None:
+        """A partition's share of the allowance, if it is worth an audit record: it binds, and it has really moved."""
+        busy = sum(each is own or bool(each.reviewing or each.waiting_for_critic) for each in self._partitions())
+        share, current = max(1, self.allowance() // max(1, busy)), own.capacity
+        if not own.waiting_for_critic and own.reviewing + arriving <= min(share, current or share):
+            return None
+        return share if current is None or abs(share - current) > current // 8 else None
+
+    async def ready_for_more(self) -> None:
+        while self._should_pause():
+            await asyncio.sleep(0.005)
+
+    def _should_pause(self) -> bool:
+        partitions = self._partitions()
+        if sum(each.waiting for each in partitions) >= MAX_WAITING:
+            return True
+        if sum(each.waiting_bytes for each in partitions) >= MAX_WAITING_BYTES:
+            return True
+        # A model that answers as fast as the gate reads holds nobody up, and reading ahead of it only costs writes.
+        quick = len(self._answers) >= _QUICK_COUNT and self._answers[-_QUICK_COUNT] > self._clock() - _QUICK_SPAN
+        return quick and self._fastest < _QUICK_ANSWER and any(each.waiting_for_critic for each in partitions)

@@ -5,12 +5,14 @@ from typing import cast
 
 from aiokafka import ConsumerRecord
 
-from secondpass.agents.engine.events import Event, read_record
+from secondpass.agents.engine.events import MODELS, Event, read_record
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Channel, Origin, Unreadable
+from secondpass.schemas.audit import Channel, Origin
+from secondpass.schemas.resolution import Resolution
 from secondpass.streams.kafka.transactions import Headers
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_DECISIVE = ("approve", "reject", "review")
 _FEW_BYTES = 32 * 1024
 _CHANNELS: dict[str, Channel] = {"result": "results", "resolution": "resolutions", "opinion": "opinions"}
 
@@ -39,9 +41,10 @@ def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:
     if name != "rerouted":
         return read_record(cast(Channel, name), record.value, origin, max_bytes)
     try:
-        origin, kind = Origin.model_validate_json(headers["origin"]), headers["event"].decode()
-        if kind == "unreadable":
-            return [Event.of(Unreadable.model_validate_json(record.value), origin)]
+        kind = headers["event"].decode()
+        origin = Origin.model_validate_json(headers["origin"]) if "origin" in headers else origin
+        if kind in ("unreadable", "place_request", "place"):  # Only a gate makes these.
+            return [Event.of(MODELS[kind].model_validate_json(record.value), origin)]
     except (KeyError, ValueError, TypeError, AttributeError):
         kind = "proposal"  # Not written by a gate. As a proposal it gets no more trust than an agent's.
     value = b'{"opinions":[%s]}' % record.value if kind == "opinion" else record.value
@@ -50,4 +53,15 @@ def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:
 
 def rerouting_headers(event: Event) -> Headers:
     """The origin travels with the record, and with it the record's age."""
-    return [("event", event.kind.encode()), ("origin", wire.dumps(event.origin))]
+    return [("event", event.kind.encode()), *([("origin", wire.dumps(event.origin))] if event.origin else [])]
+
+
+def mark_superseded(events: list[list[Event]]) -> None:
+    """Where one person has two decisions on one case waiting, as after an outage, only the later one may count."""
+    latest: dict[tuple[str, str, str], str] = {}
+    for each in reversed(events):
+        event = each[0]
+        if not (isinstance(said := event.message, Resolution) and said.decision in _DECISIVE and event.origin):
+            continue
+        if latest.setdefault((said.subject, said.id, said.by), said.request_id) != said.request_id:
+            each[0] = Event(said, event.body, event.origin.model_copy(update={"superseded": True}))

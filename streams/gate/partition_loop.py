@@ -1,10 +1,11 @@
-"""One unbroken spell of owning a partition: inputs go to the core, and what it decides is committed.
+"""Runs one partition from a take-over to the next failure: inputs go to the core, and what it decides is committed.
 
 Readers and timers change the core in memory and fill the next batch while the last one commits. Nothing is visible
-before its commit, and any failure ends the tenure, taking with it all that was not committed.
+before its commit, and any failure ends the loop, taking with it all that was not committed.
 """
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,29 +13,35 @@ from dataclasses import dataclass
 
 from aiokafka import ConsumerRecord
 
+from secondpass.agents.engine.answering import LooksUp
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
-from secondpass.schemas.audit import Gap, Origin
+from secondpass.schemas.audit import Capacity, Gap, Origin
 from secondpass.schemas.base import Millis
+from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.streams.critic.in_process import Inbox, InProcessCritic
+from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
 from secondpass.streams.gate.clock import Clock
-from secondpass.streams.gate.inputs import events_in, first_few
+from secondpass.streams.gate.inbox import Inbox
+from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.kafka.batch_publisher import BatchPublisher
-from secondpass.streams.kafka.fetcher import PartitionFetcher
+from secondpass.streams.kafka.fetcher import LogIds, PartitionFetcher
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Writer
 from secondpass.streams.observer import Observer
 
+log = logging.getLogger(__name__)
+
 _SLICE = 64
 """Records or timers handled before other tasks get a turn."""
-_MAY_WAIT = ("proposed", "rerouted")
-"""Under overload, the inputs that bring more work. The others end it."""
 _LINGER = 0.1
-"""How long a batch with nothing for anyone to read may wait. A quick opinion then shares its proposal's transaction."""
+"""How long a batch with nothing for anyone to read may wait. A quick answer then shares its proposal's transaction."""
+_IDLE_MS, _PACING_MS = 1000, 50
+"""How often the loop looks at the clock, and at the critic's allowance while cases wait for it."""
 
 
 @dataclass(frozen=True)
@@ -47,31 +54,38 @@ class WorkerContext:
     commits: asyncio.Semaphore
     shadow: bool
     critic: InProcessCritic | None = None
+    services: LooksUp | None = None
 
 
 class PartitionLoop:
     """Its plain methods never await, so an input's effects and its offset always fall in the same batch."""
 
-    def __init__(self, core: Core, trail: Trail, offsets: dict[str, int], clock: Clock, shared: WorkerContext) -> None:
-        self.core, self._offsets, self._clock, self._shared = core, offsets, clock, shared
+    def __init__(
+        self, core: Core, trail: Trail, offsets: dict[str, int], log_ids: LogIds, clock: Clock, context: WorkerContext
+    ) -> None:
+        self.core, self._offsets, self._clock, self._context = core, offsets, clock, context
         self._partition = trail.partition
         self.committed_offsets = dict(offsets)
-        self._inbox = Inbox(shared.critic, self._partition, core.state.settings.max_bytes)
-        self._outbox = Outbox(trail, shadow=shared.shadow)
+        self._steps: list[Step] = []
+        self._driver = Driver(self._steps.append, core, stored=True)
+        self._inbox = Inbox(context.critic, context.services, self._partition, core.settings.max_bytes)
+        self._outbox = Outbox(trail, log_ids, core.settings.partitions, shadow=context.shadow)
         self._urgent, self._has_space, self._timers_moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._has_space.set()
         self._linger: asyncio.TimerHandle | None = None
         self._armed_for = 0
         self._closing = False
 
-    async def run(self, writer: Writer, feeds: dict[str, PartitionFetcher], stop: asyncio.Event) -> None:
-        """Returns after `stop`, with all that was applied committed. Pending reviews pass to the next owner."""
-        for brief, reviews in self.core.outstanding():
-            self._ask(brief, reviews)
+    async def run(self, writer: Writer, fetchers: dict[str, PartitionFetcher], stop: asyncio.Event) -> None:
+        """Returns after `stop`, with all that was applied committed. Open questions pass to the next worker."""
         async with self._inbox, asyncio.TaskGroup() as tasks:
+            for brief, reviews in self.core.outstanding():
+                self._send_reviews(brief, reviews)
+            for request in self.core.outstanding_lookups():
+                self._inbox.look_up(request, self._clock.lead)
             tasks.create_task(self._commit(writer))
             sources = [
-                *(tasks.create_task(self._read(feed, may_wait=name in _MAY_WAIT)) for name, feed in feeds.items()),
+                *(tasks.create_task(self._read(name, fetcher)) for name, fetcher in fetchers.items()),
                 tasks.create_task(self._listen()),
                 tasks.create_task(self._keep_time()),
             ]
@@ -82,109 +96,128 @@ class PartitionLoop:
             self._urgent.set()
 
     def record(self, step: Step) -> None:
-        """Adds all that a step led to, to the next batch."""
-        self._record([step])
+        """Adds a step that was made before the loop began to the next batch."""
+        self._steps.append(step)
+        self._flush()
 
-    async def _read(self, feed: PartitionFetcher, *, may_wait: bool) -> None:
+    async def _read(self, name: str, fetcher: PartitionFetcher) -> None:
         while True:
-            polled = await feed.poll()
+            polled = await fetcher.poll()
             if isinstance(polled, Gap):
                 origin = Origin(topic=polled.topic, partition=self._partition, offset=polled.expected)
-                self.record(self.core.apply(Event.of(polled, origin), self._clock()))
+                self._driver.submit(Event.of(polled, origin), self._clock())
                 self._offsets[polled.topic] = polled.resumed
+                self._flush()
                 continue
+            resolutions = self._parse(polled) if name == "resolutions" else None
+            if resolutions:
+                mark_superseded(resolutions)
             done = 0
             while done < len(polled):
+                if name == "proposed":  # The other inputs end work, or are awaited by other partitions.
+                    await self._context.admission.ready_for_more()
                 await self._has_space.wait()
-                count = min(_SLICE, await self._shared.admission.wait()) if may_wait else _SLICE
-                done += self._take(first_few(polled[done : done + count]))
+                records = first_few(polled[done : done + _SLICE])
+                done += self._take(
+                    records, resolutions[done : done + len(records)] if resolutions else self._parse(records)
+                )
                 if done < len(polled):
                     await asyncio.sleep(0)
-            if feed.position != self._offsets.get(feed.topic, 0):
-                self._offsets[feed.topic] = feed.position
+            if fetcher.position != self._offsets.get(fetcher.topic, 0):
+                self._offsets[fetcher.topic] = fetcher.position
                 self._filled(urgent=False)
 
     async def _listen(self) -> None:
         while await self._inbox.filled():
             await self._has_space.wait()
-            steps: list[Step] = []
-            while len(steps) < _SLICE and self._fire_timers(now := self._clock(), steps):
+            while len(self._steps) < _SLICE and self._driver.catch_up(now := self._clock(), _SLICE):
                 if (event := self._inbox.take()) is None:
                     break
-                steps.append(self._apply(event, now))
-            self._record(steps)
+                self._submit(event, now)
+            self._flush()
 
     async def _keep_time(self) -> None:
         while True:
             await self._has_space.wait()
-            steps: list[Step] = []
-            caught_up = self._fire_timers(now := self._clock(), steps)
-            self._record(steps)
-            self.core.sweep(now)
-            if self.core.state.changelog:
+            caught_up = self._driver.catch_up(now := self._clock(), _SLICE)
+            if caught_up and self.core.statistics.waiting_for_critic:
+                self._pace(0, now)
+            self._flush()
+            self._driver.sweep(now)
+            if self.core.has_changes:
                 self._filled(urgent=False)
-            self._armed_for = min(self.core.next_timer or now + 1000, now + 1000) if caught_up else now
+            self._armed_for = self._next_look(now) if caught_up else now
             self._timers_moved.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout((self._armed_for - now) / 1000):
                     await self._timers_moved.wait()
 
-    def _take(self, records: Sequence[ConsumerRecord]) -> int:
+    def _next_look(self, now: Millis) -> Millis:
+        latest = now + (_PACING_MS if self.core.statistics.waiting_for_critic else _IDLE_MS)
+        return min(self.core.next_timer or latest, latest)
+
+    def _parse(self, records: Sequence[ConsumerRecord]) -> list[list[Event]]:
+        lead, max_bytes = self._clock.lead, self.core.settings.max_bytes
+        return [events_in(record, lead, max_bytes) for record in records]
+
+    def _take(self, records: Sequence[ConsumerRecord], parsed: list[list[Event]]) -> int:
         """How many it took: all, unless many timers fell due. Each stage runs for all before the next begins."""
-        settings, taken = self.core.state.settings, 0
-        parsed = [events_in(record, self._clock.lead, settings.max_bytes) for record in records]
-        self.core.prepare(event for events in parsed for event in events if self._home(event) == self._partition)
-        steps: list[Step] = []
+        own = [event for events in parsed for event in events if self._home(event) == self._partition]
+        self.core.prepare(own)
+        arriving, taken = sum(type(event.message) is Proposal for event in own), 0
         for record, events in zip(records, parsed, strict=True):
-            if not self._fire_timers(now := self._clock(), steps):
+            if not self._driver.catch_up(now := self._clock(), _SLICE):
                 break
+            if arriving and not taken:
+                self._pace(arriving, now)
             for event in events:
                 if (home := self._home(event)) == self._partition:
-                    steps.append(self._apply(event, now))
+                    self._submit(event, now)
                 else:
                     self._outbox.reroute(event, home)
                     self._filled(urgent=True)
             self._offsets[record.topic] = record.offset + 1
             taken += 1
-        self._record(steps)
+        self._flush()
         return taken
 
     def _home(self, event: Event) -> int:
         subject = event.subject
-        return self._partition if subject is None else partition_of(subject, self.core.state.settings.partitions)
+        return self._partition if subject is None else partition_of(subject, self.core.settings.partitions)
 
-    def _apply(self, event: Event, now: Millis) -> Step:
+    def _submit(self, event: Event, now: Millis) -> None:
         if isinstance(message := event.message, Opinion) and message.status in ("answered", "truncated"):
-            self._shared.admission.answered((message.latency_ms or 0) / 1000)
-        return self.core.apply(event, now)
+            self._context.admission.answered((message.latency_ms or 0) / 1000)
+        self._driver.submit(event, now)
 
-    def _fire_timers(self, now: Millis, steps: list[Step]) -> bool:
-        """Whether none is left due. Inputs wait until then, so that they meet the cases as time has left them."""
-        for _ in range(_SLICE):
-            if (step := self.core.tick(now)) is None:
-                return True
-            steps.append(step)
-        return False
+    def _pace(self, arriving: int, now: Millis) -> None:
+        if capacity := self._context.admission.new_capacity(self.core.statistics, arriving):
+            self._driver.submit(Event.of(Capacity(reviews=capacity)), now)
 
-    def _record(self, steps: list[Step]) -> None:
-        if not steps:
+    def _flush(self) -> None:
+        """Adds the steps that have been made to the next batch, and sends their questions."""
+        if not (steps := self._steps):
             return
         self._outbox.add(steps)
         for step in steps:
             if step.brief:
-                self._ask(step.brief, step.reviews)
-        self._filled(urgent=any(step.verdict or step.notice for step in steps))
-        self._shared.admission.freed()
-        if (due := self.core.next_timer) is not None and due < self._armed_for:
+                self._send_reviews(step.brief, step.reviews)
+            for request in step.lookups:
+                self._inbox.look_up(request, self._clock.lead)
+            if step.error:
+                log.error("the core failed on %r of %r", step.id, step.subject, exc_info=step.error)
+        self._filled(urgent=any(step.verdict or step.notice or step.places or step.grant for step in steps))
+        if self._next_look(steps[-1].at) < self._armed_for:
             self._timers_moved.set()
+        steps.clear()
 
-    def _ask(self, brief: Brief, reviews: list[Review]) -> None:
-        critic = self._shared.critic
+    def _send_reviews(self, brief: Brief, reviews: list[Review]) -> None:
+        critic = self._context.critic
         for review in reviews:
             if lead := self._clock.lead:  # The critic has only the wall to go by.
                 review = review.model_copy(update={"deadline": review.deadline - lead})
             if not (critic and critic.offer(self._partition, brief, review)):
-                self._shared.reviews.post(None, brief, review.on_wire() | {"partition": self._partition})
+                self._context.reviews.post(None, brief, review.on_wire() | {"partition": self._partition})
 
     def _filled(self, *, urgent: bool) -> None:
         if self._outbox.full:
@@ -200,15 +233,15 @@ class PartitionLoop:
         while not last:
             await self._urgent.wait()
             # Under load, fewer and larger transactions finish sooner than every partition committing flat out.
-            async with self._shared.commits:
-                last, offsets, heard = self._closing, dict(self._offsets), self._inbox.applied
+            async with self._context.commits:
+                last, offsets, answers = self._closing, dict(self._offsets), self._inbox.applied
                 batch, steps = self._outbox.cut(self.core.changes(), offsets)
                 self._emptied()
                 started = time.monotonic()
                 await writer.commit(batch)
             self.committed_offsets = offsets
-            self._inbox.committed(heard)
-            self._shared.observer.committed(self._partition, steps, time.monotonic() - started)
+            self._inbox.committed(answers)
+            self._context.observer.committed(self._partition, steps, time.monotonic() - started)
 
     def _emptied(self) -> None:
         if self._linger:

@@ -11,6 +11,7 @@ from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core, Incompatible
+from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.state import LogMeta
@@ -35,13 +36,14 @@ class GateOptions:
     session_timeout: float = 10.0
     max_reviews: int = 2048
     accept_empty_windows: bool = False
+    services: Services = field(default_factory=Services)
     audit_key: bytes | None = field(default=None, repr=False)
 
 
 class PartitionTask:
-    def __init__(self, partition: int, options: GateOptions, shared: WorkerContext, settled: asyncio.Event) -> None:
-        self.partition, self._options, self._shared, self._settled = partition, options, shared, settled
-        self.tenure: PartitionLoop | None = None
+    def __init__(self, partition: int, options: GateOptions, context: WorkerContext, settled: asyncio.Event) -> None:
+        self.partition, self._options, self._context, self._settled = partition, options, context, settled
+        self.loop: PartitionLoop | None = None
         """None while the partition is not answering."""
         self.stop = asyncio.Event()
 
@@ -51,7 +53,7 @@ class PartitionTask:
         while not self.stop.is_set():
             started = time.monotonic()
             try:
-                await self._hold()
+                await self._take_over_and_run()
             except Incompatible:
                 raise
             except Exception as error:
@@ -62,14 +64,14 @@ class PartitionTask:
                     cause = cause.__cause__
                 log.warning("partition %d will be taken over again: %r", self.partition, cause)
                 log.debug("the failure in full", exc_info=True)
-                self._shared.observer.dropped(self.partition, cause)
+                self._context.observer.dropped(self.partition, cause)
                 delay = 0.1 if time.monotonic() - started > 30 else min(delay * 2, 2.0)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self.stop.wait(), delay * random.uniform(1, 1.5))
                 # If it was another worker that fenced us, the group is about to say so. Do not fence it back.
                 await self._settled.wait()
 
-    async def _hold(self) -> None:
+    async def _take_over_and_run(self) -> None:
         started, options, partition = time.monotonic(), self._options, self.partition
         cluster, policy = options.cluster, options.rulebook.policy
         async with AsyncExitStack() as stack:
@@ -81,10 +83,12 @@ class PartitionTask:
             core = await asyncio.to_thread(Core, stored)  # It can take seconds, and heartbeats must go on.
             del stored
             give_back_memory()
-            offsets = dict(meta.offsets)
-            inputs = await stack.enter_async_context(open_fetchers(cluster, provision.INPUTS, partition, offsets))
+            offsets, log_ids = dict(meta.offsets), dict(meta.log_ids)
+            inputs = await stack.enter_async_context(
+                open_fetchers(cluster, provision.INPUTS, partition, offsets, log_ids)
+            )
 
-            clock = Clock(not_before=core.state.now)
+            clock = Clock(not_before=core.now)
             settings = options.settings.model_copy(
                 update={"partition": partition, "max_bytes": _largest_proposal(room), "room": room}
             )
@@ -92,14 +96,15 @@ class PartitionTask:
                 options.rulebook, settings, clock(), accept_empty_windows=options.accept_empty_windows
             )
             trail = Trail(partition, meta.seq, meta.hash, options.audit_key)
-            self.tenure = tenure = PartitionLoop(core, trail, offsets, clock, self._shared)
-            stack.callback(setattr, self, "tenure", None)
+            self.loop = loop = PartitionLoop(core, trail, offsets, log_ids, clock, self._context)
+            stack.callback(setattr, self, "loop", None)
             if step:
-                tenure.record(step)
+                loop.record(step)
             seconds = time.monotonic() - started
-            log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, len(core.state.cases))
-            self._shared.observer.took_over(partition, seconds)
-            await tenure.run(writer, inputs, self.stop)
+            cases = core.statistics.open_cases
+            log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, cases)
+            self._context.observer.took_over(partition, seconds)
+            await loop.run(writer, inputs, self.stop)
 
 
 def _largest_proposal(room: int) -> int:

@@ -1,4 +1,4 @@
-"""A gate worker: a member of the group that shares out partitions, with an owner for each one it is given.
+"""A gate worker: a member of the group that shares out partitions, with a task for each one it is given.
 
 The group only says who should own what. Safety never rests on it: fencing does that.
 """
@@ -14,6 +14,7 @@ from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssigno
 from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.core import Incompatible
+from secondpass.agents.engine.statistics import Statistics
 from secondpass.schemas.review import Brief, ReviewPack
 from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
@@ -33,28 +34,29 @@ def _review_pack(brief: Brief, reviews: list[Any]) -> object:
     return ReviewPack.model_construct(brief=brief, reviews=reviews)
 
 
-class Gate:
+class GateWorker:
     def __init__(
         self, options: GateOptions, observer: Observer | None = None, critic: InProcessCritic | None = None
     ) -> None:
         self._options, self._observer, self._critic = options, observer or Observer(), critic
-        self.owners: dict[int, PartitionTask] = {}
-        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._tasks: dict[int, PartitionTask] = {}
+        self._running: dict[int, asyncio.Task[None]] = {}
         self._assigned: set[int] = set()
         self._settled, self._changed = asyncio.Event(), asyncio.Event()
 
     @property
     def ready(self) -> bool:
         """Whether every partition that this worker should own is answering."""
-        answering = {partition for partition, owner in self.owners.items() if owner.tenure}
+        answering = {partition for partition, task in self._tasks.items() if task.loop}
         return self._settled.is_set() and answering >= self._assigned
 
     @property
     def partitions(self) -> int:
         return self._options.settings.partitions
 
-    def in_review(self) -> int:
-        return sum(owner.tenure.core.state.cases.in_review for owner in self.owners.values() if owner.tenure)
+    def statistics(self) -> list[Statistics]:
+        """Of each partition that is answering."""
+        return [task.loop.core.statistics for task in self._tasks.values() if task.loop]
 
     async def run(self, stop: asyncio.Event) -> None:
         """After `stop`, commits what it has applied and leaves the group, so that others take over at once."""
@@ -69,29 +71,34 @@ class Gate:
             partition_assignment_strategy=[RoundRobinPartitionAssignor],
         )
         member.subscribe([cluster.topics["proposed"]], listener=_Listener(self, member))
-        admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.in_review)
+        admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.statistics)
         async with (
             batch_publisher(cluster, "reviews", _review_pack) as reviews,
             running(member),
             asyncio.TaskGroup() as tasks,
         ):
             commits = asyncio.Semaphore(_CONCURRENT_COMMITS)
-            shared = WorkerContext(admission, reviews, self._observer, commits, cluster.topics.shadow, self._critic)
-            chores = [tasks.create_task(self._follow_group(tasks, shared)), tasks.create_task(self._attend(member))]
+            context = WorkerContext(
+                admission, reviews, self._observer, commits, cluster.topics.shadow, self._critic, options.services
+            )
+            chores = [
+                tasks.create_task(self._follow_group(tasks, context)),
+                tasks.create_task(self._keep_membership(member)),
+            ]
             await stop.wait()
             for chore in chores:
                 chore.cancel()
-            await self._release(list(self.owners))
+            await self._release(list(self._tasks))
 
     def revoked(self) -> None:
-        """Every rebalance revokes everything. Most of it comes straight back, so the owners carry on."""
+        """Every rebalance revokes everything. Most of it comes straight back, so the tasks carry on."""
         self._settled.clear()
 
     def assigned(self, partitions: set[int]) -> None:
         self._assigned = partitions
         self._changed.set()
 
-    async def _follow_group(self, tasks: asyncio.TaskGroup, shared: WorkerContext) -> None:
+    async def _follow_group(self, tasks: asyncio.TaskGroup, context: WorkerContext) -> None:
         while await self._changed.wait():
             self._changed.clear()
             if max(self._assigned, default=0) >= self._options.settings.partitions:
@@ -99,28 +106,28 @@ class Gate:
                     f"{self._options.cluster.topics['proposed']} has gained partitions, and a subject's state cannot "
                     "move between partitions. Start a gate under a new --prefix and move the agents to it."
                 )
-            for partition in self._assigned - self.owners.keys():
-                self.owners[partition] = PartitionTask(partition, self._options, shared, self._settled)
-                self._tasks[partition] = tasks.create_task(self.owners[partition].run())
+            for partition in self._assigned - self._tasks.keys():
+                self._tasks[partition] = PartitionTask(partition, self._options, context, self._settled)
+                self._running[partition] = tasks.create_task(self._tasks[partition].run())
             self._settled.set()
-            await self._release(self.owners.keys() - self._assigned)
+            await self._release(self._tasks.keys() - self._assigned)
 
     async def _release(self, partitions: Iterable[int]) -> None:
         tasks = []
         for partition in partitions:
-            self.owners[partition].stop.set()
-            tasks.append(self._tasks[partition])
-            if self.owners[partition].tenure is None:  # Nothing to commit, and it must not go on to fence anyone.
+            self._tasks[partition].stop.set()
+            tasks.append(self._running[partition])
+            if self._tasks[partition].loop is None:  # Nothing to commit, and it must not go on to fence anyone.
                 tasks[-1].cancel()
         if tasks:
             for task in (await asyncio.wait(tasks, timeout=_DRAIN))[1]:
                 task.cancel()
             await asyncio.wait(tasks)
         for partition in partitions:
-            del self.owners[partition], self._tasks[partition]
+            del self._tasks[partition], self._running[partition]
             log.info("gave up partition %d", partition)
 
-    async def _attend(self, member: AIOKafkaConsumer) -> None:
+    async def _keep_membership(self, member: AIOKafkaConsumer) -> None:
         """Polls, which keeps the membership, and copies offsets to the group for the sake of lag monitors alone."""
         topic = self._options.cluster.topics["proposed"]
         reported: dict[TopicPartition, int] = {}
@@ -131,9 +138,9 @@ class Gate:
                 log.warning("the gate's group: %r", error)
                 await asyncio.sleep(1)
             offsets = {
-                TopicPartition(topic, partition): owner.tenure.committed_offsets.get(topic, 0)
-                for partition, owner in self.owners.items()
-                if owner.tenure
+                TopicPartition(topic, partition): task.loop.committed_offsets.get(topic, 0)
+                for partition, task in self._tasks.items()
+                if task.loop
             }
             if offsets and offsets != reported:
                 with suppress(KafkaError, TimeoutError):
@@ -144,12 +151,12 @@ class Gate:
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     """Only takes note: heartbeats stop while a listener runs."""
 
-    def __init__(self, gate: Gate, member: AIOKafkaConsumer) -> None:
+    def __init__(self, gate: GateWorker, member: AIOKafkaConsumer) -> None:
         self._gate, self._member = gate, member
 
     def on_partitions_revoked(self, revoked: Iterable[TopicPartition]) -> None:
         self._gate.revoked()
 
     def on_partitions_assigned(self, assigned: Iterable[TopicPartition]) -> None:
-        self._member.pause(*assigned)  # Each owner has consumers of its own.
+        self._member.pause(*assigned)  # Each task has consumers of its own.
         self._gate.assigned({each.partition for each in assigned})

@@ -297,7 +297,7 @@ def test_the_critic_sees_no_metadata_reasoning_or_hidden_field():
     ]
     gate.propose("SECRET", metadata={"a": "SECRET"}, facts={"users": [{"email": "SECRET"}]}, conversation=turns)
     text = gate.reviews["SECRET"][0].evidence
-    assert "SECRET" not in text and json.loads(text)["conversation"] == [{"role": "assistant", "content": ["Hello"]}]
+    assert "SECRET" not in text and json.loads(text)["conversation"] == [{"role": "assistant", "content": "Hello"}]
     assert gate.steps[-1].brief.guidance == "Be kind."
 
 

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event, read_record
-from secondpass.agents.engine.intake import standing
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord, Origin, Settings
@@ -139,14 +138,16 @@ class Gate:
         return self.send("resolutions", request | fields, timestamp).notice
 
     def brake(self, order, **fields):
-        return self.send("resolutions", {"request_id": "b", "brake": order, "by": "ops"} | fields).notice
+        return self.send(
+            "resolutions", {"request_id": f"b{len(self.steps)}", "brake": order, "by": "ops"} | fields
+        ).notice
 
     def report(self, status, id="a", **fields):
         result = {"id": id, "subject": "s", "digest": self.standing(id).digest, "status": status}
         return self.send("results", result | fields)
 
     def standing(self, id="a", subject="s"):
-        return standing(self.core.state, subject, id)
+        return self.core.standing(subject, id)
 
     @property
     def executed(self):
@@ -180,6 +181,8 @@ def store(stored, changes, settings):
 
 
 def check_outputs(step, audit, settings):
+    if step.error:
+        raise step.error
     assert AuditRecord.model_validate_json(_fitting(audit, settings)).verdict == step.verdict
     if step.outlet:
         Verdict.model_validate_json(_fitting(step.outlet_record(), settings))

@@ -1,0 +1,124 @@
+"""Actions that their caller runs. The gate names one runner for each, however many processes ask."""
+
+from typing import Any
+
+from secondpass.agents.engine import screening
+from secondpass.agents.engine.events import Step
+from secondpass.agents.store.state import State
+from secondpass.schemas.base import to_millis
+from secondpass.schemas.proposal import Collection, Proposal
+from secondpass.schemas.state import Case, Ended, Table, Unfinished, identity
+from secondpass.schemas.verdict import SENDER, Verdict
+
+_LISTED_FOR = 7 * 86_400_000
+
+
+def note_first(case: Case, proposal: Proposal) -> None:
+    case.agent, case.caller = proposal.agent, proposal.caller
+    if proposal.caller:
+        case.runner = None if proposal.peek else proposal.caller
+
+
+def answer(state: State, step: Step, caller: str | None, *, runs: bool) -> None:
+    """Answers someone who asks again about the step's identity, and makes them the runner if they can be."""
+    assert step.subject is not None and step.id is not None
+    if (case := state.cases.get(step.subject, step.id)) and case.runner != SENDER:
+        if caller is None:  # It may act without being named, so nobody else may be.
+            case.runner = SENDER
+        elif runs and case.phase != "escalated":  # The latest to ask is the likeliest to be alive.
+            case.runner = caller
+        state.cases.save(case)
+    step.verdict = verdict = state.standing(step.subject, step.id)
+    step.note = "A repeat." if verdict else "A repeat of a proposal under review, whose verdict answers both."
+    if verdict and caller:
+        step.verdict = verdict.model_copy(
+            update=_collect(state, verdict, caller if runs else None) | {"caller": caller}
+        )
+
+
+def on_collection(state: State, step: Step, collection: Collection) -> None:
+    subject, id, caller = collection.subject, collection.id, collection.caller
+    case, verdict = state.cases.get(subject, id), state.standing(subject, id)
+    if (known := case or verdict) is None or collection.agent not in (None, known.agent):
+        step.note = "Ignored: this agent has no such action."
+    elif collection.collect:
+        if case and case.runner == SENDER:  # Its sender knows its approval by the traceparent, and now never will.
+            case.caller, case.runner, case.traceparent = caller, None, None
+        answer(state, step, caller, runs=True)
+    elif known.runner != caller or (verdict and verdict.result):
+        step.note = "Ignored: this caller is not the runner, or the action has a result."
+    elif case:
+        case.runner = None
+        state.cases.save(case)
+    elif verdict and (action := unfinished(state, subject, id)):
+        _name_runner(state, verdict, action, None)
+        step.verdict = state.standing(subject, id)
+
+
+def asks_for_the_same(proposal: Proposal, known: Case | Ended) -> bool:
+    """Whether this is a caller coming back for the same action, perhaps with other evidence."""
+    if isinstance(known, Case):
+        digest, agent = known.original_digest or known.digest, known.agent
+    else:
+        digest, agent = known.rest.get("original_digest", known.digest), known.rest.get("agent")
+    return proposal.caller is not None and (digest, agent) == (proposal.digest, proposal.agent)
+
+
+def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
+    action = Unfinished(
+        subject=verdict.subject,
+        id=verdict.id,
+        action=proposal.action,
+        agent=verdict.agent,
+        approved_at=state.now,
+        collected_at=state.now if verdict.runner else None,
+        expires_at=to_millis(proposal.expires_at) if proposal.expires_at else None,
+    )
+    _list(state, action)
+
+
+def _collect(state: State, verdict: Verdict, caller: str | None) -> dict[str, Any]:
+    """What a caller's reply adds to the standing verdict."""
+    if verdict.executed_by != "caller" or verdict.runner:
+        return {}
+    action = unfinished(state, verdict.subject, verdict.id)
+    if action is None or verdict.result:  # Version 1 approved it, or a person has cleared it. Nobody else may run it.
+        return {"runner": SENDER}
+    if action.expires_at is not None and state.now >= action.expires_at:
+        return {"detail": "It was approved, but has expired since."}
+    if pause := next(screening.pauses(state, action), None):
+        return {"detail": f"It was approved, but may not run yet. {pause.claim}"}
+    if caller:
+        _name_runner(state, verdict, action, caller)
+    return {"runner": caller}
+
+
+def _name_runner(state: State, verdict: Verdict, action: Unfinished, runner: str | None) -> None:
+    ended = state.ended(verdict.subject, verdict.id)
+    assert ended is not None
+    notes = {name: value for name, value in ended.rest.items() if name != "runner"}
+    state.remember(verdict.model_copy(update={"runner": runner}), ended.number, notes)
+    _list(state, action.model_copy(update={"collected_at": state.now if runner else None}))
+
+
+def unfinished(state: State, subject: str, id: str) -> Unfinished | None:
+    stored = state.memory.get(_key(subject, id), state.now)
+    return stored and Unfinished.model_validate(stored)
+
+
+def all_unfinished(state: State) -> list[Unfinished]:
+    stored = (state.memory.get(key, state.now) for key in state.memory.group(Table.UNFINISHED.key(b"")))
+    return [Unfinished.model_validate(each) for each in stored if each]
+
+
+def finish(state: State, subject: str, id: str) -> None:
+    state.memory.delete(_key(subject, id))
+
+
+def _key(subject: str, id: str) -> bytes:
+    return Table.UNFINISHED.key(identity(subject, id))
+
+
+def _list(state: State, action: Unfinished) -> None:
+    forget_at = state.now + max(_LISTED_FOR, state.rulebook.policy.remember)
+    state.memory.put(_key(action.subject, action.id), action, forget_at)

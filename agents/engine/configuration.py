@@ -1,0 +1,82 @@
+"""Brings a policy into force on one partition's state, or says why that would lose something."""
+
+from collections.abc import Iterator
+
+from secondpass.agents.engine.events import Event
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.state import State
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.base import Millis
+from secondpass.schemas.state import GateMeta, Table
+
+HISTORY = "history"
+"""Its window is kept beside those of the limits."""
+_AUDIT_FIELDS = 512
+"""The most bytes that the audit adds to a policy."""
+
+
+class Incompatible(Exception):
+    """The stored state cannot go on under this policy or these settings. The message says what to do."""
+
+
+def require_same_partitions(meta: GateMeta, partitions: int) -> None:
+    if meta.settings and meta.settings.partitions != partitions:
+        raise Incompatible(
+            f"The topics had {meta.settings.partitions} partitions and now have {partitions}, so subjects would lose "
+            "their limits and remembered ids. Start a gate under a new --prefix and move the agents to it."
+        )
+
+
+def require_full_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> None:
+    if names := list(dict.fromkeys(_uncounted(meta, rulebook, now))):
+        raise Incompatible(
+            f"These windows are new or changed, and would not count what has already executed: {', '.join(names)}. "
+            "Start with --accept-empty-windows to let them count from now."
+        )
+
+
+def require_fit(event: Event, settings: Settings) -> None:
+    most = min(settings.max_enclosed, settings.room - _AUDIT_FIELDS) if settings.room else settings.max_enclosed
+    if len(event.body) > most:
+        raise Incompatible(
+            f"The policy has {len(event.body):,} bytes, and an audit record has room for "
+            f"{most:,}. Shorten its lists or guidance, or raise the topics' max.message.bytes."
+        )
+
+
+def switch(state: State) -> None:
+    """Call it once the state has the new rulebook and settings."""
+    meta, rulebook, policy = state.meta, state.rulebook, state.rulebook.policy
+    limits = {limit.key: limit.spec for action in rulebook.actions.values() for limit in action.limits}
+    if meta.policy and meta.core_version == 1 and not state.first_version:
+        # A case that is open now may hold its place until it expires.
+        longest = max(queue.expires_after for queue in policy.queues.values()) + policy.max_age
+        shared = (key for key, limit in limits.items() if limit.scope == "all" and key in meta.meters)
+        meta.split_until = {key: state.now + max(longest, meta.meters[key]) for key in shared}
+    windows = {key: limit.window for key, limit in limits.items()} | (
+        {HISTORY: policy.history.window} if policy.history else {}
+    )
+    # A shortened window goes on keeping its older places, so that it can be changed back.
+    before = {} if state.first_version else meta.meters
+    meta.meters = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
+    meta.policy, meta.settings, meta.core_version = policy.digest, state.settings, rulebook.core_version
+    state.changelog.put(Table.META.key(b"policy"), policy)
+    for case in state.cases:  # Answers to another policy's questions do not count, so those are asked anew.
+        if case.inquiry and case.inquiry.policy != policy.digest:
+            case.wake_at = state.now
+        elif case.phase == "reviewing" and not case.inquiry:
+            case.wake_at = case.deadline if case.policy == policy.digest else state.now
+        else:
+            continue
+        state.cases.save(case)
+
+
+def _uncounted(meta: GateMeta, rulebook: Rulebook, now: Millis) -> Iterator[str]:
+    for name, last in meta.last_executed.items():
+        action = rulebook.actions.get(name)
+        windows = (
+            [(limit.key, limit.spec.window, f"{name}/{limit.spec.id}") for limit in action.limits] if action else []
+        )
+        if history := rulebook.policy.history:
+            windows.append((HISTORY, history.window, HISTORY))
+        yield from (label for key, window, label in windows if window > meta.meters.get(key, 0) and last + window > now)

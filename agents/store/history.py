@@ -1,0 +1,84 @@
+"""Each subject's recent actions. Each is a record of its own, so adding one costs the same however many there are."""
+
+from heapq import nlargest
+from typing import Any
+
+import orjson
+
+from secondpass.agents.store.expiring import ExpiringStore
+from secondpass.agents.store.open_cases import OpenCases
+from secondpass.schemas import policy, wire
+from secondpass.schemas.base import Millis, to_time
+from secondpass.schemas.state import Case, PastAction, Table
+from secondpass.schemas.verdict import DISMISS_ONLY
+
+MAX_ARGUMENT_BYTES = 4096
+Entry = dict[str, Any]
+
+
+def _key(subject: str, number: int) -> bytes:
+    return Table.HISTORY.key(orjson.dumps((subject, number)))
+
+
+def _prefix(subject: str) -> bytes:
+    return _key(subject, 0).removesuffix(b",0]")
+
+
+class History:
+    def __init__(self, memory: ExpiringStore, cases: OpenCases) -> None:
+        self._memory, self._cases = memory, cases
+
+    def close(self, case: Case, outcome: str, now: Millis, kept_for: Millis, most: int) -> None:
+        """Call it while the case is still open."""
+        if action := self._as_action(case, outcome, now):
+            self.add(case.subject, case.number, action, kept_for, most)
+
+    def add(self, subject: str, number: int, action: PastAction, kept_for: Millis, most: int) -> None:
+        self._memory.put(_key(subject, number), action, action.at + kept_for)
+        while len(group := self._memory.group(_prefix(subject))) > most:
+            forget_at, oldest = min(zip(group.values(), group, strict=True))
+            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at)
+            self._memory.delete(oldest)
+
+    def set_result(self, subject: str, number: int, status: str, now: Millis) -> None:
+        if entry := self._memory.get(key := _key(subject, number), now):
+            self._memory.put(key, entry | {"result": status}, self._memory.group(_prefix(subject))[key])
+
+    def whole(self, case: Case, spec: policy.History, now: Millis) -> list[Entry] | None:
+        """For rules. None if something within the window is missing."""
+        dropped = self._memory.get(Table.DROPPED.key(case.subject.encode()), now)
+        if dropped is not None and dropped > now - spec.window:
+            return None
+        entries = self.latest(case, spec, now, spec.max_actions + 1)
+        return entries if len(entries) <= spec.max_actions else None
+
+    def latest(self, case: Case, spec: policy.History, now: Millis, most: int) -> list[Entry]:
+        """Oldest first: what arrived before this case, and whatever has executed since.
+
+        Later arrivals that have not executed are left out, or two duplicates would each stop the other.
+        """
+        found: list[tuple[Millis, int, Entry]] = []
+        group = self._memory.group(_prefix(case.subject))
+        for _, key in sorted(zip(group.values(), group, strict=True), reverse=True):
+            if len(found) == most or not (entry := self._memory.get(key, now)) or entry["at"] <= now - spec.window:
+                break
+            if (number := orjson.loads(key[2:])[1]) < case.number or entry["outcome"] == "execute":
+                found.append((entry["at"], number, entry))
+        earlier = (other for number, other in self._cases.of(case.subject).items() if number < case.number)
+        for other in nlargest(most, filter(self._is_an_action, earlier), key=lambda other: other.number):
+            if other.arrived_at > now - spec.window and (action := self._as_action(other, "open", other.arrived_at)):
+                found.append((action.at, other.number, action.on_wire()))
+        return [entry | {"at": to_time(at)} for at, _, entry in sorted(found, key=lambda each: each[:2])[-most:]]
+
+    def _is_an_action(self, case: Case) -> bool:
+        """Not junk, a conflict, or a withdrawal that overtook its proposal."""
+        return self._cases.body(case) is not None and not (case.verdict and case.verdict.reason in DISMISS_ONLY)
+
+    def _as_action(self, case: Case, outcome: str, at: Millis) -> PastAction | None:
+        if not self._is_an_action(case):
+            return None
+        proposal = self._cases.proposal(case)
+        kept = proposal.arguments if len(wire.dumps(proposal.arguments)) <= MAX_ARGUMENT_BYTES else None
+        return PastAction(
+            id=case.id, action=proposal.action, arguments=kept, agent=case.agent, outcome=outcome, result=None, at=at
+        )
