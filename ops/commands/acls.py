@@ -1,6 +1,5 @@
 """`secondpass acls`: the least rights that each role needs."""
 
-import json
 import re
 import shlex
 import sys
@@ -11,6 +10,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
+from secondpass.ops.terminal.output import compact
 
 _WHO = "gate, critic, agent, caller, executor, reviewer, auditor or shadow, as in agent=User:support-bot."
 
@@ -24,13 +24,32 @@ def acls(
     ] = None,
     create: Annotated[bool, typer.Option("--gate-creates", help="Let the gate make its own topics.")] = False,
     apply: Annotated[bool, typer.Option("--apply", help="Add them to the cluster. None is ever removed.")] = False,
+    iam: Annotated[
+        str | None,
+        typer.Option(metavar="CLUSTER_ARN", help="Print one IAM policy for Amazon MSK, for the roles that you name."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print each role's Kafka ACLs as kafka-acls commands, or apply them."""
+    """Print or apply the Kafka ACLs that each role needs.
+
+    They are printed as kafka-acls commands.
+
+    Example: secondpass acls gate=User:gate agent=User:support-bot --apply
+    """
     import asyncio
 
-    from secondpass.streams.admin.acls import ROLES, allow, grants
+    from secondpass.streams.admin.acls import ROLES, allow, grants, iam_policy
 
+    if iam:
+        if apply or not who or not set(who) <= ROLES.keys():
+            raise typer.BadParameter(f"name one or more of {', '.join(ROLES)}, without --apply", param_hint="--iam")
+        try:
+            print(
+                compact(iam_policy(iam, [each for role in who for each in grants(role, cluster.topics, create=create)]))
+            )
+        except ValueError as error:
+            raise typer.BadParameter(str(error), param_hint="--iam") from None
+        return
     if apply and not who:
         raise typer.BadParameter("name who is to get them, as in gate=User:gate", param_hint="--apply")
     pairs = [_pair(text, list(ROLES)) for text in who or [f"{role}={cluster.topics.prefix}-{role}" for role in ROLES]]
@@ -44,7 +63,7 @@ def acls(
     for role, principal, some in given:
         if as_json:
             for grant in some:
-                print(json.dumps({"role": role, "principal": principal, **grant._asdict()}))
+                print(compact({"role": role, "principal": principal, **grant._asdict()}))
         elif not apply:
             print(f"# {role}")
             resources: dict[tuple[str, bool], list[str]] = {}

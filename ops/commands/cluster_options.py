@@ -32,13 +32,18 @@ def cluster_options(
     tls_ca: Annotated[Path | None, _option("tls-ca", "PEM", "Use TLS, and trust these authorities alone.")] = None,
     tls_cert: Annotated[Path | None, _option("tls-cert", "PEM", "Use TLS, with this client certificate.")] = None,
     tls_key: Annotated[Path | None, _option("tls-key", "PEM", "The client certificate's key.")] = None,
-    sasl: Annotated[str | None, _option("sasl", "NAME", "plain, scram-sha-256, scram-sha-512 or oauthbearer.")] = None,
+    sasl: Annotated[
+        str | None, _option("sasl", "NAME", "plain, scram-sha-256, scram-sha-512, oauthbearer or aws-msk-iam.")
+    ] = None,
     sasl_user: Annotated[
         str | None, _option("sasl-user", "NAME", "User or OAuth client. Its secret is in SECONDPASS_SASL_PASSWORD.")
     ] = None,
     oauth_token_file: Annotated[Path | None, _option("oauth-token-file", "FILE", "Holds a bearer token.")] = None,
     oauth_url: Annotated[str | None, _option("oauth-url", "URL", "Issues tokens for client credentials.")] = None,
     oauth_scope: Annotated[str | None, _option("oauth-scope", "SCOPE", "The scope to ask for.")] = None,
+    oauth_extensions: Annotated[
+        str | None, _option("oauth-extensions", "NAME=VALUE,...", "SASL extensions, as Confluent Cloud needs.")
+    ] = None,
 ) -> Cluster:
     from secondpass.streams.kafka.cluster import Cluster
     from secondpass.streams.kafka.security import Security
@@ -63,6 +68,7 @@ def cluster_options(
             oauth_token_file=oauth_token_file,
             oauth_url=oauth_url,
             oauth_scope=oauth_scope,
+            oauth_extensions=oauth_extensions,
         )
     except ValueError as error:
         raise Failure(str(error)) from None

@@ -1,23 +1,25 @@
 """`secondpass doctor`: is everything in place for one role?"""
 
-import json
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
 from secondpass.agents.critic import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal.output import printable
+from secondpass.ops.commands.service_options import service_options
+from secondpass.ops.terminal.output import print_json, printable
 
 
-@with_options(cluster=cluster_options, critic=critic_options)
+@with_options(cluster=cluster_options, critic=critic_options, services=service_options)
 def doctor(
     cluster: Cluster,
     critic: CriticSettings,
+    services: Services,
     policy: Annotated[Path | None, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")] = None,
     role: Annotated[
         Literal["all", "gate", "critic", "agent", "caller", "executor", "reviewer", "auditor"],
@@ -25,7 +27,12 @@ def doctor(
     ] = "all",
     as_json: AsJson = False,
 ) -> None:
-    """Check the policy, broker, topics, rights and models, and say what to fix. Exits 1 if a check failed."""
+    """Check a deployment, and say what to fix.
+
+    It checks the policy, broker, rights, topics, services and models that one role needs. Exits 1 if a check failed.
+
+    Example: secondpass doctor --policy policy.yaml --role gate
+    """
     import asyncio
 
     from secondpass.ops.doctor.diagnosis import diagnose
@@ -33,11 +40,14 @@ def doctor(
 
     async def failures() -> int:
         count = 0
-        async for note in diagnose(cluster, role, policy, critic):
+        async for note in diagnose(cluster, role, policy, critic, services):
             count += note.status == "failed"
             lines = [*note.detail.split("\n"), *filter(None, [note.fix])]
             text = f"{note.status:8} {note.check:9} " + f"\n{'':19}".join(map(printable, lines))
-            print(json.dumps(note._asdict()) if as_json else text, flush=True)
+            if as_json:
+                print_json(note._asdict(), flush=True)
+            else:
+                print(text, flush=True)
         return count
 
     start_logging("critical")

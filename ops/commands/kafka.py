@@ -1,6 +1,5 @@
 """`secondpass kafka`: a local Apache Kafka in the foreground."""
 
-import json
 import signal
 import sys
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import Annotated
 import typer
 
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.terminal.output import printable
+from secondpass.ops.terminal.output import compact, printable
 
 
 def kafka(
@@ -31,11 +30,16 @@ def kafka(
     ] = 1024,
     as_json: AsJson = False,
 ) -> None:
-    """Run a local Apache Kafka until Ctrl-C, and print its address once it is ready. Needs no Java or Docker."""
+    """Run a local Apache Kafka, with no Java or Docker.
+
+    It prints its address once it is ready, and runs until Ctrl-C.
+
+    Example: secondpass kafka --dir kafka-data
+    """
     from secondpass.ops.local import LocalKafka
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), LocalKafka(port, directory, heap_mb=heap_mb) as broker:
-        print(json.dumps({"address": broker.address}) if as_json else broker.address, flush=True)
+        print(compact({"address": broker.address}) if as_json else broker.address, flush=True)
         print(f"Kafka is ready; its log is {printable(str(broker.log))}. Ctrl-C stops it.", file=sys.stderr)
         broker.watch()

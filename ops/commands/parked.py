@@ -10,7 +10,10 @@ from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import print_json, remark, say
 
-parked = typer.Typer(no_args_is_help=True, help="List, retry or skip the actions that an executor has parked.")
+parked = typer.Typer(
+    no_args_is_help=True,
+    help="List, retry or skip the actions that an executor has parked.\n\nExample: secondpass parked list",
+)
 
 Name = Annotated[str, typer.Option("--executor", envvar="SECONDPASS_EXECUTOR", help="The executor's name.")]
 Subject = Annotated[str, typer.Option(help="The action's subject.")]
@@ -24,7 +27,10 @@ def list_parked(
     name: Name = "default",
     as_json: AsJson = False,
 ) -> None:
-    """One line for each, every subject's in order."""
+    """List the parked actions, each subject's in order.
+
+    Example: secondpass parked list --executor payments
+    """
     import asyncio
 
     from secondpass.streams import executor
@@ -42,14 +48,20 @@ def list_parked(
 @parked.command()
 @with_options(cluster=cluster_options)
 def retry(cluster: Cluster, subject: Subject, id: Id, name: Name = "default") -> None:
-    """Try it again, and then go on with the actions behind it."""
+    """Try a parked action again, and then those behind it.
+
+    Example: secondpass parked retry --subject customer-77 --id r-1041
+    """
     _release(cluster, subject, id, "retry", name)
 
 
 @parked.command()
 @with_options(cluster=cluster_options)
 def skip(cluster: Cluster, subject: Subject, id: Id, name: Name = "default") -> None:
-    """Drop it for good, and then go on with the actions behind it."""
+    """Drop a parked action for good, and go on with those behind it.
+
+    Example: secondpass parked skip --subject customer-77 --id r-1041
+    """
     _release(cluster, subject, id, "skip", name)
 
 

@@ -1,6 +1,5 @@
 """`secondpass topics`: makes the topics, for clusters where the gate may not."""
 
-import json
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
+from secondpass.ops.terminal.output import compact
 
 
 @with_options(cluster=cluster_options)
@@ -18,15 +18,22 @@ def topics(
     policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy, which names the queues.")],
     cluster: Cluster,
     partitions: Annotated[
-        int | None, typer.Option(envvar="SECONDPASS_PARTITIONS", min=1, help="4 if unsaid. It is for good.")
+        int | None,
+        typer.Option(envvar="SECONDPASS_PARTITIONS", min=1, help="4 by default. It cannot be changed later."),
     ] = None,
     replication: Annotated[
-        int | None, typer.Option(envvar="SECONDPASS_REPLICATION", min=1, help="Up to 3 if unsaid.")
+        int | None,
+        typer.Option(envvar="SECONDPASS_REPLICATION", min=1, help="By default 3, or as many as there are brokers."),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print kafka-topics commands; contact nobody.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Make the topics that a policy needs and that are missing. Those that exist are left as they are."""
+    """Make the topics that a policy needs.
+
+    Those that exist are left as they are.
+
+    Example: secondpass topics --policy policy.yaml --partitions 8
+    """
     import asyncio
 
     from secondpass.agents.rules.rulebook import Rulebook
@@ -43,10 +50,10 @@ def topics(
             words += ["--partitions", str(count), "--replication-factor", str(replicas)]
             words += [word for key, value in settings.items() for word in ("--config", f"{key}={value}")]
             row = {"topic": topic, "partitions": count, "replication": replicas, "settings": settings}
-            print(json.dumps(row) if as_json else f'kafka-topics.sh "$@" {shlex.join(words)}')
+            print(compact(row) if as_json else f'kafka-topics.sh "$@" {shlex.join(words)}')
         return
     count = asyncio.run(provision(cluster, loaded, partitions, replication))
     for topic in map(cluster.topics.__getitem__, names(loaded)):
-        print(json.dumps({"topic": topic, "partitions": count}) if as_json else topic)
+        print(compact({"topic": topic, "partitions": count}) if as_json else topic)
     for hazard in asyncio.run(hazards(cluster, loaded)):
         print(f"unsafe for production: {hazard}", file=sys.stderr)

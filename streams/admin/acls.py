@@ -1,7 +1,8 @@
-"""The least that each role needs of Kafka. The gate believes its internal topics, so these are its walls."""
+"""The least that each role needs of Kafka. The gate believes its internal topics, so only these protect it."""
 
+import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from aiokafka.errors import for_code
 from aiokafka.protocol.admin import CreateAclsRequest
@@ -16,6 +17,17 @@ Operation = Literal["Read", "Write", "Create", "Describe", "DescribeConfigs"]
 OPERATIONS: dict[Operation, int] = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
 _KINDS: dict[Kind, int] = {"topic": 2, "group": 3, "transactional-id": 5}
 _LITERAL, _PREFIXED, _ALLOW = 3, 4, 3
+
+_IAM_ACTIONS: dict[tuple[Kind, Operation], str] = {
+    ("topic", "Read"): "DescribeTopic ReadData",
+    ("topic", "Write"): "DescribeTopic WriteData",
+    ("topic", "Create"): "CreateTopic",
+    ("topic", "Describe"): "DescribeTopic",
+    ("topic", "DescribeConfigs"): "DescribeTopicDynamicConfiguration",
+    ("group", "Read"): "DescribeGroup AlterGroup",
+    ("group", "Describe"): "DescribeGroup",
+    ("transactional-id", "Write"): "DescribeTransactionalId AlterTransactionalId",
+}
 
 # Names are without the gate's prefix, and a last `*` stands for any ending. Read and Write imply Describe.
 ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
@@ -73,6 +85,21 @@ def grants(role: str, topics: Topics, *, create: bool = False) -> list[Grant]:
         for (kind, operation), names in rights.items()
         for name in names.split()
     ]
+
+
+def iam_policy(cluster_arn: str, wanted: Iterable[Grant]) -> dict[str, Any]:
+    """The same rights for Amazon MSK, where ACLs have no effect on those who sign in with IAM."""
+    if not (arn := re.fullmatch(r"(arn:[\w-]+:kafka:[\w-]+:\d+):cluster/([\w-]+/[\w-]+)", cluster_arn)):
+        raise ValueError("give the cluster's ARN, as in arn:aws:kafka:eu-west-1:123456789012:cluster/NAME/UUID")
+    resources = {"Connect WriteDataIdempotently": [cluster_arn]}
+    for grant in wanted:
+        resource = f"{arn[1]}:{grant.kind}/{arn[2]}/{grant.name}{'*' * grant.prefixed}"
+        resources.setdefault(_IAM_ACTIONS[grant.kind, grant.operation], []).append(resource)
+    statements = [
+        {"Effect": "Allow", "Action": [f"kafka-cluster:{action}" for action in actions.split()], "Resource": named}
+        for actions, named in resources.items()
+    ]
+    return {"Version": "2012-10-17", "Statement": statements}
 
 
 async def allow(cluster: Cluster, wanted: Iterable[tuple[str, Grant]]) -> None:

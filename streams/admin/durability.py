@@ -28,10 +28,13 @@ async def hazards(cluster: Cluster, policy: Policy) -> list[str]:
 def hazards_of(name: str, replicas: int, settings: Mapping[str, str], policy: Policy) -> Iterator[str]:
     if replicas < 3:
         yield f"a replication factor of {replicas} cannot both keep verdicts and go on when a broker is lost; use 3"
-    if replicas > 1 and int(settings.get("min.insync.replicas", 1)) < 2:
+    # Redpanda has no such setting: it always waits for a majority.
+    if replicas > 1 and int(settings.get("min.insync.replicas", 2)) < 2:
         yield "a commit may rest on one broker alone; set min.insync.replicas=2"
     if settings.get("unclean.leader.election.enable") == "true":
         yield "a lagging replica may lead, and forget what executed; set unclean.leader.election.enable=false"
+    if settings.get("write.caching") == "true":
+        yield "Redpanda confirms a commit before it is on disk; set write.caching=false"
     cleanup = settings.get("cleanup.policy", "delete")
     if name == "state":
         if cleanup != "compact":
@@ -42,6 +45,8 @@ def hazards_of(name: str, replicas: int, settings: Mapping[str, str], policy: Po
     kept = int(settings.get("retention.ms", -1))
     if name == "audit" and kept >= 0:
         yield "a trail without its start cannot be replayed; set retention.ms=-1, or export it in time"
+    elif name == "parked" and kept >= 0:
+        yield "a parked action would be forgotten, and those behind it lost; set retention.ms=-1"
     elif 0 <= kept < policy.remember:
         yield f"records may be deleted unread after a short outage; set retention.ms to {policy.remember} or more"
     if int(settings.get("retention.bytes", -1)) >= 0:

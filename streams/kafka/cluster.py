@@ -14,8 +14,11 @@ from secondpass.streams.kafka.protocol import DescribeTopics
 from secondpass.streams.kafka.security import Security
 from secondpass.streams.kafka.topics import Topics
 
-MAX_MESSAGE_BYTES = 16 * 1024 * 1024
-"""What the topics that we make accept: room for the largest proposal, with all that the gate wraps around it."""
+MAX_MESSAGE_BYTES = 8 * 1024 * 1024
+"""What the topics that we make accept: room for the largest proposal, with all that the gate wraps around it.
+It is also the most that Confluent Cloud's shared clusters and MSK Serverless allow."""
+_MAX_IDLE_MS = 180_000
+"""Cloud load balancers drop an idle connection without a word, Azure's after four minutes."""
 
 
 class NoGate(Exception):
@@ -64,7 +67,8 @@ class Cluster:
         return topic.id or None
 
     def _connection(self) -> dict[str, Any]:
-        return {"bootstrap_servers": self.brokers, "client_id": "secondpass"} | self.security.client_options()
+        ours = {"bootstrap_servers": self.brokers, "client_id": "secondpass", "connections_max_idle_ms": _MAX_IDLE_MS}
+        return ours | self.security.client_options()
 
 
 @asynccontextmanager

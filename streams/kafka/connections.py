@@ -4,6 +4,7 @@ tests/streams/test_patches.py shows that each correction is still needed.
 """
 
 import asyncio
+import math
 import time
 from collections import deque
 from typing import Any
@@ -12,6 +13,7 @@ from aiokafka import AIOKafkaClient
 from aiokafka.client import ConnectionGroup
 from aiokafka.conn import AIOKafkaConnection, OAuthAuthenticator
 from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.protocol.admin import SaslAuthenticateRequest
 from aiokafka.protocol.metadata import MetadataRequest
 
 from secondpass.streams.kafka.logs import our_client, retry_logger
@@ -37,6 +39,15 @@ class _OAuth(OAuthAuthenticator):  # type: ignore[misc]
 
 
 class Connection(AIOKafkaConnection):  # type: ignore[misc]
+    _renew_at = math.inf
+
+    def usable(self) -> bool:
+        """aiokafka cannot sign in again (KIP-368), and the broker hangs up on the first request after a session's end.
+        So we hang up first, between requests, and connect again."""
+        if time.monotonic() > self._renew_at and not self._requests:
+            self.close()
+        return bool(self.connected())
+
     def authenticator_oauth(self) -> OAuthAuthenticator:
         return _OAuth(sasl_oauth_token_provider=self._sasl_oauth_token_provider)
 
@@ -44,7 +55,14 @@ class Connection(AIOKafkaConnection):  # type: ignore[misc]
         # aiokafka lets the broker create any topic that it asks about, with the broker's default settings.
         if isinstance(request, MetadataRequest):
             request = MetadataRequest(request._topics, allow_auto_topic_creation=False)
-        return super().send(request, expect_response)
+        answer = super().send(request, expect_response)
+        return self._note_session(answer) if isinstance(request, SaslAuthenticateRequest) else answer
+
+    async def _note_session(self, answer: Any) -> Any:
+        asked_at, response = time.monotonic(), await answer
+        if lifetime := getattr(response, "session_lifetime_ms", 0):
+            self._renew_at = asked_at + 0.8 * lifetime / 1000
+        return response
 
     def close(self, reason: Any = None, exc: Any = None) -> Any:
         # Closing TLS waits for the broker's goodbye, which does not come while the broker holds a fetch.
@@ -69,8 +87,9 @@ class Connections(AIOKafkaClient):  # type: ignore[misc]
         connection = await self._connect_to_any()
         try:
             self.cluster.update_metadata(await connection.send(MetadataRequest([])))
-        except TimeoutError:
-            raise KafkaConnectionError(f"{connection.host}:{connection.port}: no answer") from None
+        except (KafkaConnectionError, TimeoutError) as error:
+            cause = "no answer" if isinstance(error, TimeoutError) else _HUNG_UP
+            raise KafkaConnectionError(f"{connection.host}:{connection.port}: {cause}") from None
         finally:
             connection.close()
         if self._sync_task is None:  # type: ignore[has-type]
@@ -100,10 +119,10 @@ class Connections(AIOKafkaClient):  # type: ignore[misc]
         return connection
 
     async def _get_conn(self, node_id: Any, *, group: Any = ConnectionGroup.DEFAULT, no_hint: bool = False) -> Any:
-        if (connection := self._conns.get((node_id, group))) and connection.connected():
+        if (connection := self._conns.get((node_id, group))) and connection.usable():
             return connection
         async with self._get_conn_lock:
-            if (connection := self._conns.get((node_id, group))) and connection.connected():
+            if (connection := self._conns.get((node_id, group))) and connection.usable():
                 return connection
             backoff, failed_at = self._backoffs.get(node_id, (0.0, 0.0))
             broker = self.cluster.broker_metadata(node_id)

@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.consumer.fetcher import READ_COMMITTED, FetchResult, PartitionRecords
 from aiokafka.errors import KafkaError, ProducerClosed
+from aiokafka.protocol.admin import ApiVersionRequest
 from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import OffsetAndMetadata
 
@@ -70,6 +71,10 @@ class PatchedAdmin(AIOKafkaAdminClient):  # type: ignore[misc]
     async def send(self, request: Any) -> Any:
         """Sends any request to any broker."""
         return await self._send_request(request)
+
+    async def api_keys(self) -> set[int]:
+        """The kinds of request that the broker offers."""
+        return {key for key, *_ in (await self.send(ApiVersionRequest())).api_versions}
 
 
 def client_of(owner: Any) -> Connections:

@@ -1,15 +1,16 @@
 """TLS and SASL for every Kafka client."""
 
 import os
+import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from secondpass.schemas.secrets import secret
-from secondpass.streams.kafka.tokens import ClientCredentials, TokenFile
+from secondpass.streams.kafka.tokens import AwsIam, ClientCredentials, TokenFile, Tokens
 
-MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS-MSK-IAM")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class Security:
     """Raises ValueError for settings that do not go together, so that none is silently left unused."""
 
     tls: bool = False
-    """Implied by `tls_ca` and `tls_cert`. The broker's certificate and name are always checked."""
+    """Implied by `tls_ca`, `tls_cert` and IAM. The broker's certificate and name are always checked."""
     tls_ca: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -29,6 +30,8 @@ class Security:
     oauth_token_file: Path | None = None
     oauth_url: str | None = field(default=None, repr=False)
     oauth_scope: str | None = None
+    oauth_extensions: str | None = None
+    """`name=value,name=value`. Confluent Cloud wants `logicalCluster` and `identityPoolId`."""
     _options: dict[str, Any] = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -45,7 +48,7 @@ class Security:
                 found[name] = (
                     value.lower() not in ("0", "f", "false", "n", "no", "off") if name == "tls" else Path(value)
                 )
-        for name in ("sasl", "sasl_user", "oauth_url", "oauth_scope"):
+        for name in ("sasl", "sasl_user", "oauth_url", "oauth_scope", "oauth_extensions"):
             found[name] = os.environ.get(f"SECONDPASS_{name.upper()}") or None
         for name in ("sasl_password", "tls_key_password"):
             found[name] = secret(f"SECONDPASS_{name.upper()}")
@@ -55,6 +58,10 @@ class Security:
     def protocol(self) -> str:
         """As Kafka names it: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."""
         return str(self._options["security_protocol"])
+
+    @property
+    def uses_iam(self) -> bool:
+        return (self.sasl or "").upper() == "AWS-MSK-IAM"
 
     def client_options(self) -> dict[str, Any]:
         return dict(self._options)
@@ -74,7 +81,7 @@ class Security:
     def _context(self) -> ssl.SSLContext | None:
         if self.tls_key and not self.tls_cert:
             raise ValueError("--tls-key needs its certificate, in --tls-cert")
-        if not (self.tls or self.tls_ca or self.tls_cert):
+        if not (self.tls or self.tls_ca or self.tls_cert or self.uses_iam):
             return None
         for path in filter(None, (self.tls_ca, self.tls_cert, self.tls_key)):
             Path(path).open("rb").close()  # OpenSSL's own error would not name the file.
@@ -95,23 +102,44 @@ class Security:
 
     def _login(self) -> dict[str, Any]:
         mechanism = (self.sasl or "").upper()
-        if mechanism != "OAUTHBEARER" and (self.oauth_token_file or self.oauth_url or self.oauth_scope):
+        oauth = self.oauth_token_file, self.oauth_url, self.oauth_scope, self.oauth_extensions
+        if mechanism != "OAUTHBEARER" and any(oauth):
             raise ValueError("the --oauth-* options need --sasl oauthbearer")
         if not (mechanism or self.sasl_user or self.sasl_password):
             return {}
         if mechanism not in MECHANISMS:
             raise ValueError(f"to sign in, --sasl must be one of {', '.join(MECHANISMS).lower()}")
-        options: dict[str, Any] = {"sasl_mechanism": mechanism}
-        if mechanism == "OAUTHBEARER" and bool(self.oauth_token_file) == bool(self.oauth_url):
-            raise ValueError("--sasl oauthbearer needs either --oauth-token-file or --oauth-url")
-        if self.oauth_token_file:
-            return options | {"sasl_oauth_token_provider": TokenFile(Path(self.oauth_token_file))}
+        if mechanism == "OAUTHBEARER" or self.uses_iam:
+            tokens = self._aws_tokens() if self.uses_iam else self._oauth_tokens()
+            return {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": tokens}
+        user, password = self._credentials()
+        return {"sasl_mechanism": mechanism, "sasl_plain_username": user, "sasl_plain_password": password}
+
+    def _credentials(self) -> tuple[str, str]:
         if not (self.sasl_user and self.sasl_password):
             raise ValueError(
-                f"--sasl {mechanism.lower()} needs --sasl-user, and SECONDPASS_SASL_PASSWORD or "
+                f"--sasl {(self.sasl or '').lower()} needs --sasl-user, and SECONDPASS_SASL_PASSWORD or "
                 "SECONDPASS_SASL_PASSWORD_FILE in the environment"
             )
-        if self.oauth_url:
-            tokens = ClientCredentials(self.oauth_url, self.sasl_user, self.sasl_password, self.oauth_scope)
-            return options | {"sasl_oauth_token_provider": tokens}
-        return options | {"sasl_plain_username": self.sasl_user, "sasl_plain_password": self.sasl_password}
+        return self.sasl_user, self.sasl_password
+
+    def _aws_tokens(self) -> Tokens:
+        if self.sasl_user or self.sasl_password:
+            raise ValueError("--sasl aws-msk-iam takes no user or password: it uses AWS's own credentials")
+        if not (region := os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")):
+            raise ValueError("--sasl aws-msk-iam needs the cluster's region in AWS_REGION")
+        return AwsIam(region)
+
+    def _oauth_tokens(self) -> Tokens:
+        tokens: Tokens
+        if self.oauth_token_file and not self.oauth_url:
+            tokens = TokenFile(Path(self.oauth_token_file))
+        elif self.oauth_url and not self.oauth_token_file:
+            tokens = ClientCredentials(self.oauth_url, *self._credentials(), self.oauth_scope)
+        else:
+            raise ValueError("--sasl oauthbearer needs either --oauth-token-file or --oauth-url")
+        pairs = [pair.strip() for pair in self.oauth_extensions.split(",")] if self.oauth_extensions else []
+        if not all(re.fullmatch(r"(?!auth=)[A-Za-z]+=[!-~]+", pair) for pair in pairs):  # RFC 7628, 3.1.
+            raise ValueError("write --oauth-extensions as logicalCluster=lkc-abc123,identityPoolId=pool-xyz")
+        tokens.sasl_extensions = dict(pair.split("=", 1) for pair in pairs)
+        return tokens

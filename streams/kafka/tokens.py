@@ -1,8 +1,11 @@
 """Bearer tokens for SASL/OAUTHBEARER. aiokafka asks for one at every new connection, from more than one thread."""
 
+import asyncio
 import re
 import time
 from base64 import b64encode
+from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import quote_plus, urlsplit
 
@@ -20,7 +23,14 @@ class NoToken(KafkaConnectionError):  # type: ignore[misc]
     """A connection error, because those are what aiokafka's background tasks survive and retry."""
 
 
-class TokenFile(AbstractTokenProvider):  # type: ignore[misc]
+class Tokens(AbstractTokenProvider):  # type: ignore[misc]
+    sasl_extensions: Mapping[str, str] = {}
+
+    def extensions(self) -> Mapping[str, str]:
+        return self.sasl_extensions
+
+
+class TokenFile(Tokens):
     """Read afresh for each connection, so whoever issues the token can rotate it."""
 
     def __init__(self, path: Path) -> None:
@@ -39,8 +49,35 @@ class TokenFile(AbstractTokenProvider):  # type: ignore[misc]
         return token
 
 
-class ClientCredentials(AbstractTokenProvider):  # type: ignore[misc]
-    """OAuth's client credentials grant (RFC 6749, 4.4). A token is reused for half of its life."""
+class AwsIam(Tokens):
+    """Signed by AWS's own library, with the credentials that its usual chain finds."""
+
+    def __init__(self, region: str) -> None:
+        if not find_spec("aws_msk_iam_sasl_signer"):
+            raise ValueError("--sasl aws-msk-iam needs the extra `aws`: install secondpass[aws]")
+        self._region, self._token, self._renew_at = region, "", 0.0
+
+    async def token(self) -> str:
+        # Briefly: a session ends when the credentials behind its token do, and finding those may take a request.
+        if time.monotonic() >= self._renew_at:
+            self._token, self._renew_at = await asyncio.to_thread(self._sign), time.monotonic() + 10
+        return self._token
+
+    def _sign(self) -> str:
+        from aws_msk_iam_sasl_signer.MSKAuthTokenProvider import generate_auth_token
+
+        try:
+            return str(generate_auth_token(self._region)[0])
+        except Exception as error:  # botocore's errors have no one base.
+            raise NoToken(f"cannot sign in with AWS IAM: {error}") from None
+
+
+class ClientCredentials(Tokens):
+    """OAuth's client credentials grant (RFC 6749, 4.4). A token is reused for half of its life.
+
+    The grant is one POST. Authlib would bring a second HTTP client into every agent's process for it, and its async
+    client belongs to one event loop, while Faust asks from another.
+    """
 
     def __init__(self, url: str, client_id: str, client_secret: str, scope: str | None = None) -> None:
         parts = urlsplit(url)

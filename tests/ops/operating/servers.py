@@ -2,18 +2,22 @@
 
 import base64
 import json
+import shutil
+import subprocess
 import threading
 import time
 import urllib.error
 import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 import trustme
 from cryptography.hazmat.primitives import serialization
 
 from secondpass.ops.local import LocalKafka, free_port
+from secondpass.ops.local.distribution import class_path
 
 USERS = ("gate", "critic", "agent", "caller", "executor", "reviewer", "auditor", "shadow")
 
@@ -76,7 +80,14 @@ def _pkcs8(certificate, passphrase=None):
 
 @contextmanager
 def guarded_kafka(directory):
-    """`sasl` and `mutual` are TLS listeners. On `admin`, which is plain, everything is allowed."""
+    """`sasl` and `mutual` are TLS listeners. On `admin`, which is plain, everything is allowed.
+
+    Like a managed service, it ends sessions, would create any topic that is asked about, and has a policy for topics.
+    """
+    if managed := bool(shutil.which("javac")):
+        source = Path(__file__).with_name("ManagedPolicy.java")
+        compiler = ["javac", "-J-XX:TieredStopAtLevel=1", "-proc:none", "--release", "17"]
+        subprocess.run([*compiler, "-cp", class_path(), "-d", directory, source], check=True)
     authority = trustme.CA()
     authority.cert_pem.write_to_path(directory / "ca.pem")
     server = authority.issue_cert("127.0.0.1")
@@ -90,7 +101,7 @@ def guarded_kafka(directory):
         for user in ("gate", "critic")
         for bits in (256, 512)
     ]
-    kafka = LocalKafka(format_arguments=scram, heap_mb=512)
+    kafka = LocalKafka(format_arguments=scram, heap_mb=512, jvm_options=["-cp", f"{class_path()}:{directory}"])
     mutual, security = f"127.0.0.1:{free_port()}", "org.apache.kafka.common.security"
     listeners = f"CLIENT://{kafka.address},MUTUAL://{mutual},INTERNAL://{kafka.internal_address}"
     plain = " ".join(f'user_{user}="{password(user)}"' for user in USERS)
@@ -114,8 +125,16 @@ def guarded_kafka(directory):
         "ssl.principal.mapping.rules": "RULE:^.*CN=([^,]*).*$/$1/,DEFAULT",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
+        "auto.create.topics.enable": True,
+        "listener.name.client.scram-sha-256.connections.max.reauth.ms": 2000,
+        **({"create.topic.policy.class.name": "ManagedPolicy"} if managed else {}),
     }
     with kafka:
         yield SimpleNamespace(
-            sasl=kafka.address, mutual=mutual, admin=kafka.internal_address, files=directory, ca=directory / "ca.pem"
+            sasl=kafka.address,
+            mutual=mutual,
+            admin=kafka.internal_address,
+            files=directory,
+            ca=directory / "ca.pem",
+            managed=managed,
         )

@@ -4,28 +4,33 @@ import asyncio
 import base64
 import json
 import logging
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 from aiokafka import AIOKafkaClient, TopicPartition
 from aiokafka.conn import OAuthAuthenticator
-from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError
+from aiokafka.errors import KafkaConnectionError, TopicAuthorizationFailedError, UnknownTopicOrPartitionError
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
+from secondpass.agents.engine.core import Incompatible
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.doctor.diagnosis import diagnose
 from secondpass.schemas.proposal import Proposal
+from secondpass.streams.admin.provision import provision, room, topic_settings
 from secondpass.streams.client import AsyncClient
 from secondpass.streams.critic.worker import CriticWorker
 from secondpass.streams.executor import Executor
 from secondpass.streams.kafka import patches
-from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.cluster import MAX_MESSAGE_BYTES, Cluster, NoGate, running
 from secondpass.streams.kafka.connections import Connection
 from secondpass.streams.kafka.security import Security
 from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import refund, write_policy
 from tests.ops.operating.servers import USERS, guarded_kafka, password, receiver, token
-from tests.support.kafka import read_all
+from tests.support.kafka import partition_counts, read_all
 from tests.support.model import ModelServer
 from tests.support.processes import run_cli, start_cli, wait_for
 from tests.support.service import READY
@@ -140,7 +145,7 @@ async def test_faust_and_aiokafka_both_sign_in(kafka, tmp_path, caplog, way):
     (tmp_path / "token").write_text(token("critic") + "\n")
     with receiver(issue) as issuer:
         changes = {
-            "token file": {"sasl": "oauthbearer", "oauth_token_file": tmp_path / "token"},
+            "token file": {"sasl": "oauthbearer", "oauth_token_file": tmp_path / "token", "oauth_extensions": "a=b"},
             "client credentials": {"sasl": "oauthbearer", "oauth_url": issuer.url, "oauth_scope": "kafka"},
         }.get(way, {"sasl": way})
         cluster, stop = signed_in(kafka, "critic", **changes), asyncio.Event()
@@ -232,3 +237,54 @@ def test_a_gate_that_may_not_make_topics_says_who_can(kafka, tmp_path):
     done = run_cli("run", "--policy", policy, "--role", "gate", env=variables(kafka, "gate"))
     assert done.returncode == 2
     assert "secondpass.escalate.new" in done.stderr and "secondpass topics" in done.stderr
+
+
+async def test_asking_about_a_topic_never_creates_it(kafka):
+    cluster, brief = Cluster(kafka.admin, Topics("misspelt")), {"request_timeout_ms": 300}
+    with pytest.raises(NoGate):
+        await cluster.partitions()
+    async with running(cluster.producer(**brief)) as producer, running(cluster.consumer()) as consumer:
+        with pytest.raises(UnknownTopicOrPartitionError):
+            await producer.send("misspelt.results", b"{}")
+        consumer.assign([TopicPartition("misspelt.feedback", 0)])
+        await patches.client_of(consumer).force_metadata_update()
+    plain = AIOKafkaClient(bootstrap_servers=kafka.admin)  # It shows that this broker does create them.
+    await plain.bootstrap()
+    await plain.add_topic("misspelt.by-aiokafka")
+    await plain.close()
+    made = wait_for(lambda: [topic for topic in partition_counts(kafka.admin) if topic.startswith("misspelt")])
+    assert made == ["misspelt.by-aiokafka"]
+
+
+async def test_no_request_fails_when_the_broker_ends_a_session(kafka):
+    async with running(signed_in(kafka, "gate", sasl="scram-sha-256").admin()) as admin:
+        until = time.monotonic() + 3  # Sessions last two seconds.
+        while time.monotonic() < until:
+            assert await admin.describe_topics(["secondpass.state"])
+            await asyncio.sleep(0.1)
+
+
+@pytest.fixture
+def managed(kafka):
+    if not kafka.managed and not os.environ.get("CI"):
+        pytest.skip("javac is not on PATH")
+    return lambda service: Cluster(kafka.admin, Topics(service))
+
+
+@pytest.mark.parametrize("service", ["confluent", "serverless"])
+async def test_topics_are_made_within_a_managed_services_limits(kafka, managed, service):
+    cluster, policy = managed(service), Rulebook.load(kafka.policy).policy
+    assert await provision(cluster, policy, 1) == 1
+    async with running(cluster.admin()) as admin:
+        settings = await topic_settings(admin, [f"{service}.state", f"{service}.audit"])
+    assert settings[f"{service}.state"]["cleanup.policy"] == "compact"
+    assert (settings[f"{service}.audit"]["retention.ms"], await room(cluster, policy)) == ("-1", MAX_MESSAGE_BYTES)
+
+
+async def test_a_setting_that_the_guarantee_needs_is_never_given_up_and_doctor_says_why(kafka, managed, monkeypatch):
+    monkeypatch.setenv("FINANCE_HOOK", "http://127.0.0.1/never-called")
+    notes = await notes_for(managed("uncompacted"), "gate", kafka.policy)
+    assert "will not create uncompacted.state: cleanup.policy=compact is not in this plan" in notes[-1].detail
+    assert not [topic for topic in partition_counts(kafka.admin) if topic.startswith("uncompacted")]
+    with pytest.raises(Incompatible, match="not in this plan"):
+        await provision(managed("uncompacted"), Rulebook.load(kafka.policy).policy, 1)

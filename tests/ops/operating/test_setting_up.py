@@ -1,19 +1,24 @@
 """Security settings, `acls`, `topics` and `doctor`, where they need no broker that asks who we are."""
 
+import base64
 import json
 import shlex
 import socket
+from pathlib import Path
 
 import pytest
+from aiokafka.conn import OAuthAuthenticator
 from typer.testing import CliRunner
 
 from secondpass.agents.critic import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.ops.cli import app
 from secondpass.ops.doctor.diagnosis import diagnose
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.secrets import secret
 from secondpass.streams.admin.durability import hazards_of
 from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.patches import PatchedAdmin
 from secondpass.streams.kafka.security import Security
 from tests.ops.operating.policies import POLICY, write_policy
 from tests.support.kafka import partition_counts
@@ -34,6 +39,8 @@ def invoke(*arguments):
         ({"oauth_url": "https://example.com"}, "need --sasl oauthbearer"),
         ({"sasl": "oauthbearer", "sasl_user": "a", "sasl_password": "b", "oauth_url": "http://example.com"}, "https"),
         ({"sasl": "oauthbearer", "oauth_token_file": __file__}, "one bearer token"),
+        ({"sasl": "aws-msk-iam", "sasl_user": "a"}, "no user or password"),
+        ({"sasl": "plain", "oauth_extensions": "a=b"}, "need --sasl oauthbearer"),
         ({"tls_key": __file__}, "needs its certificate"),
         ({"tls_ca": __file__}, "holds no certificate"),
         ({"tls_cert": __file__}, "not a certificate"),
@@ -79,6 +86,8 @@ def test_the_printed_commands_grant_what_the_json_lists():
         ("proposed", 3, {"retention.ms": "60000"}, "set retention.ms to 86400000 or more"),
         ("proposed", 3, {"retention.bytes": "1000"}, "set retention.bytes=-1"),
         ("audit", 3, {}, "set retention.ms=-1, or export it in time"),
+        ("parked", 3, {}, "set retention.ms=-1"),
+        ("execute", 3, {"write.caching": "true"}, "set write.caching=false"),
         ("state", 3, {}, "set cleanup.policy=compact"),
     ],
 )
@@ -120,3 +129,69 @@ async def test_doctor_goes_on_past_a_bad_policy_and_a_closed_port(tmp_path):
         cluster, policy = Cluster(f"127.0.0.1:{closed.getsockname()[1]}"), write_policy(tmp_path, default_queue="none")
         notes = [(note.check, note.status) async for note in diagnose(cluster, "all", policy, CriticSettings())]
     assert notes == [("policy", "failed"), ("broker", "failed"), ("model", "warning")]
+
+
+async def first_message(security):
+    tokens = security.client_options()["sasl_oauth_token_provider"]
+    return (await OAuthAuthenticator(sasl_oauth_token_provider=tokens).step(None))[0].decode().split("\x01")
+
+
+async def test_confluents_extensions_go_with_the_token(tmp_path):
+    (file := tmp_path / "token").write_text("abc")
+    oauth = {"sasl": "oauthbearer", "oauth_token_file": file}
+    sent = await first_message(Security(**oauth, oauth_extensions="logicalCluster=lkc-1, identityPoolId=pool-2"))
+    assert sent[1:4] == ["auth=Bearer abc", "logicalCluster=lkc-1", "identityPoolId=pool-2"]
+    for bad in ("logicalCluster", "auth=other", "a=b\x01c=d"):
+        with pytest.raises(ValueError, match="--oauth-extensions"):
+            Security(**oauth, oauth_extensions=bad)
+
+
+async def test_iam_signs_for_the_region_and_turns_tls_on(monkeypatch):
+    made_up = {"ACCESS_KEY_ID": "EXAMPLE", "SECRET_ACCESS_KEY": "example", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (made_up | {"REGION": "eu-west-1"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    security = Security(sasl="aws-msk-iam")
+    signed = base64.urlsafe_b64decode((await first_message(security))[1].removeprefix("auth=Bearer ") + "===").decode()
+    assert signed.startswith("https://kafka.eu-west-1.amazonaws.com/?Action=kafka-cluster%3AConnect")
+    assert ("Credential=EXAMPLE" in signed, security.protocol) == (True, "SASL_SSL")
+
+
+def test_the_iam_policy_grants_a_role_its_own_topics_and_no_more():
+    account = "arn:aws:kafka:eu-west-1:123456789012"
+    policy = json.loads(invoke("acls", "agent", "--iam", f"{account}:cluster/shop/1a-2").stdout)
+    assert [(each["Action"][-1].partition(":")[2], *each["Resource"]) for each in policy["Statement"]] == [
+        ("WriteDataIdempotently", f"{account}:cluster/shop/1a-2"),
+        ("ReadData", f"{account}:topic/shop/1a-2/secondpass.feedback"),
+        ("WriteData", f"{account}:topic/shop/1a-2/secondpass.proposed"),
+    ]
+    everyone = invoke("acls", "gate", "reviewer", "shadow", "--iam", f"{account}:cluster/shop/1a-2").stdout
+    assert f"{account}:transactional-id/shop/1a-2/secondpass.gate.*" in everyone
+    assert invoke("acls", "agent", "--iam", "shop").exit_code == 2
+
+
+async def failures(cluster, policy=None, services=None):
+    notes = [note async for note in diagnose(cluster, "gate", policy, CriticSettings(), services)]
+    return {note.check: note.detail for note in notes if note.status == "failed"}
+
+
+async def test_doctor_says_why_event_hubs_will_not_do_without_contacting_it(monkeypatch):
+    monkeypatch.delattr(Cluster, "admin")
+    assert "no transactions" in (await failures(Cluster("shop.servicebus.windows.net:9093")))["broker"]
+
+
+async def test_doctor_names_a_request_that_the_broker_lacks(broker, monkeypatch):
+    async def without_end_txn(admin, api_keys=PatchedAdmin.api_keys):
+        return await api_keys(admin) - {26}
+
+    monkeypatch.setattr(PatchedAdmin, "api_keys", without_end_txn)
+    assert (await failures(Cluster(broker)))["broker"].endswith("needs: EndTxn, to commit a transaction.")
+
+
+async def test_doctor_tries_each_service_that_the_policy_asks(broker):
+    def down(path):
+        raise ConnectionError
+
+    cluster, policy = Cluster(broker), Path(__file__).parents[2] / "contract/payments.yaml"
+    assert "ledger" in (await failures(cluster, policy))["service"]
+    assert "ConnectionError" in (await failures(cluster, policy, Services({"ledger": down})))["service"]
+    assert "service" not in await failures(cluster, policy, Services({"ledger": lambda path: None}))
