@@ -75,7 +75,7 @@ def fewest_tokens(prompt: Prompt) -> int:
     text = f"{prompt.system} {prompt.user}"
     raw = text.encode(errors="replace")
     classes, wide = raw.translate(_CLASSES), len(raw) - len(raw.translate(None, _WIDE))
-    pieces = max(sum(map(classes.count, _PIECES)), wide / 4)
+    pieces = max(sum(map(classes.count, _PIECES)), wide / 6)
     return int(min(pieces * 0.85, len(text) / 4.4))
 
 

@@ -56,8 +56,9 @@ def init(
         print(wire.dumps(report | ({"left_out": left_out} if left_out else {})).decode())
     else:
         written = " and ".join(str(directory / name) for name in texts)
-        trial = ["check", "--policy", policy, "--rules-only", proposals] if PROPOSALS in texts else ["lint", policy]
-        print(printable(f"Wrote {written}. To try it:\n\n  {shlex.join(['secondpass', *trial])}", multiline=True))
+        trial = ["check", "--rules-only", proposals] if PROPOSALS in texts else ["lint"]
+        command = shlex.join(["secondpass", trial[0], "--policy", policy, *trial[1:]])
+        print(printable(f"Wrote {written}. To try it:\n\n  {command}", multiline=True))
 
 
 def _template(name: str | None) -> dict[str, str]:

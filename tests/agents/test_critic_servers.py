@@ -87,7 +87,7 @@ def with_context_of(size):
 
 @pytest.mark.parametrize(
     ("text", "context"),
-    [(SENTENCE * 400, 2050), (SENTENCE * 400, 3000), (SENTENCE * 360, 4096), ("请保留我的订单" * 3000, 3000)],
+    [(SENTENCE * 400, 2050), (SENTENCE * 400, 3000), (SENTENCE * 360, 4096), ("请保留我的订单" * 3000, 2500)],
     ids=["by half", "by a third", "by a twentieth", "chinese"],
 )
 async def test_an_answer_to_a_cut_prompt_is_no_answer(model, text, context):
