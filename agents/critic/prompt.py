@@ -41,7 +41,7 @@ _CLARIFY = """
 - "question": one question to the user that names every candidate; otherwise \"\""""
 
 _OPTIONAL_PARTS = {
-    "history": "Its top-level `history` lists this subject's earlier actions, oldest first, as the gate recorded them. "
+    "history": "Its top-level `history` lists this subject's latest actions, oldest first, as the gate recorded them. "
     "Only those whose `outcome` is execute were approved, `open` ones are undecided, and `result` says how one ran.",
     "values": "Its top-level `values` were worked out by the business's own rules from the rest of it. Rely on their "
     "matching and arithmetic rather than your own.",

@@ -95,7 +95,7 @@ async def test_premium_is_used_only_for_its_tier_and_only_if_set(model):
         Reply(body=b" " * (MAX_RESPONSE_BYTES + 1)),
     ],
 )
-async def test_an_answer_cut_off_or_too_long_is_truncated_and_gets_no_second_throw(model, api, reply):
+async def test_an_answer_cut_off_or_too_long_is_truncated_and_is_not_asked_again(model, api, reply):
     model.always(reply)
     opinion = await ask(model.endpoint(api=api), fallback=model.endpoint("spare"))
     assert (opinion.status, len(model.requests)) == ("truncated", 1)
