@@ -101,6 +101,8 @@ class Receipt(Message):
     """With `previewed`: all that the checks find now, on fresh facts and any corrected arguments."""
     shown: dict[str, Any] | None = None
     """With `previewed`: the values of `context.show`."""
+    facts: dict[str, Any] | None = None
+    """With `previewed`: the looked-up facts that differ from the case's. One that is gone is null."""
 
 
 class Alarm(Message):

@@ -44,9 +44,7 @@ def consider(state: State, step: Step, case: Case, resolution: Resolution) -> An
         if not screening.ask_shared_limits(state, step, case, reserve=False):
             _await_answers(state, case, resolution)
             return None
-        detail = f"An approval would meet {len(screening.findings)} findings. Nothing has changed."
-        shown = bounded_values(state, screening.shown)
-        return {"status": "previewed", "detail": detail, "findings": screening.findings, "shown": shown}
+        return _preview(state, case, screening)
     unseen = _unseen(state, case, verdict, resolution, screening)
     if screening.shared and not unseen:
         if not screening.ask_shared_limits(state, step, case):
@@ -62,6 +60,18 @@ def give_up(state: State, step: Step, case: Case) -> None:
     """An approval that reserved places for its own arguments has come to nothing."""
     if case.inquiry and case.inquiry.resolution and case.inquiry.resolution.decision == "approve":
         shared_limits.keep_only(state, step, case, ())
+
+
+def _preview(state: State, case: Case, screening: Screening) -> Answer:
+    before, now = state.cases.proposal(case).facts, screening.proposal.facts
+    names = [each.name for each in screening.looked_up or () if before.get(each.name) != now.get(each.name)]
+    return {
+        "status": "previewed",
+        "detail": "Nothing has changed.",
+        "findings": screening.findings,
+        "shown": bounded_values(state, screening.shown),
+        "facts": bounded_values(state, {name: now.get(name) for name in names}),
+    }
 
 
 def _await_answers(state: State, case: Case, resolution: Resolution) -> None:

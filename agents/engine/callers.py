@@ -8,7 +8,7 @@ from secondpass.agents.store.state import State
 from secondpass.schemas.base import to_millis
 from secondpass.schemas.proposal import Collection, Proposal
 from secondpass.schemas.state import Case, Ended, Table, Unfinished, identity
-from secondpass.schemas.verdict import SENDER, Verdict
+from secondpass.schemas.verdict import SENDER, Reason, Verdict
 
 _LISTED_FOR = 7 * 86_400_000
 
@@ -85,9 +85,9 @@ def _collect(state: State, verdict: Verdict, caller: str | None) -> dict[str, An
     if action is None or verdict.result:  # Version 1 approved it, or a person has cleared it. Nobody else may run it.
         return {"runner": SENDER}
     if action.expires_at is not None and state.now >= action.expires_at:
-        return {"detail": "It was approved, but has expired since."}
+        return {"reason": Reason.EXPIRED, "detail": "It was approved, but has expired since."}
     if pause := next(screening.pauses(state, action), None):
-        return {"detail": f"It was approved, but may not run yet. {pause.claim}"}
+        return {"reason": Reason.PAUSED, "detail": f"It was approved, but may not run yet. {pause.claim}"}
     if caller:
         _name_runner(state, verdict, action, caller)
     return {"runner": caller}

@@ -14,7 +14,7 @@ from secondpass.schemas.policy import format_duration
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.state import Case
-from secondpass.schemas.verdict import Finding, Reason, Result
+from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
 
 _GAPS = {
     None: "deleted records before the gate read them.",
@@ -74,16 +74,25 @@ def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> 
     case = state.cases.get(withdrawal.subject, withdrawal.id)
     if case is None:
         if verdict := state.standing(withdrawal.subject, withdrawal.id):
-            step.verdict, step.note = verdict, "Too late to withdraw."
-            return
+            return _withdraw_ended(state, step, withdrawal, verdict)
         # It may have overtaken its proposal, which must then find the identity closed.
         case = _case(state, event, withdrawal.subject, withdrawal.id, None, "", None)
         case.agent = withdrawal.agent
         _open(state, step, case, None, None)
     elif withdrawal.agent not in (None, case.agent):
         step.note = "Ignored: the proposal is another agent's."
-        return
-    end(state, step, case, Ruling("reject", Reason.WITHDRAWN))
+        return None
+    return end(state, step, case, Ruling("reject", Reason.WITHDRAWN))
+
+
+def _withdraw_ended(state: State, step: Step, withdrawal: Withdrawal, verdict: Verdict) -> None:
+    """An approval that no caller has collected can still be called off. It is recorded as having failed."""
+    step.verdict, step.note = verdict, "Too late to withdraw."
+    uncollected = not (verdict.runner or verdict.result) and callers.unfinished(state, verdict.subject, verdict.id)
+    if uncollected and withdrawal.agent in (None, verdict.agent):
+        step.note = detail = "Withdrawn before it was run."
+        result = Result(id=verdict.id, subject=verdict.subject, digest=verdict.digest, status="failed", detail=detail)
+        record_result(state, step, result)
 
 
 def record_result(state: State, step: Step, result: Result) -> None:

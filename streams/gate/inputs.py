@@ -7,14 +7,33 @@ from aiokafka import ConsumerRecord
 
 from secondpass.agents.engine.events import MODELS, Event, read_record
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Channel, Origin
+from secondpass.schemas.audit import Channel, Gap, Origin
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.resolution import Resolution
+from secondpass.streams.kafka.fetcher import PartitionFetcher
 from secondpass.streams.kafka.transactions import Headers
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _DECISIVE = ("approve", "reject", "review")
+_WAITED, _MOST_AT_ONCE = 250, 50_000
 _FEW_BYTES = 32 * 1024
 _CHANNELS: dict[str, Channel] = {"result": "results", "resolution": "resolutions", "opinion": "opinions"}
+
+
+async def poll(fetcher: PartitionFetcher, *, to_the_end: bool) -> tuple[list[ConsumerRecord], Gap | None]:
+    """The next records, and any gap that follows them.
+
+    With `to_the_end`, records that have waited come with all that is behind them. A gate that was frozen finds an old
+    answer in its socket, and must not act on an approval there when the same person's rejection comes next.
+    """
+    records: list[ConsumerRecord] = []
+    while not isinstance(polled := await fetcher.poll(wait=not records), Gap):
+        records += polled
+        if not (
+            to_the_end and polled and len(records) < _MOST_AT_ONCE and records[0].timestamp < wall_clock() - _WAITED
+        ):
+            return records, None
+    return records, polled
 
 
 def first_few(records: list[ConsumerRecord]) -> list[ConsumerRecord]:
@@ -56,7 +75,7 @@ def rerouting_headers(event: Event) -> Headers:
     return [("event", event.kind.encode()), *([("origin", wire.dumps(event.origin))] if event.origin else [])]
 
 
-def mark_superseded(events: list[list[Event]]) -> None:
+def mark_superseded(events: list[list[Event]]) -> list[list[Event]]:
     """Where one person has two decisions on one case waiting, as after an outage, only the later one may count."""
     latest: dict[tuple[str, str, str], str] = {}
     for each in reversed(events):
@@ -65,3 +84,4 @@ def mark_superseded(events: list[list[Event]]) -> None:
             continue
         if latest.setdefault((said.subject, said.id, said.by), said.request_id) != said.request_id:
             each[0] = Event(said, event.body, event.origin.model_copy(update={"superseded": True}))
+    return events

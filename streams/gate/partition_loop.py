@@ -18,7 +18,7 @@ from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
-from secondpass.schemas.audit import Capacity, Gap, Origin
+from secondpass.schemas.audit import Capacity, Origin
 from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Brief, Opinion, Review
@@ -26,7 +26,7 @@ from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
 from secondpass.streams.gate.clock import Clock
 from secondpass.streams.gate.inbox import Inbox
-from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded
+from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded, poll
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.kafka.batch_publisher import BatchPublisher
 from secondpass.streams.kafka.fetcher import LogIds, PartitionFetcher
@@ -102,30 +102,27 @@ class PartitionLoop:
 
     async def _read(self, name: str, fetcher: PartitionFetcher) -> None:
         while True:
-            polled = await fetcher.poll()
-            if isinstance(polled, Gap):
-                origin = Origin(topic=polled.topic, partition=self._partition, offset=polled.expected)
-                self._driver.submit(Event.of(polled, origin), self._clock())
-                self._offsets[polled.topic] = polled.resumed
+            records, gap = await poll(fetcher, to_the_end=name == "resolutions")
+            await self._take_all(name, records)
+            if gap:
+                origin = Origin(topic=gap.topic, partition=self._partition, offset=gap.expected)
+                self._driver.submit(Event.of(gap, origin), self._clock())
                 self._flush()
-                continue
-            resolutions = self._parse(polled) if name == "resolutions" else None
-            if resolutions:
-                mark_superseded(resolutions)
-            done = 0
-            while done < len(polled):
-                if name == "proposed":  # The other inputs end work, or are awaited by other partitions.
-                    await self._context.admission.ready_for_more()
-                await self._has_space.wait()
-                records = first_few(polled[done : done + _SLICE])
-                done += self._take(
-                    records, resolutions[done : done + len(records)] if resolutions else self._parse(records)
-                )
-                if done < len(polled):
-                    await asyncio.sleep(0)
             if fetcher.position != self._offsets.get(fetcher.topic, 0):
                 self._offsets[fetcher.topic] = fetcher.position
                 self._filled(urgent=False)
+
+    async def _take_all(self, name: str, records: list[ConsumerRecord]) -> None:
+        resolutions = mark_superseded(self._parse(records)) if name == "resolutions" else None
+        done = 0
+        while done < len(records):
+            if name == "proposed":  # The other inputs end work, or are awaited by other partitions.
+                await self._context.admission.ready_for_more()
+            await self._has_space.wait()
+            few = first_few(records[done : done + _SLICE])
+            done += self._take(few, resolutions[done : done + len(few)] if resolutions else self._parse(few))
+            if done < len(records):
+                await asyncio.sleep(0)
 
     async def _listen(self) -> None:
         while await self._inbox.filled():

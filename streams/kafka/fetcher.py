@@ -56,14 +56,14 @@ class PartitionFetcher:
         """Past transaction markers too: an offset left before one looks like lost input once retention passes it."""
         self._log_ids, self._topic_id, self._checked_until = log_ids, "", 0.0
 
-    async def poll(self) -> list[ConsumerRecord] | Gap:
+    async def poll(self, *, wait: bool = True) -> list[ConsumerRecord] | Gap:
         """The next committed records, or none after a while. Outlasts a change of leader."""
         give_up_at = time.monotonic() + _PATIENCE
         while True:
             try:
                 if time.monotonic() > self._checked_until and (gap := await self._check_log()):
                     return gap
-                return await self._fetch()
+                return await self._fetch(_LONG_POLL_MS if wait else 0)
             except KafkaError as error:
                 self._checked_until = 0
                 if not (error.retriable or isinstance(error, _CHANGING_LEADER)) or time.monotonic() > give_up_at:
@@ -89,9 +89,9 @@ class PartitionFetcher:
                     return await self._shortened(end)
         return None
 
-    async def _fetch(self) -> list[ConsumerRecord] | Gap:
+    async def _fetch(self, wait_ms: int) -> list[ConsumerRecord] | Gap:
         wanted = [(self.topic, [(self._source.partition, self.position, _MAX_BYTES)])]
-        response = await self._ask_leader(FetchRequest(_LONG_POLL_MS, 1, _MAX_BYTES, READ_COMMITTED, wanted))
+        response = await self._ask_leader(FetchRequest(wait_ms, 1, _MAX_BYTES, READ_COMMITTED, wanted))
         self._raise_for(getattr(response, "error_code", 0))
         [(_, [(_, code, *fields)])] = response.topics
         if code == OffsetOutOfRangeError.errno:

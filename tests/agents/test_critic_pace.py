@@ -14,7 +14,9 @@ from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic, mode
 from secondpass.agents.critic.errors import CallFailed
 from secondpass.agents.critic.providers import Completion
 from secondpass.agents.critic.transport import Transport
+from secondpass.agents.engine.events import Event
 from secondpass.agents.engine.local_gate import LocalGate
+from secondpass.schemas.audit import Capacity
 from secondpass.schemas.review import Opinion
 from secondpass.streams.gate.admission import Admission
 from tests.support.core import START, answer, policy, written
@@ -66,7 +68,7 @@ class Model:
 
 @pytest.fixture
 def drain(monkeypatch):
-    """Returns the count of each reason, the seconds in all, and the most that any one spent at the gate."""
+    """Returns the count of each reason, the seconds in all, and the most that any one spent in review."""
 
     async def run(server, backlog, votes=1, concurrency=2048, paced=True, within=None, apart=0):
         now = asyncio.get_running_loop().time
@@ -76,25 +78,29 @@ def drain(monkeypatch):
         monkeypatch.setattr(Transport, "post", lambda self, body: server.post(body))
         settings = CriticSettings(standard=Endpoint("http://127.0.0.1/v1"), concurrency=concurrency)
 
+        asked_at = {}
+
         def on_step(step):
+            if step.reviews:
+                asked_at.setdefault(step.subject, now())
             if step.event and isinstance(heard := step.event.message, Opinion) and heard.status == "answered":
                 admission.answered(heard.latency_ms / 1000)
 
         async def decide(number):
-            began = now()
             proposal = {"id": "a", "subject": f"s{number}", "action": "refund", "arguments": {}}
             deadline = {"deadline": written(int((clock.time() + within) * 1000))} if within else {}
             verdict = await gate.decide(proposal | deadline)
-            admission.freed()
-            return verdict.reason, now() - began
+            return verdict.reason, now() - asked_at.get(verdict.subject, now())
 
-        admission, tasks = Admission(2048, TIMEOUT, lambda: gate.core.state.cases.in_review, now), []
+        admission, tasks = Admission(2048, TIMEOUT, lambda: [gate.core.statistics], now), []
         async with ModelCritic(settings, clock=now, paced=paced) as critic:
             gate = LocalGate(policy(votes=votes), critic, clock=lambda: int(clock.time() * 1000), on_step=on_step)
-            while len(tasks) < backlog:
-                room = min(await admission.wait(), 1 if apart else backlog - len(tasks))
-                tasks += [asyncio.create_task(decide(len(tasks) + number)) for number in range(room)]
-                await asyncio.sleep(apart)
+            while len(tasks) < backlog or not all(task.done() for task in tasks):
+                arriving = min(backlog - len(tasks), 1 if apart else backlog)
+                if capacity := admission.new_capacity(gate.core.statistics, arriving):
+                    gate.apply(Event.of(Capacity(reviews=capacity)))
+                tasks += [asyncio.create_task(decide(len(tasks) + number)) for number in range(arriving)]
+                await asyncio.sleep(apart or 0.05)
             reasons, spent = zip(*await asyncio.gather(*tasks), strict=True)
             gate.close()
         return Counter(reasons), now(), max(spent)

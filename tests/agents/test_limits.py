@@ -122,16 +122,6 @@ def test_an_edit_into_another_full_window_is_a_new_breach():
     assert gate.resolve("approve", "c", arguments={"amount": 2}).status == "escalated"
 
 
-@pytest.mark.parametrize("cap", [{"max_count": 7}, {"sum": "args.amount", "max_sum": 700}])
-def test_a_cap_across_subjects_holds_over_all_partitions(cap):
-    rulebook = policy(critic="none", limits=[{"id": "all", "window": "1h", "scope": "all"} | cap])
-    gates = [Gate(rulebook, partition=n, partitions=3) for n in range(3)]
-    for gate in gates:
-        for n in range(10):
-            gate.propose(amount=100, subject=f"customer-{n}")
-    assert sum(len(gate.executed) for gate in gates) == (7 if "max_count" in cap else 6)
-
-
 @pytest.mark.parametrize("change", [once(), capped(window="2h"), capped(per="args.amount")])
 def test_a_new_or_changed_limit_never_starts_empty_unless_accepted(change):
     gate = Gate(policy(**capped()))

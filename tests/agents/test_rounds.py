@@ -1,5 +1,7 @@
 """The revise loop, twins, and second throws of the dice."""
 
+import json
+
 import pytest
 
 from secondpass.schemas.state import Table
@@ -157,6 +159,6 @@ def test_recurring_findings_are_counted_for_each_agent_under_the_policys_names()
     for n in range(5):
         gate.decide(str(n), n, answer("reject", 0.9, {"id": "wrong", "claim": f"No. {n}"}, f"made-up-{n}"), agent="bot")
     [key] = [key for key in gate.stored if key.startswith(Table.EXPERIENCE.key(b""))]
-    record = gate.core.state.memory.get(key, gate.now)
+    _, record = json.loads(gate.stored[key])
     assert (record["agent"], record["id"], record["count"]) == ("bot", "wrong", 5)
     assert [example["claim"] for example in record["examples"]] == ["No. 4", "No. 3", "No. 2"]

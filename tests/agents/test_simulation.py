@@ -8,11 +8,10 @@ from functools import cache
 
 import pytest
 
-from secondpass.agents.engine import resolutions, reviews
+from secondpass.agents.engine import limits, resolutions, seen, waiting
 from secondpass.agents.review import judgement
 from secondpass.agents.rules import checks, plans
-from secondpass.agents.store import limits
-from secondpass.agents.store.changelog import ExpiringStore
+from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.limits import Limits
 from secondpass.agents.store.state import State
 from tests.agents.simulation.terms import PLANS
@@ -33,7 +32,7 @@ def test_the_core_keeps_its_promises_under_any_faults(seed):
 
 
 def test_the_simulation_reaches_every_kind_of_ending():
-    seen = sum(map(endings, range(25)), Counter())
+    reached = sum(map(endings, range(25)), Counter())
     reasons = {
         "execute": "approved fast_track human",
         "escalate": "malformed conflict stale invalid_arguments rule limit paused critic_rejected low_confidence "
@@ -43,12 +42,12 @@ def test_the_simulation_reaches_every_kind_of_ending():
         "reject": "human withdrawn",
         "expired": "expired",
     }
-    assert {f"{outcome}/{reason}" for outcome, names in reasons.items() for reason in names.split()} <= set(seen)
-    assert seen["lost steps"] > 0
+    assert {f"{outcome}/{reason}" for outcome, names in reasons.items() for reason in names.split()} <= set(reached)
+    assert reached["lost steps"] > 0
 
 
 def test_the_simulation_reaches_every_band_and_finding():
-    seen = sum(map(endings, range(25)), Counter())
+    reached = sum(map(endings, range(25)), Counter())
     bands = [
         ("execute", "execute"),
         ("execute", "flag"),
@@ -56,10 +55,10 @@ def test_the_simulation_reaches_every_band_and_finding():
         ("escalate", "clarify"),
         ("escalate", "escalate"),
     ]
-    assert {f"{outcome} in band {band}" for outcome, band in bands} <= set(seen)
-    findings = {"cap", "shared_cap", "handbook", *PLANS} - {"sound"}
+    assert {f"{outcome} in band {band}" for outcome, band in bands} <= set(reached)
+    findings = {"cap", "handbook", *PLANS} - {"sound"}
     # Each stops some action, and a person approves some action past it.
-    assert {f"{outcome} with {id}" for outcome in ("escalate", "execute") for id in findings} <= set(seen)
+    assert {f"{outcome} with {id}" for outcome in ("escalate", "execute") for id in findings} <= set(reached)
 
 
 def nothing(*_):
@@ -71,32 +70,23 @@ def never_flags(action, confidence, grade=judgement.grade):
     return "execute" if earned == "flag" else earned, *rest
 
 
-def claims_by_subject(limit, meter, subject, *rest, claim=checks._claim):
-    return claim(limit, meter + subject, subject, *rest)
-
-
-def takes_every_share(claim, count, total, settings, excess=limits._excess):
-    return excess(claim, count, total, settings.model_copy(update={"partitions": 1}))
-
-
 BROKEN = {
-    "ignores limits": (Limits, "breaches", lambda *_: {}),
+    "ignores limits": (limits, "breaches", lambda *_: {}),
     "forgets limits on restore": (Limits, "restore", nothing),
     "never gives a place back": (Limits, "release", nothing),
     "forgets ended ids": (State, "remember", nothing),
     "forgets what the critic stopped": (State, "note_stopped", nothing),
     "never frees memory": (ExpiringStore, "sweep", nothing),
     "takes approvals from stale screens": (resolutions, "_require_a_fresh_look", nothing),
-    "takes any finding for a seen one": (resolutions, "_mark", nothing),
-    "lets twins through": (reviews, "_awaited", nothing),
-    "never wakes a waiting case": (reviews, "wake_next", nothing),
+    "takes any finding for a seen one": (seen, "is_among", lambda *_, **__: True),
+    "lets twins through": (waiting, "behind_own_subject", nothing),
+    "never wakes a waiting case": (waiting, "wake_next", nothing),
     "never flags": (judgement, "grade", never_flags),
     "clarifies with one candidate": (judgement, "_distinct", list),
     "takes any source for current": (checks, "_stale_sources", lambda *_: []),
     "takes any plan for sound": (plans, "check_plan", lambda *_: []),
+    "takes a copy of a resume for a new one": (State, "is_repeat", nothing),
     "forgets what the critic cost": (State, "spend", nothing),
-    "counts a shared cap by subject": (checks, "_claim", claims_by_subject),
-    "takes the other partitions' shares": (limits, "_excess", takes_every_share),
 }
 
 

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,7 +14,7 @@ def drain(backlog, latency, capacity, timeout=10.0, ceiling=2048):
     """Returns the timeouts, and the most reviews that were open at once."""
     now, timeouts, peak = 0.0, 0, 0
     open_reviews, servers = [], [0.0] * capacity
-    admission = Admission(ceiling, timeout, lambda: len(open_reviews), lambda: now)
+    admission = Admission(ceiling, timeout, lambda: [SimpleNamespace(reviewing=len(open_reviews))], lambda: now)
     while backlog or open_reviews:
         while open_reviews and open_reviews[0][0] <= now:
             _, took = heapq.heappop(open_reviews)
@@ -21,7 +22,7 @@ def drain(backlog, latency, capacity, timeout=10.0, ceiling=2048):
                 timeouts += 1
             else:
                 admission.answered(took)
-        for _ in range(min(backlog, admission.room())):
+        for _ in range(min(backlog, admission.allowance() - len(open_reviews))):
             done = max(now, heapq.heappop(servers)) + latency
             heapq.heappush(servers, min(done, now + timeout))
             heapq.heappush(open_reviews, (min(done, now + timeout), done - now))

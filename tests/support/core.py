@@ -2,6 +2,7 @@
 
 import json
 import os
+from copy import deepcopy
 from functools import cache
 from itertools import count
 
@@ -14,6 +15,7 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord, Origin, Settings
 from secondpass.schemas.base import to_time
+from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.resolution import Notice
 from secondpass.schemas.review import Opinion, ReviewPack
 from secondpass.schemas.verdict import Verdict
@@ -80,7 +82,7 @@ class Gate:
 
     def __init__(self, rulebook=None, **settings):
         self.rulebook, self.settings = rulebook or policy(), Settings(**settings)
-        self.now, self.stored, self.steps, self.audit, self.reviews = START, {}, [], [], {}
+        self.now, self.stored, self.steps, self.audit, self.reviews, self.lookups = START, {}, [], [], {}, []
         self._trail, self._offsets = Trail(self.settings.partition), count()
         self.restart()
 
@@ -123,6 +125,14 @@ class Gate:
     def hear(self, id="a", text=None, vote=0, **fields):
         return self.apply(Event.of(opinion(self.reviews[id][vote], text, **fields))).verdict
 
+    def look_up(self, records):
+        """Answers look-ups by path until none is left, and gives the last step. A path that is not there is a 404."""
+        while self.lookups:
+            request = self.lookups.pop(0)
+            status = "found" if request.path in records else "absent"
+            step = self.apply(Event.of(LookupAnswer.to(request, status, value=deepcopy(records.get(request.path)))))
+        return step
+
     def decide(self, id="a", amount=98, text=None, **fields):
         """Proposes and, if the critic is asked, has it answer."""
         return self.propose(id, amount, **fields) or self.hear(id, text)
@@ -158,6 +168,7 @@ class Gate:
         self.steps.append(step)
         if step.reviews:
             self.reviews[step.id] = step.reviews
+        self.lookups += step.lookups
         self.audit.append(self._trail.append(step))
         check_outputs(step, self.audit[-1], self.settings)
         self._store()
@@ -195,7 +206,7 @@ def check_outputs(step, audit, settings):
 
 def replay(audit):
     """The audit trail that a new core writes when it is given only what this one records."""
-    core, trail, again = Core(), Trail(0), []
+    core, trail, again = Core(), Trail(json.loads(audit[0])["partition"]), []
     for line in audit:
         record = json.loads(line)
         parsed = AuditRecord.model_validate(record)

@@ -42,6 +42,8 @@ class Action:
     requests: set = field(default_factory=set)
     ended_at: int = 0
     result: str = "unknown"
+    paused: int | None = None
+    """When the pause began that its findings name."""
 
     @property
     def question(self):
@@ -59,7 +61,7 @@ def money(amount):
 class Model:
     def __init__(self):
         self.actions, self.stopped, self.final = {}, {}, []
-        self.paused, self.now, self.costs = False, 0, []
+        self.paused, self.now, self.costs, self.applied = None, 0, [], set()
 
     def check(self, step, terms):
         assert step.at >= self.now, "the gate's clock went back"
@@ -70,17 +72,19 @@ class Model:
         action = self.actions.get((step.subject, step.id))
         assert (step.outlet == "execute") == bool(verdict and verdict.outcome == "execute")
         if verdict:
+            if not (step.notice and step.notice.event == "sla_breach"):
+                action.paused = self.paused
             self._decided(action, verdict)
         elif step.reviews and not (step.event and step.event.kind == "opinion"):
             assert not self._budget_is_spent(BUDGET_WINDOW), "a review was asked with the budget spent"
             assert not self._stops(action, action.amount), "the critic was asked about what is stopped"
-            assert self.now - self.stopped.get(action.question, 0) >= DAY, "a second throw of the dice"
+            assert self.now - self.stopped.get(action.question, 0) >= DAY, "the critic was asked twice"
             assert not any(other.question == action.question for other in self._others(action, "reviewing"))
             assert len(step.reviews) == terms.votes and self.now < step.reviews[0].deadline <= self.now + TIMEOUT
             action.phase, action.deadline, action.asked_under = "reviewing", step.reviews[0].deadline, step.policy
             action.due = {review.token: review.deadline for review in step.reviews}
             action.votes = dict.fromkeys(action.due)
-        elif step.note and step.note.startswith("Waits"):
+        elif step.waits:
             action.phase = "waiting"
 
     def check_nothing_is_overdue(self, now, turns):
@@ -105,12 +109,10 @@ class Model:
             return {"invalid_arguments"} | ({"paused"} if self.paused else set())
         held = [other for other in self.actions.values() if other is not action and self._counts(other, counted)]
         own = money(amount) + sum(money(other.amount) for other in held if other.subject == action.subject)
-        shared = money(amount) + sum(money(other.amount) for other in held)
         stops = {
             "large": amount > self.terms.largest,
             "never": amount == 666,
             "cap": own > self.terms.cap,
-            "shared_cap": shared * PARTITIONS > self.terms.shared_cap,
             "handbook": any(source.version != self.terms.handbook for source in action.proposal.sources),
             "paused": self.paused,
         }
@@ -122,7 +124,7 @@ class Model:
         return action.verdict.outcome == "execute" and action.result != "failed" and self.now < action.ended_at + WINDOW
 
     def _budget_is_spent(self, span):
-        return sum(cost for at, cost in self.costs if self.now < at + span) * PARTITIONS >= self.terms.budget
+        return sum(paid.cost for at, paid in self.costs if self.now < at + span) * PARTITIONS >= self.terms.budget
 
     def _earned(self, action):
         """What the approvals so far earn, at the lowest confidence of theirs and the agent's."""
@@ -187,7 +189,8 @@ class Model:
 
     def _on_opinion(self, step, action, verdict):
         opinion = step.event.message
-        self.costs.append((self.now, opinion.cost))  # Late and repeated opinions were paid for too.
+        if not any(paid == opinion and self.now < at + BUDGET_WINDOW for at, paid in self.costs):
+            self.costs.append((self.now, opinion))  # A late opinion was paid for too, but a copy was not.
         pending = action and action.phase == "reviewing" and action.asked_under == step.policy
         if not (
             pending and action.votes.get(opinion.token, "unasked") is None and self.now < action.due[opinion.token]
@@ -249,6 +252,7 @@ class Model:
         elif asked.decision == "reject":
             assert said(verdict) == ("reject", "human")
         elif asked.decision == "review" and status == "applied":
+            assert not self.paused
             assert action.verdict.reason in UNJUDGED and {f.id for f in action.verdict.findings} <= {"paused"}
             action.since = self.now
             self._screened(action, verdict)
@@ -262,6 +266,10 @@ class Model:
     def _on_approval(self, asked, action, status):
         amount = asked.arguments["amount"] if asked.arguments else action.amount
         seen, must = {finding.id for finding in action.verdict.findings}, self._stops(action, amount)
+        if amount != action.amount:  # These read the amount, so they have new figures.
+            seen -= {"large", "never", "cap"}
+        if self.paused != action.paused:
+            seen -= {"paused"}
         approvers = action.approvers if amount == action.amount else set()
         plain = "applied" if len(approvers) + 1 >= self.terms.approvers else "needs_approver"
         if "invalid_arguments" in must or "never" in must & seen:
@@ -269,7 +277,7 @@ class Model:
         elif must - seen:
             assert status == "escalated", "approved past a finding that nobody saw"
         elif status == "escalated":
-            assert {"cap", "shared_cap"} & self._may_stop(action, amount)
+            assert "cap" in self._may_stop(action, amount)
         else:
             assert status == ("refused" if asked.by in approvers else plain)
         if status != "refused":
@@ -281,7 +289,9 @@ class Model:
             action.result = step.event.message.status
 
     def _on_brake(self, step, action, verdict):
-        self.paused = step.event.message.brake == "pause"
+        if (order := step.event.message).request_id not in self.applied:
+            self.paused = self.now if order.brake == "pause" else None
+        self.applied.add(order.request_id)
 
     def _on_policy(self, step, action, verdict):
         assert not verdict

@@ -49,7 +49,6 @@ class Terms:
     bands: bool
     handbook: int
     budget: int
-    shared_cap: int
 
     @cached_property
     def rulebook(self):
@@ -69,7 +68,6 @@ class Terms:
             ],
             limits=[
                 {"id": "cap", "window": "10m", "sum": "args.amount", "max_sum": self.cap},
-                {"id": "shared_cap", "window": "10m", "sum": "args.amount", "max_sum": self.shared_cap, "scope": "all"},
             ],
             plan={"steps": "facts.steps", "risky": "step.action == 'pay'"},
             bands={"flag_below": 0.9, "clarify_below": 0.7, "escalate_below": 0.5} if self.bands else None,

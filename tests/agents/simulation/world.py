@@ -109,7 +109,7 @@ class World:
 
     def brake(self):
         order = "pause" if self._chance(0.2) else "resume"
-        self._send("resolutions", {"request_id": "b", "by": "ops", "brake": order})
+        self._send("resolutions", {"request_id": f"b{next(self.ids)}", "by": "ops", "brake": order})
 
     def send_junk(self):
         self._send(self.random.choice(["proposed", "opinions", "resolutions", "results"]), self.random.randbytes(20))
@@ -154,7 +154,7 @@ class World:
                 self.screens += [verdict] * (verdict.outcome == "escalate")
         self.uncommitted, self.read = [], []
         if ticked:
-            self.model.check_nothing_is_overdue(self.core.state.now, SETTINGS.subject_reviews)
+            self.model.check_nothing_is_overdue(self.core.now, SETTINGS.subject_reviews)
 
     def crash(self):
         self.seen["lost steps"] += len(self.uncommitted)
@@ -177,7 +177,6 @@ class World:
             bands=pick([False, True]),
             handbook=pick([1, 2]),
             budget=pick([6, 100, 100]),
-            shared_cap=pick([1200, 4000, 4000]),
         )
 
     def _start(self):
@@ -203,7 +202,12 @@ class World:
         for review in reviews:
             [text] = self.random.choices(list(ANSWERS), [10, 5, 2, 2, 1, 1, 1])
             queued = {"status": "timeout", "answer": None, "deferred": True} if self._chance(0.1) else {}
-            self._send("opinions", wire.dumps(OpinionPack(opinions=[opinion(review, text, cost=0.25, **queued)])))
+            self._send(
+                "opinions",
+                wire.dumps(
+                    OpinionPack(opinions=[opinion(review, text, cost=0.25, latency_ms=next(self.ids), **queued)])
+                ),
+            )
 
     def _send(self, channel, record):
         self.sent.append((channel, record if isinstance(record, bytes) else json.dumps(record).encode(), self.now))
@@ -221,7 +225,12 @@ class World:
             self.core.sweep(self.now)
             self.commit()
         self.model.check_all_have_ended()
-        state = self.core.state
-        assert list(self.stored) == [b"m/gate"], "the state topic does not drain"
-        assert (len(state.cases), len(state.limits), len(state.memory), self.core.next_timer) == (0, 0, 0, None)
-        assert state.cases.waiting == state.cases.in_review == 0
+        left = self.core.statistics
+        assert set(self.stored) == {b"m/gate", b"m/policy"}, "the state topic does not drain"
+        assert (left.open_cases, left.remembered, left.waiting, left.reviewing, self.core.next_timer) == (
+            0,
+            0,
+            0,
+            0,
+            None,
+        )
