@@ -8,13 +8,17 @@ import asyncio
 import statistics
 import time
 from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from aiohttp.test_utils import TestClient, TestServer
 
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.audit.follower import IndexFollower
 from secondpass.ops.console import Options
+from secondpass.ops.console.backend import Backend
 from secondpass.ops.console.server import application
 from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import Settings
@@ -23,6 +27,8 @@ from secondpass.schemas.proposal import Proposal
 from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.views.cases import Cases
+from secondpass.streams.views.pending import Pending
+from secondpass.streams.views.sign_outs import SignOuts
 
 SIZES = 1_000, 100_000
 ROUNDS, REQUESTS = 15, 10
@@ -60,6 +66,13 @@ def open_cases(size: int) -> tuple[Cases, float]:
     return cases, spent
 
 
+def without_kafka(cases: Cases, folder: Path) -> Backend:
+    """Its audit index is empty, so the case's page has no history."""
+    cluster = Cluster()
+    trail = IndexFollower(cluster, folder)
+    return Backend(cases, ReviewerClient(cluster), Pending(cluster, cases), SignOuts(cluster), trail)
+
+
 async def pages(client: TestClient, size: int) -> dict[str, str]:
     middle = ""
     for _ in range(size // 1000):
@@ -71,6 +84,7 @@ async def pages(client: TestClient, size: int) -> dict[str, str]:
         "one queue and reason": "/api/cases?queue=risk&reason=rule",
         "search, common word": "/api/cases?q=refund",
         "search, one match": f"/api/cases?q=r-{size - 1}",
+        "search, part of an id": f"/api/cases?q={str(size - 1)[-4:]}",
         "search, no match": "/api/cases?q=absent",
         "one case": f"/api/case?subject=customer-{(size - 2) // 3}&id=r-{size - 2}",
     }
@@ -90,7 +104,7 @@ async def main() -> None:
         for size in SIZES:
             cases, spent = open_cases(size)
             print(f"Indexing {size:,} cases took {spent:.2f} s of CPU.")
-            app = application(Cluster(), Options(), cases, ReviewerClient(Cluster()))
+            app = application(Options(), without_kafka(cases, Path(stack.enter_context(TemporaryDirectory()))))
             client = await stack.enter_async_context(TestClient(TestServer(app)))
             consoles.append((client, await pages(client, size)))
         print(f"\n| page | {SIZES[0]:,} open, ms | {SIZES[1]:,} open, ms | ratio |\n|---|---|---|---|")

@@ -1,6 +1,5 @@
 """`secondpass console`: the review console."""
 
-import json
 import os
 import signal
 from contextlib import AsyncExitStack
@@ -14,7 +13,8 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.commands.pause import login
 from secondpass.ops.commands.reviewer_options import Timeout, reading_state, run
-from secondpass.ops.terminal.output import print_json, remark
+from secondpass.ops.commands.trail_options import IndexDir
+from secondpass.ops.terminal.output import compact, print_json, remark
 
 
 def _sign_in(name: str, help: str, **more: Any) -> Any:
@@ -60,10 +60,16 @@ def console(
         bool, typer.Option("--new-token", rich_help_panel="Sign-in", help="Print a fresh token and its hash, and exit.")
     ] = False,
     by: Annotated[str | None, _sign_in("BY", "Your name, without --access.", show_default="your login")] = None,
+    index_dir: IndexDir = None,
     timeout: Timeout = 15,
     as_json: AsJson = False,
 ) -> None:
-    """Serve the review console and its JSON API until Ctrl-C, and print its address once it is ready."""
+    """Serve the review console and its JSON API.
+
+    It prints its address once it is ready, and runs until Ctrl-C.
+
+    Example: secondpass console --broker kafka:9092
+    """
     import asyncio
 
     from secondpass.ops.console import Access, Options, serving
@@ -73,7 +79,7 @@ def console(
         return _print_token(as_json)
     secret = os.environ.get("SECONDPASS_CONSOLE_SECRET") or None
     options = Options(
-        host, port, url, Access.load(access) if access else None, provider, secret, by or login(), timeout
+        host, port, url, Access.load(access) if access else None, provider, secret, by or login(), timeout, index_dir
     )
     if access is None:
         remark(f"Nobody signs in: whoever can reach this port on this machine decides as {options.local_name}.")
@@ -88,7 +94,7 @@ def console(
                 address = await stack.enter_async_context(serving(cluster, options, report))
             stop = asyncio.Event()
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-            print(json.dumps({"url": address}) if as_json else f"The console is at {address}", flush=True)
+            print(compact({"url": address}) if as_json else f"The console is at {address}", flush=True)
             await stop.wait()
 
     start_logging("warning")

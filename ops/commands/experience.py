@@ -19,7 +19,10 @@ def experience(
     examples: Annotated[bool, typer.Option(help="Quote examples. They may hold details of other subjects.")] = True,
     as_json: AsJson = False,
 ) -> None:
-    """Print an agent's recurring findings, as a paragraph for its prompt or as JSON."""
+    """Print an agent's recurring findings, as a paragraph for its prompt or as JSON.
+
+    Example: secondpass experience support-bot
+    """
     from secondpass.schemas.base import to_time
     from secondpass.streams.views.experience import fetch_experience, paragraph
 

@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
+
+if TYPE_CHECKING:
+    from secondpass.schemas.state import Table
+    from secondpass.streams.kafka.cluster import Cluster
+    from secondpass.streams.views.cases import Cases
 
 Result = TypeVar("Result")
 
@@ -34,6 +39,13 @@ def run(work: Coroutine[Any, Any, Result]) -> Result:
         raise Failure(explain(error)) from None
     except (NoGate, Unanswered) as error:
         raise Failure(str(error)) from None
+
+
+def read_state(cluster: "Cluster", *tables: "Table") -> "Cases":
+    from secondpass.streams.views.following import snapshot
+
+    with reading_state() as report:
+        return run(snapshot(cluster, *tables, progress=report))
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ruamel.yaml.error import YAMLError
 
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.base import Name, Request, explain
+from secondpass.schemas.policy import did_you_mean
 
 Power = Literal["incidents", "brake", "report"]
 POWERS: frozenset[Power] = frozenset(get_args(Power))
@@ -78,6 +79,15 @@ class Access(Request):
     @property
     def token_hashes(self) -> list[str]:
         return [person.token_sha256 for person in self.people if person.token_sha256]
+
+    def unknown_queues(self, known: Collection[str]) -> list[str]:
+        """A warning for each granted queue that the gate does not have."""
+        return [
+            f"The access file gives {grant.name} the queue {queue!r}, which does not exist{did_you_mean(queue, known)}"
+            for grant in (*self.people, *self.groups)
+            for queue in (grant.queues if grant.queues != "all" else ())
+            if queue not in known
+        ]
 
     def holder(self, token: str) -> Person | None:
         offered = token_hash(token)

@@ -29,6 +29,11 @@ def _back(problem: str | None = None) -> web.Response:
     return web.Response(status=303, headers={"Location": f"/?problem={problem}" if problem else "/"})
 
 
+def _email_is_verified(claims: dict[str, Any]) -> bool:
+    """Some providers let anyone type any address. Microsoft Entra has `xms_edov` in place of `email_verified`."""
+    return claims.get("email_verified", claims.get("xms_edov")) in (True, "true")
+
+
 class Oidc:
     def __init__(self, provider: Provider, access: Access, sign_in: SignIn, url: str | None) -> None:
         self._provider, self._access, self._sign_in, self._url = provider, access, sign_in, url
@@ -75,17 +80,21 @@ class Oidc:
             log.warning("An OIDC sign-in failed: %r", error)
             return _back("provider")
         name = claims.get(provider.name_claim)
-        # Some providers let anyone type any address.
-        unproven = provider.name_claim == "email" and claims.get("email_verified") not in (True, "true")
+        unproven = provider.name_claim == "email" and not _email_is_verified(claims)
         if unproven or not isinstance(name, str) or not name.strip() or len(name) > 256:
-            log.warning("An ID token had no verified %r claim. See --oidc-name-claim.", provider.name_claim)
+            remedy = "For Microsoft Entra, add the optional claims email and xms_edov. See also --oidc-name-claim."
+            log.warning("An ID token had no verified %r claim. %s", provider.name_claim, remedy)
             return _back("name")
         claimed = claims.get(provider.groups_claim)
         claimed = claimed if isinstance(claimed, list) else [claimed]
         groups = [group.name for group in self._access.groups if group.name in claimed]
+        # Past 200 groups, Microsoft Entra sends a pointer to its Graph API in their place.
+        left_out = claims.get("hasgroups") or provider.groups_claim in (claims.get("_claim_names") or ())
+        if left_out:
+            log.warning("%r is in more groups than an ID token holds. Send only the application's groups.", name)
         if self._access.reviewer(name, groups) is None:
             log.warning("%r signed in, but the access file names neither them nor their groups.", name)
-            return _back("rights")
+            return _back("groups" if left_out else "rights")
         response = _back()
         self._sign_in.start(response, name, groups, provider.issuer)
         return response

@@ -1,6 +1,7 @@
 """How a console is set up, and the set-ups that it refuses."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from yarl import URL
 
@@ -54,6 +55,8 @@ class Options:
     """Signs sessions. Without it they end with this process."""
     local_name: str = "local"
     timeout: float = 15
+    index_dir: Path | None = None
+    """Where the audit index is kept, if not in the user's cache."""
 
     def __post_init__(self) -> None:
         url = _web_address(self.url, "--url") if self.url else None

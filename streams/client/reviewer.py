@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from secondpass.schemas import wire
 from secondpass.schemas.resolution import Brake, Receipt, Resolution
-from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader, keep_following, read
 from secondpass.streams.kafka.topics import partition_of
 
@@ -21,9 +22,9 @@ class Unanswered(TimeoutError):
 
 
 class ReviewerClient:
-    """`async with ReviewerClient(cluster) as desk`. Calls may overlap; one consumer serves them all.
+    """`async with ReviewerClient(cluster) as client`. Calls may overlap; one consumer serves them all.
 
-    A receipt is committed with whatever it changed, so one that says `applied` is the gate's last word.
+    A receipt is committed with whatever it changed, so one that says `applied` is final.
     """
 
     def __init__(self, cluster: Cluster, timeout: float = 30) -> None:
@@ -34,7 +35,7 @@ class ReviewerClient:
         async with AsyncExitStack() as stack:
             reader = await stack.enter_async_context(read(self._cluster, "events", from_end=True))
             self._partitions = len(reader.ends)
-            self._producer = await stack.enter_async_context(running(self._cluster.producer()))
+            self._producer = await stack.enter_async_context(Producer(self._cluster))
             stack.callback(asyncio.create_task(self._listen(reader)).cancel)
             self._stack = stack.pop_all()
         return self
@@ -76,9 +77,7 @@ class ReviewerClient:
         waiters.append(waiter)
         try:
             async with asyncio.timeout(self._timeout):
-                topic = self._cluster.topics["resolutions"]
-                # Shielded, because a timeout must not cancel a future that the producer still means to complete.
-                await asyncio.shield(await self._producer.send(topic, wire.dumps(request), key.encode(), partition))
+                await self._producer.send("resolutions", wire.dumps(request), key.encode(), partition)
                 return await waiter
         except TimeoutError:
             raise Unanswered(

@@ -1,12 +1,12 @@
 """The findings that an agent keeps drawing, for its host to fetch and put in its prompt."""
 
-import json
 from collections.abc import Iterable
 
+from secondpass.schemas import wire
 from secondpass.schemas.base import clip, wall_clock
 from secondpass.schemas.state import Experience, Table
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.views.cases import Progress, snapshot
+from secondpass.streams.views.following import Progress, snapshot
 
 _EXAMPLES = 3
 
@@ -50,4 +50,4 @@ def paragraph(records: list[Experience], most: int = 5, *, examples: bool = True
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(clip(" ".join(text.split()), 200), ensure_ascii=False)
+    return wire.dumps(clip(" ".join(text.split()), 200)).decode()

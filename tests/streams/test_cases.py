@@ -2,12 +2,9 @@
 
 import random
 
-from secondpass.ops.console import access, views
-from secondpass.schemas.state import identity
-from secondpass.streams.views.case_index import CaseIndex, Lane, Selection, terms
+from secondpass.streams.views.case_index import CaseIndex, Group, Selection, exactly, terms
 from secondpass.streams.views.cases import Cases
-from secondpass.streams.views.recent_actions import History
-from tests.support.core import DAY, Gate, answer, policy
+from tests.support.core import Gate, answer, policy
 
 OBJECTION = answer("reject", 0.9, "wrong")
 
@@ -20,23 +17,30 @@ def view(gate):
 
 def test_the_index_agrees_with_sorting_and_filtering_everything():
     draw, index, kept = random.Random(6), CaseIndex(), {}
+    vocabulary = ["p", "pq", "pqr", "pqrs", "xpqr", "qrst", *(f"r{number}" for number in range(95, 125))]
     for _ in range(1500):
         name = b"%d" % draw.randrange(150)
-        if draw.random() < 0.3:
+        if draw.random() < 0.4:
             index.remove(name)
             kept.pop(name, None)
         else:
-            kept[name] = draw.randrange(40), Lane(draw.choice("ab"), draw.choice("xy")), draw.sample("pqrs", 2)
+            words = [draw.choice(vocabulary[:6]), draw.choice(vocabulary)]
+            kept[name] = draw.randrange(40), Group(draw.choice("ab"), draw.choice("xy")), [*words, exactly(words[0])]
             index.put(name, *kept[name])
         queues, reasons = draw.choice([None, [], ["a"], ["a", "b"]]), draw.choice([None, ["x"]])
-        words, after = draw.sample("pqrst", draw.randrange(3)), draw.choice([None, (20, b"7")])
+        parts = draw.sample(["p", "pq", "pqr", "qrs", "r10", "100", "absent"], draw.randrange(3))
+        selection = Selection(queues=queues, reasons=reasons, search=" ".join(parts))
         expected = sorted(
-            (due, name)
-            for name, (due, lane, filed) in kept.items()
-            if (queues is None or lane.queue in queues) and (reasons is None or lane.reason in reasons)
-            if set(words) <= set(filed) and (after is None or (due, name) > after)
+            (filed[0] != selection.search, due, name)
+            for name, (due, group, filed) in kept.items()
+            if (queues is None or group.queue in queues) and (reasons is None or group.reason in reasons)
+            if all(any(part in word if len(part) > 2 else part == word for word in filed[:2]) for part in parts)
         )
-        assert list(index.select(Selection(queues=queues, reasons=reasons, search=" ".join(words)), after)) == expected
+        found = list(index.select(selection))
+        assert [name for _, name in found] == [name for *_, name in expected]
+        if found:
+            at = draw.randrange(len(found))
+            assert list(index.select(selection, found[at])) == found[at + 1 :]
         assert sum(tally.overdue for tally in index.tallies(10).values()) == sum(due <= 10 for due, *_ in kept.values())
 
 
@@ -53,8 +57,6 @@ def test_only_what_waits_for_a_person_is_open():
     assert [one.case.id for one in cases.select(Selection())] == ["stopped"]
     assert [one.case.id for one in cases.select(Selection(search="980 WRONG"))] == ["stopped"]
     assert list(cases.select(Selection(subject=""))) == []
-    assert [past.id for past in cases.history.of("s", gate.now)] == ["executed"]
-    assert cases.history.of("s", gate.now + 2 * DAY) == []
 
 
 def test_a_case_read_without_its_edited_proposal_is_not_whole():
@@ -67,19 +69,16 @@ def test_a_case_read_without_its_edited_proposal_is_not_whole():
         assert cases.get("s", "a").whole is whole
 
 
-def test_a_case_comes_with_its_earlier_rounds():
-    gate = Gate(policy(revise={"max_rounds": 2}))
-    outcomes = [gate.decide(id, amount, OBJECTION).outcome for amount, id in enumerate("abc", 1)]
-    assert outcomes == ["revise", "revise", "escalate"]
-    cases = view(gate)
-    detail = views.detail(cases, cases.get("s", "c"), access.Reviewer("ann", None, frozenset()), gate.now)
-    assert [(past["id"], past["findings"][0]["id"]) for past in detail["rounds"]] == [("a", "wrong"), ("b", "wrong")]
-
-
-def test_history_stays_within_its_bounds():
-    history = History(each=2, most=3)
-    for number, (subject, id) in enumerate(["a1", "b1", "b2", "b3", "c1", "c2"]):
-        history.put(identity(subject, id), b'[9,[%d,null,null,"reject","human","","",0,null,{}]]' % number)
-        if (subject, id) == ("b", "3"):
-            assert [past.id for past in history.of("b", 0)] == ["3", "2"]
-    assert [len(history.of(subject, 0)) for subject in "abc"] == [0, 0, 2]
+def test_a_case_that_leaves_its_queue_is_known_by_how_it_ended():
+    gate = Gate()
+    gate.decide("a", 980, OBJECTION)
+    before = dict(gate.stored)
+    gate.resolve("reject")
+    changes = [(key, gate.stored.get(key)) for key in before | gate.stored if before.get(key) != gate.stored.get(key)]
+    for order in (changes, changes[::-1]):
+        cases = Cases()
+        cases.absorb(0, before.items())
+        for change in order:  # A transaction's records may arrive in several batches.
+            cases.absorb(0, [change])
+        left = cases.departure("s", "a")
+        assert (cases.get("s", "a"), left.queue, left.ended.outcome) == (None, "finance", "reject")

@@ -13,7 +13,7 @@ async function call(path, options, lost) {
   } catch {
     throw Object.assign(new Error(lost), { status: 0, body: {} });
   }
-  if (response.status === 401 && me.name) location.reload();
+  if (response.status === 401 && me.name && !me.signingOut) location.reload();
   if (!response.ok) throw Object.assign(new Error(body.error ?? body.detail), { status: response.status, body });
   return body;
 }
@@ -26,6 +26,9 @@ export function post(path, body) {
   const lost = "No answer came, so the outcome is unknown. Trying again is safe, since a case ends only once.";
   return call(path, { method: "POST", headers, body: JSON.stringify(body) }, lost);
 }
+
+/** Tells the list and the banners to look again at once. */
+export const changed = () => dispatchEvent(new Event("changed"));
 
 /** Settles only when the gate has committed its answer. A refusal throws. */
 export const resolve = ({ subject, id }, decision, more = {}) => post("/api/resolve", { subject, id, decision, ...more });

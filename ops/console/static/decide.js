@@ -1,9 +1,15 @@
-// The bar under a case. A key only opens a decision; Enter confirms it.
-import { me, resolve } from "./api.js";
-import { button, field, fill, h, toast } from "./dom.js";
+// The bar under a case. Its buttons only open a form, and an approval is previewed by the gate before it can be confirmed.
+import { me, post, resolve } from "./api.js";
+import { confirmation } from "./confirm.js";
+import { sendBack } from "./dialogs.js";
+import { button, fill, h, toast } from "./dom.js";
 import { editor } from "./editor.js";
+import { gateIsDown } from "./list.js";
+import { draft } from "./notes.js";
+import { approvalLabel, outlook } from "./outlook.js";
 
-const LABELS = { approve: "Approve and execute", edit: "Approve as corrected", reject: "Reject" };
+const NOTE = "Why? Kept in the audit, and told to the agent";
+const STALE = [404, 409];
 
 function judgement(right) {
   const choice = (label, value) => h("label", h("input", { type: "radio", name: "justified", value, checked: right === (value === "yes") }), label);
@@ -13,98 +19,104 @@ function judgement(right) {
 /** `done()` moves on, `reload(notice)` shows the case afresh, and `skip()` leaves it undecided. */
 export function decisionBar(item, { done, reload, skip }) {
   const bar = h("footer.decide");
-  const theirs = item.claimed_by && item.claimed_by !== me.name;
-  const name = `${item.action ?? "the record"} for ${item.subject}`;
+  const { subject, id, digest, revision } = item;
+  const name = `${item.action ?? "the record"} for ${subject}`;
+  const notes = { approve: draft("approve", subject, id), reject: draft("reject", subject, id) };
 
-  async function send(decision, more, success) {
-    const receipt = await resolve(item, decision, { digest: item.digest, revision: item.revision, ...more });
-    if (receipt.status === "applied") toast(success);
-    else toast(receipt.detail, "warn");
-    return receipt;
-  }
-
-  async function simply(decision, success, then, more = {}) {
-    bar.inert = true;
-    bar.dataset.state = "sending";
+  async function decide(decision, more, success) {
     try {
-      await send(decision, more, success);
-      then();
+      const receipt = await resolve(item, decision, { digest, revision, note: notes[decision].text() || null, ...more });
+      if (receipt.status === "escalated") return reload(receipt.detail);
+      notes[decision].forget();
+      toast(...(receipt.status === "applied" ? [success] : [receipt.detail, "warn"]));
+      done();
     } catch (error) {
+      if (!STALE.includes(error.status)) throw error;
       reload(error.message);
     }
   }
 
+  function claim(decision, more) {
+    bar.inert = true;
+    resolve(item, decision, more).then(() => reload(), (error) => reload(error.message));
+  }
+
   function rest() {
+    const theirs = item.claimed_by && item.claimed_by !== me.name;
     const barred = (why) => ({ disabled: Boolean(theirs || why) });
-    const claim = theirs
-      ? button("Take over", () => simply("claim", "Taken over.", reload, { force: true }))
-      : item.claimed_by
-        ? button("Release", () => simply("release", "Released.", reload), { key: "c" })
-        : button("Claim", () => simply("claim", "Claimed.", reload), { key: "c" });
     const why = theirs ? `${item.claimed_by} is working on this.` : item.cannot_approve;
-    bar.dataset.state = "resting";
+    const unsent = Object.entries(notes).filter(([, note]) => note.text());
     fill(
       bar,
       why && h("p.quiet", why),
+      unsent.map(([decision, note]) => h("p.quiet", `Your unsent note to ${decision}: `, h("q", note.text()))),
       h(
         "div.buttons",
-        button("Approve", () => open("approve"), { key: "a", kind: "approve", ...barred(item.cannot_approve) }),
-        button("Edit", () => open("edit"), { key: "e", ...barred(item.cannot_edit) }),
-        button("Reject", () => open("reject"), { key: "r", kind: "reject", ...barred() }),
-        item.can_review &&
-          button("Review again", () => simply("review", `Sent ${name} back for review.`, done), { key: "b", ...barred() }),
+        button(item.approvals_needed > 1 ? "Approve, 1 of 2" : "Approve", () => approve(), { key: "a", kind: "approve", ...barred(item.cannot_approve) }),
+        button("Edit", () => edit(), { key: "e", ...barred(item.cannot_edit) }),
+        button("Reject", reject, { key: "r", kind: "reject", ...barred() }),
+        item.can_review && button("Review again", () => sendBack({ subject, id }, () => reload()), { key: "b", ...barred() }),
         h("span.gap"),
-        claim,
+        theirs && button("Take over", () => claim("claim", { force: true })),
+        !theirs && button(item.claimed_by ? "Release" : "Claim", () => claim(item.claimed_by ? "release" : "claim"), { key: "c" }),
         button("Next", skip, { key: "n" }),
       ),
     );
   }
 
-  function open(kind) {
-    const suspect = item.screen?.arguments.find((row) => row.findings.length)?.label.split(/[.[]/)[0];
-    const edit = kind === "edit" && editor(item.screen.editable, suspect);
-    const problem = h("p.problem", { role: "alert" });
-    const confirm = h(`button.${kind === "reject" ? "reject" : "approve"}.solid`, LABELS[kind], h("kbd", { "aria-hidden": "true" }, "↵"));
-    const cancel = () => {
-      rest();
-      bar.querySelector("button:enabled").focus();
-    };
+  /** The focus goes to the heading, where neither Enter nor Space presses anything. */
+  function cancel() {
+    rest();
+    bar.closest("article").querySelector("h2").focus();
+  }
 
-    async function onsubmit(event) {
-      event.preventDefault();
-      if (bar.dataset.state === "sending") return;
-      const { justified, note } = Object.fromEntries(new FormData(event.target));
-      const more = { justified: justified === "yes", note: note.trim() || null };
-      try {
-        if (edit) more.arguments_json = edit.read();
-        bar.dataset.state = "sending";
-        fill(problem, h("span.quiet", "Waiting for the gate…"));
-        const success = kind === "reject" ? `Rejected ${name}.` : `Approved ${name}${edit ? ", as corrected" : ""}.`;
-        const receipt = await send(kind === "reject" ? "reject" : "approve", more, success);
-        if (receipt.status === "escalated") reload(receipt.detail);
-        else done();
-      } catch (error) {
-        if ([404, 409].includes(error.status)) return reload(error.message);
-        bar.dataset.state = "open";
-        fill(problem, error.message);
-      }
-    }
-
-    function onkeydown(event) {
-      if (event.key === "Escape" && bar.dataset.state === "open") {
-        event.stopPropagation();
-        cancel();
-      } else if (event.key === "Enter" && event.repeat) event.preventDefault();
-      else if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.currentTarget.requestSubmit();
-    }
-
-    const note = field("Why? Kept in the audit, and told to the agent", "note", { maxlength: 2000 });
-    const buttons = h("div.buttons", confirm, button("Cancel", () => bar.dataset.state === "open" && cancel()));
-    const form = h("form", { onsubmit, onkeydown, "aria-label": LABELS[kind] });
-    fill(form, edit?.element, h("div.judgement", judgement(kind !== "approve"), note), problem, buttons);
-    bar.dataset.state = "open";
+  function reject() {
+    const note = notes.reject.field(NOTE);
+    const submit = ({ justified }) => decide("reject", { justified: justified === "yes" }, `Rejected ${name}.`);
+    const { form, offer } = confirmation({ title: "Reject", body: h("div.judgement", judgement(true), note), submit, cancel, kind: "reject" });
+    offer("Reject");
     fill(bar, form);
-    (edit || note.querySelector("input")).focus();
+    note.control.focus();
+  }
+
+  function edit(fields) {
+    const suspect = item.screen.arguments.find((row) => row.findings.length)?.label.split(/[.[]/)[0];
+    fields ??= editor(item.screen.editable, suspect);
+    const submit = async () => void approve(fields.read(), () => edit(fields));
+    const { form, offer } = confirmation({ title: "Edit", body: h("div.scroll", fields.element), submit, cancel });
+    offer("Check the change");
+    fill(bar, form);
+    fields.focus();
+  }
+
+  async function approve(corrected, backToEdit) {
+    const asked = corrected ? { arguments_json: corrected } : {};
+    const waiting = gateIsDown() ? "The gate is not answering, and must check an approval first." : "The gate is checking it again…";
+    const found = h("div.scroll.outlook", { tabindex: 0, role: "status", "aria-label": "What the gate finds" }, h("p.quiet", waiting));
+    const note = notes.approve.field(NOTE);
+    let preview;
+    const submit = ({ justified }) =>
+      decide("approve", { ...asked, seen: preview.seen, justified: justified === "yes" }, `Approved ${name}${corrected ? ", as corrected" : ""}.`);
+    const body = [found, h("div.judgement", judgement(Boolean(corrected)), note)];
+    const leave = backToEdit ? { cancel: backToEdit, back: "Back" } : { cancel };
+    const { form, offer, refuse } = confirmation({ title: "Approve", body, submit, kind: "approve", executes: true, ...leave });
+    fill(bar, form);
+    note.control.focus();
+    try {
+      preview = await post("/api/preview", { subject, id, digest, revision, ...asked });
+    } catch (error) {
+      if (!form.isConnected) return;
+      fill(found);
+      if (STALE.includes(error.status)) return reload(error.message);
+      return refuse(error.status >= 500 || !error.status ? "The gate could not check it, so nothing was approved. Try again." : error.message);
+    }
+    fill(found, outlook(preview));
+    if (preview.barred_by.length) return refuse(`Nobody may approve past ${preview.barred_by.join(", ")}.`);
+    if (preview.overrides) {
+      note.firstChild.replaceWith("Why override? Required, and kept in the audit");
+      Object.assign(note.control, { required: true, pattern: ".*\\S.*" });
+    }
+    offer(approvalLabel(preview));
   }
 
   rest();

@@ -1,72 +1,39 @@
-// What asks for a second thought: the brake, incidents and sending a group back.
-import { post, resolve } from "./api.js";
-import { ask, count, field, h, toast } from "./dom.js";
+// What asks for a second thought: marks on executed actions, and sending cases back.
+import { changed, post, resolve } from "./api.js";
+import { ask, tell } from "./confirm.js";
+import { counted, h, toast } from "./dom.js";
+import { draft } from "./notes.js";
 
-const changed = () => dispatchEvent(new Event("changed"));
-export const scope = ({ action, agent }) => `${action ?? "every action"}${agent ? ` of ${agent}` : ""}`;
-
-async function brake(order) {
-  toast((await post("/api/brake", order)).detail);
-  changed();
-}
-
-export function pause() {
-  const body = [
-    h("p.quiet", "Whatever matches goes to a queue instead of executing, until someone resumes it."),
-    field("Action (empty for all)", "action"),
-    field("Agent (empty for all)", "agent"),
-    field("Why?", "note", { maxlength: 2000 }),
-  ];
-  const given = (form) => Object.fromEntries(Object.entries(form).map(([name, text]) => [name, text.trim() || null]));
-  ask("Pause", body, "Pause", (form) => brake({ brake: "pause", ...given(form) }));
-}
-
-export function resume({ action, agent }) {
-  const body = h("p.quiet", "New proposals will execute again. Those that the pause stopped stay in their queues.");
-  ask(`Resume ${scope({ action, agent })}?`, body, "Resume", () => brake({ brake: "resume", action, agent }));
-}
-
-export function markIncident(item, then = changed) {
-  const body = [
-    h("p.quiet", `This records that ${item.action} ${item.id} should not have executed. It undoes nothing.`),
-    field("What went wrong?", "note", { maxlength: 2000, required: true }),
-  ];
-  ask("Mark as an incident", body, "Mark as incident", async ({ note }) => {
-    toast((await resolve(item, "incident", { note })).detail);
+function mark(item, decision, { title, text, question, label, required }, then) {
+  const note = draft(decision, item.subject, item.id);
+  ask(title, [h("p.quiet", text), note.field(question, { required })], label, async () => {
+    // Forced, since the audit shows actions that the gate has forgotten.
+    toast((await resolve(item, decision, { note: note.text() || null, force: true })).detail);
+    note.forget();
+    changed();
     then();
   });
 }
 
-export function reviewGroup(filters) {
-  const body = h(
-    "p.quiet",
-    "Every case in this list that nobody has judged goes through the rules and the model again. Those that pass will execute.",
-  );
-  ask("Send back for review?", body, "Send back", async () => {
-    const { sent, refused, more } = await post("/api/review", filters);
-    const kept = Object.entries(refused).map(([why, number]) => ` ${count(number)} stayed (${why}).`);
-    toast(`Sent ${count(sent)} back for review.${kept.join("")}${more ? " There are more: send again." : ""}`);
-    changed();
-  });
+export function markIncident(item, then) {
+  const text = `This records that ${item.action} ${item.id} should not have executed. It undoes nothing.`;
+  mark(item, "incident", { title: "Mark as an incident", text, question: "What went wrong?", label: "Mark as incident", required: true }, then);
 }
 
-const KEYS = [
-  ["n", "Claim and open the next free case"],
-  ["j / k", "Look at the next or previous case"],
-  ["a / e / r", "Approve, edit or reject; then Enter confirms"],
-  ["b", "Send back for review"],
-  ["c", "Claim or release"],
-  ["f / i", "A flagged action was fine, or is an incident"],
-  ["/", "Search"],
-  ["Esc", "Cancel, or go back to the list"],
-];
+export function clear(item, title, then) {
+  const text = `This takes ${item.action} ${item.id} off the list.`;
+  mark(item, "clear", { title, text, question: "Note", label: "Take it off the list" }, then);
+}
 
-export const keysAreOn = () => localStorage.getItem("keys") !== "off";
-
-export function help() {
-  const onchange = (event) => localStorage.setItem("keys", event.target.checked ? "on" : "off");
-  ask("Keyboard", [
-    h("dl.fields", KEYS.map(([keys, does]) => h("div.row", h("dt", keys), h("dd", does)))),
-    h("label", h("input", { type: "checkbox", checked: keysAreOn(), onchange }), "Use single-key shortcuts"),
-  ]);
+export function sendBack(filters, then = () => {}) {
+  const which = filters.id ? "This case" : "Every case in this list that nobody has judged";
+  const body = h("p.quiet", `${which} goes through the rules and the model again, and executes if it passes.`);
+  async function submit() {
+    const { sent, lines, more } = await post("/api/review", filters);
+    const outcomes = h("ul.outcomes", lines.map((line) => h("li", line)));
+    tell(`Sent ${counted(sent, "case")} back for review`, outcomes, more && h("p", "There are more. Send again for the rest."));
+    changed();
+    then();
+  }
+  ask("Send back for review?", body, "Send back", submit, { executes: true });
 }

@@ -47,6 +47,7 @@ export function button(label, onclick, { key, kind = "", ...attributes } = {}) {
 
 export const chip = (text, tone = "") => h(`span.chip.${tone}`, text);
 export const count = (number) => number.toLocaleString("en");
+export const counted = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;
 export const words = (name) => name.replaceAll("_", " ");
 
 let toastTimer;
@@ -56,28 +57,8 @@ export function toast(text, tone = "good") {
   toastTimer = setTimeout(() => fill($("toast")), 7000);
 }
 
-/** A modal form. It stays open, showing the error, until `submit` succeeds. Without `submit` it only informs. */
-export function ask(title, body, label, submit) {
-  const problem = h("p.problem", { role: "alert" });
-  const confirm = submit && h("button.primary", label);
-  async function onsubmit(event) {
-    event.preventDefault();
-    confirm.disabled = true;
-    fill(problem);
-    try {
-      await submit(Object.fromEntries(new FormData(event.target)));
-      dialog.close();
-    } catch (error) {
-      fill(problem, error.message);
-    }
-    confirm.disabled = false;
-  }
-  const buttons = h("div.buttons", button(submit ? "Cancel" : "Close", () => dialog.close()), confirm);
-  const form = h("form", { onsubmit }, h("h2", title), body, problem, buttons);
-  const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, form);
-  document.body.append(dialog);
-  dialog.showModal();
-}
-
 export const field = (label, name, attributes = {}) =>
   h("label.field", label, h("input", { name, autocomplete: "off", ...attributes }));
+
+export const card = (title, ...body) => h("section.card", h("h3", title), body);
+export const folded = (title, number, ...body) => h("details.card", h("summary", title, " ", h("span.count", count(number))), body);

@@ -1,19 +1,10 @@
-// The parts of a case that only show: fields, findings, the conversation and history.
-import { may } from "./api.js";
+// The parts of a case that only show: findings, fields, facts and the conversation.
 import { ago } from "./clock.js";
-import { button, chip, h, words } from "./dom.js";
-import { markIncident } from "./dialogs.js";
+import { card, chip, folded, h } from "./dom.js";
 
 const KINDS = { type: "Schema", rule: "Rule", limit: "Limit", source: "Source", plan: "Plan", pattern: "Model", gate: "Gate" };
-const OUTCOMES = {
-  execute: ["Executed", "good"],
-  reject: ["Rejected", "bad"],
-  expired: ["Expired", ""],
-  revise: ["Sent back to revise", "warn"],
-  clarify: ["Asked to clarify", "warn"],
-};
-
-export const card = (title, ...body) => h("section.card", h("h3", title), body);
+const PLACES = { user: "user", system: "system prompt", assistant: "agent", tool: "tool or document", facts: "facts" };
+const LOOKUPS = { absent: ["No such record", "warn"], failed: ["No answer", "bad"] };
 
 /** Numbers stay the text that the server sent. A string keeps its quotes wherever it could pass for something else. */
 export function value(json) {
@@ -23,87 +14,91 @@ export function value(json) {
   return h("bdi.text", /^$|^\s|\s$|^[-+\d.eE]+$|^(true|false|null)$|^["[{]/.test(text) ? json : text);
 }
 
-export function finding(found, { placed = false } = {}) {
+export function finding(found, ...more) {
   const marks = [
+    found.then === "sign_off" && chip("Needs a sign-off", "info"),
     found.overridable === false && chip("Cannot be overridden", "bad"),
     found.blocking === false && chip("Advisory"),
     found.located === false && chip("Points at nothing in the proposal", "warn"),
   ];
-  const where = !placed && found.location && h("code.quiet", found.location);
   return h(
     `div.finding.${found.blocking === false ? "advisory" : ""}`,
-    h("p.source", h("span.kind", KINDS[found.kind]), h("strong", found.id), where, marks),
-    h("p.prose", found.claim),
-    found.fix && h("p.prose.quiet", "Suggested: ", found.fix),
+    h("p.source", h("span.kind", KINDS[found.kind]), h("strong", found.id), found.location && h("code.quiet", found.location), marks),
+    h("p.prose", found.claim, found.fix && h("span.quiet", " Suggested: ", found.fix)),
+    more,
   );
 }
 
-const beside = (row, findings) => row.findings.map((at) => finding(findings[at], { placed: true }));
+const names = (text) => text && h("bdi.names", text);
 
-function fields(rows, findings) {
+export function findings({ verdict, screen }) {
+  const mentioned = (at) => screen?.mentioned[at].map((one) => h("p.names", h("code", one.id), " is ", h("bdi", one.names)));
+  return verdict.findings.map((found, at) => finding(found, mentioned(at)));
+}
+
+function origin(places) {
+  if (!places) return null;
+  return places.length ? h("span.origin", `seen in: ${places.map((place) => PLACES[place]).join(", ")}`) : chip("Seen nowhere else", "warn");
+}
+
+export function fields(rows) {
+  const change = (row) => [h("del", h("span.unseen", "was "), value(row.was)), " → ", h("ins", value(row.json))];
   const line = (row) =>
     h(
-      `div.row.${row.findings.length ? "marked" : ""}`,
+      `div.row.${row.findings?.length ? "marked" : ""}`,
       h("dt", row.label),
-      h(
-        "dd",
-        row.edited ? [h("del", h("span.unseen", "was "), value(row.was)), " → ", h("ins", value(row.json))] : value(row.json),
-        beside(row, findings),
-      ),
+      h("dd", h("span", row.edited ? change(row) : value(row.json)), origin(row.origin), names(row.names)),
     );
   return rows.length ? h("dl.fields", rows.map(line)) : h("p.quiet", "None.");
 }
 
-function conversation(turns, findings) {
-  const turn = (said) =>
-    h(
-      `li.${said.role === "user" ? "theirs" : ""}`,
-      h("p.role", said.role ?? "no role"),
-      said.text && h("p.prose", { dir: "auto" }, said.text),
-      said.json && h("pre", said.json),
-      beside(said, findings),
-    );
-  return h("ol.turns", turns.map(turn));
+/** Before and after, in two columns. */
+export function sideBySide(rows, before, after) {
+  const head = h("tr", ["Argument", before, after].map((title) => h("th", { scope: "col" }, title)));
+  const line = (row) =>
+    h("tr", h("th", { scope: "row" }, row.label), h("td", h("del", value(row.was)), names(row.was_names)), h("td", h("ins", value(row.json)), names(row.names)));
+  return h("table.changes", h("thead", head), h("tbody", rows.map(line)));
 }
 
-/** The findings that no field shows, so that each appears exactly once. */
-export function loose({ screen, verdict }) {
-  const rows = screen ? ["arguments", "facts", "sources", "metadata", "conversation"].flatMap((part) => screen[part]) : [];
-  const placed = new Set(rows.flatMap((row) => row.findings));
-  return verdict.findings.filter((_, at) => !placed.has(at)).map((found) => finding(found));
+function turn(said, at, excerpt) {
+  const whole = [h("p.prose", { dir: "auto" }, said.text), said.json && h("pre", said.json)];
+  return h(
+    `li.${said.role === "user" ? "theirs" : ""}.${said.findings.length ? "marked" : ""}`,
+    h("p.role", said.role, h("span", ` · turn ${at + 1}`), said.findings.length > 0 && chip("A finding points here", "warn")),
+    excerpt ? h("details", h("summary", { dir: "auto" }, h("span.excerpt", excerpt), h("span.more")), whole) : whole,
+  );
 }
 
-export function parts({ screen, verdict: { findings }, raw }) {
-  const some = (name, title, show = fields) => screen?.[name].length > 0 && card(title, show(screen[name], findings));
-  const edited = screen?.arguments.some((row) => row.edited);
-  return {
-    arguments: screen
-      ? card(edited ? "Arguments, as corrected" : "Arguments", h("div", { id: "arguments" }, fields(screen.arguments, findings)))
-      : raw && card("The start of the record", h("pre", raw)),
-    facts: some("facts", "Facts"),
-    sources: some("sources", "Sources"),
-    metadata: some("metadata", "Metadata"),
-    conversation: some("conversation", "Conversation", conversation),
-  };
+function lookups(asked) {
+  const line = (one) =>
+    h("li.line", h("strong", one.name), h("code.quiet", `${one.service} ${one.path}`), LOOKUPS[one.status] && chip(...LOOKUPS[one.status]), ago(one.at));
+  return h("ul.lookups", asked.map(line));
 }
 
-export function history(subject, items) {
-  function line(past) {
-    const [label, tone] = OUTCOMES[past.outcome];
-    const incident = () => markIncident({ subject, id: past.id, action: past.action });
-    return h(
-      "li",
-      h("p.line", h("strong", past.action ?? "no action"), h("code.quiet", past.id), chip(label, tone), ago(past.decided_at)),
-      past.arguments && h("code.quiet", past.arguments),
-      h(
-        "p.line.quiet",
-        past.by.length ? `By ${past.by.join(" and ")}` : past.reason === "approved" ? "By the gate" : past.meaning,
-        past.result && chip(`Result: ${words(past.result)}`),
-        past.outcome === "execute" && may("incidents") && button("Mark as incident", incident, { kind: "link" }),
-      ),
-      past.question && h("p.prose", past.question),
-      past.outcome !== "execute" && past.findings.map((found) => finding(found)),
-    );
-  }
-  return h("ol.history", items.map(line));
+/** `first` is what bears on the findings, in two columns. `rest` is everything, folded. */
+export function evidence(item) {
+  const { screen, raw } = item;
+  if (!screen) return { first: [[raw && card("The start of the record", h("pre", raw))], []], rest: [] };
+  const { bearing, conversation } = screen;
+  const edited = screen.arguments.some((row) => row.edited);
+  const someTurns = bearing.turns.length < conversation.length;
+  const someFacts = bearing.facts.length < screen.facts.length;
+  const left = [
+    card(edited ? "Arguments, as corrected" : "Arguments", h("div", { id: "arguments" }, fields(screen.arguments))),
+    item.shown?.length > 0 && card("Worked out by the policy", fields(item.shown)),
+  ];
+  const facts = [
+    item.changed_facts?.length > 0 && h("section.card.changed", h("h3", "Changed since the case opened"), fields(item.changed_facts)),
+    bearing.facts.length > 0 && card(someFacts ? "Facts that bear on it" : "Facts", h("div", { id: "facts" }, fields(bearing.facts))),
+    item.lookups?.length > 0 && card("Looked up by the gate", lookups(item.lookups)),
+  ];
+  const turns = h("ol.turns", { id: "turns" }, bearing.turns.map(({ at, excerpt }) => turn(conversation[at], at, excerpt)));
+  const said = conversation.length > 0 && card(someTurns ? "Turns that bear on it" : "Conversation", turns);
+  const rest = [
+    someTurns && folded("Whole conversation", conversation.length, h("ol.turns", conversation.map((one, at) => turn(one, at)))),
+    someFacts && folded("All facts", screen.facts.length, fields(screen.facts)),
+    screen.sources.length > 0 && folded("Sources", screen.sources.length, fields(screen.sources)),
+    screen.metadata.length > 0 && folded("Metadata", screen.metadata.length, fields(screen.metadata)),
+  ];
+  return { first: said ? [[left, facts], [said]] : [left, facts], rest };
 }

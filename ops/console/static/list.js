@@ -1,12 +1,15 @@
-// The queues, the list of cases and the banners: all that is redrawn as the gate's state changes.
+// The sections, the queues and the list of cases, redrawn as the gate's state changes.
 import { get, may, me } from "./api.js";
+import { drawBanners, drawFailure } from "./banners.js";
 import { ago, due, setClock } from "./clock.js";
-import { resume, reviewGroup, scope } from "./dialogs.js";
-import { $, button, chip, count, h, update, words } from "./dom.js";
+import { sendBack } from "./dialogs.js";
+import { $, button, chip, count, counted, h, update, words } from "./dom.js";
 import { caseLink, here, link, same } from "./route.js";
 
 let rows = [];
 let turn = 0;
+let down = false;
+export const gateIsDown = () => down;
 export const listed = () => rows;
 const filters = ({ queue, reason, q } = here()) => ({ queue, reason, q });
 const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
@@ -16,15 +19,19 @@ export async function* nextFree(route) {
   const { cases } = await get("/api/cases", { ...filters(route), after: route.after, limit: 200 });
   const at = cases.findIndex((item) => same(item, route));
   for (const item of [...cases.slice(at + 1), ...cases.slice(0, Math.max(at, 0))]) {
-    if ([null, me.name].includes(item.claimed_by) && !item.approvals.includes(me.name)) yield item;
+    if ([null, me.name].includes(item.claimed_by) && !item.approvals.includes(me.name) && !item.pending.length) yield item;
   }
 }
 
-function drawViews({ flagged, queues }, route) {
+function drawViews({ flagged, unfinished, queues }, route) {
   const tab = (label, view, number) =>
     h("a", { href: link({ view }, {}), "aria-current": route.view === view && "page" }, label, number > 0 && h("span.count", count(number)));
   const open = sum(queues.map((queue) => queue.open));
-  const lookBack = may("incidents") && [tab("Flagged", "flagged", flagged), tab("Subjects", "subject")];
+  const lookBack = may("incidents") && [
+    tab("Flagged", "flagged", flagged),
+    (unfinished > 0 || route.view === "unfinished") && tab("Unfinished", "unfinished", unfinished),
+    tab("Subjects", "subject"),
+  ];
   update($("views"), tab("Queues", undefined, open), lookBack, may("report") && h("a", { href: "/report" }, "Report"));
   document.title = `${open ? `(${count(open)}) ` : ""}secondpass`;
 }
@@ -56,19 +63,8 @@ function drawFilters({ queues, unjudged_reasons }, route) {
   }
   const waiting = sum(unjudged_reasons.filter((reason) => !route.reason || reason === route.reason).map((reason) => reasons.get(reason) ?? 0));
   const text = route.q ? "Some may not have been judged." : `${count(waiting)} not judged`;
-  const send = button("Send back for review", () => reviewGroup(filters()));
+  const send = button("Send back for review", () => sendBack(filters()));
   update($("group"), waiting > 0 && !route.view && h("p", h("span", text), send));
-}
-
-function drawBanners({ pauses, in_touch }) {
-  const banner = (held) =>
-    h(
-      "p.banner",
-      h("span", h("strong", `Paused: ${scope(held)}.`), ` By ${held.by}${held.note ? `: ${held.note}` : "."}`),
-      held.partial && chip("Only on some partitions", "bad"),
-      may("brake") && button("Resume", () => resume(held)),
-    );
-  update($("banners"), !in_touch && h("p.banner.bad", "Kafka is not answering, so this may be out of date."), pauses.map(banner));
 }
 
 function drawRows(page, route, unjudged) {
@@ -85,13 +81,15 @@ function drawRows(page, route, unjudged) {
           chip(item.reason === "approved" ? "approved with a doubt" : words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),
           !route.queue && item.queue && chip(item.queue),
           item.approvals?.length > 0 && chip("1 of 2 approvals", "good"),
+          item.pending?.length > 0 && chip("Decision pending", "bad"),
           item.claimed_by && chip(item.claimed_by === me.name ? "Yours" : item.claimed_by, "accent"),
         ),
       ),
     );
   rows = page.cases;
-  const none = route.q || route.reason ? "Nothing matches. Search finds whole words." : "Nothing is waiting.";
-  update($("rows"), rows.length ? rows.map(row) : route.view !== "subject" && h("li.none", none));
+  const none = route.q || route.reason ? "Nothing matches." : "Nothing is waiting.";
+  update($("rows"), rows.length ? rows.map(row) : h("li.none", none));
+  update($("matches"), page.matches > 0 && h("span", `${page.more_match ? "Over " : ""}${counted(page.matches, "match", "matches")}`));
   update(
     $("paging"),
     route.after && h("a", { href: link({ after: null }) }, "← Most urgent"),
@@ -101,8 +99,8 @@ function drawRows(page, route, unjudged) {
 }
 
 function fetchPage(route) {
-  if (route.view === "subject") return { cases: [] };
-  return route.view === "flagged" ? get("/api/flagged") : get("/api/cases", { ...filters(route), after: route.after });
+  if (!route.view) return get("/api/cases", { ...filters(route), after: route.after });
+  return route.view === "flagged" ? get("/api/flagged") : { cases: [] };
 }
 
 export async function refresh() {
@@ -112,12 +110,13 @@ export async function refresh() {
     const [overview, page] = await Promise.all([get("/api/queues"), fetchPage(route)]);
     if (mine !== turn) return;
     setClock(overview.now);
+    down = overview.gate_is_down;
     drawViews(overview, route);
     drawQueues(overview, route);
     drawFilters(overview, route);
     drawBanners(overview);
     drawRows(page, route, overview.unjudged_reasons);
   } catch (error) {
-    if (mine === turn) update($("banners"), h("p.banner.bad", h("span", error.message), error.status > 0 && h("a", { href: "#" }, "All queues")));
+    if (mine === turn) drawFailure(error);
   }
 }

@@ -1,25 +1,21 @@
-import { get, may, me, post } from "./api.js";
+import { get, may, me } from "./api.js";
+import { drawFailure } from "./banners.js";
 import { check, show } from "./case.js";
-import { help, keysAreOn, pause } from "./dialogs.js";
 import { $, button, fill, h } from "./dom.js";
+import { help, listenForKeys } from "./keys.js";
 import { listed, refresh } from "./list.js";
+import { pause } from "./pause.js";
 import { caseLink, go, here, link, same } from "./route.js";
-import { showSignIn } from "./signin.js";
+import { returnToTarget, showSignIn, signOut } from "./signin.js";
+import { switchTheme } from "./theme.js";
 
 const POLL = 2000;
-const root = document.documentElement;
-root.dataset.theme = localStorage.getItem("theme") ?? "system";
-
-function switchTheme() {
-  const dark = root.dataset.theme === "system" ? matchMedia("(prefers-color-scheme: dark)").matches : root.dataset.theme === "dark";
-  localStorage.setItem("theme", (root.dataset.theme = dark ? "light" : "dark"));
-}
 
 async function arrive() {
   const route = here();
   $("work").dataset.view = route.view ?? "queues";
   $("work").dataset.open = Boolean(route.id);
-  $("search").placeholder = route.view === "subject" ? "A subject, exactly" : "Search";
+  $("search").placeholder = route.view === "subject" ? "A subject" : "Search";
   if (document.activeElement !== $("search")) $("search").value = route.q ?? "";
   await Promise.all([refresh(), show()]);
   $("rows").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
@@ -31,26 +27,7 @@ function step(by) {
   if (item) go(caseLink(item));
 }
 
-function onKey(event) {
-  if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
-  if (event.target.matches("input, textarea, select")) {
-    if (event.key !== "Escape") return;
-    event.preventDefault(); // Or a search box would empty itself while its search stayed in force.
-    return event.target.blur();
-  }
-  if (!keysAreOn() || document.querySelector(".decide form")) return;
-  const moves = { j: () => step(1), k: () => step(-1), "/": () => $("search").focus(), Escape: () => go(caseLink(null)) };
-  const target = [...document.querySelectorAll("[aria-keyshortcuts]")].find(
-    (element) => element.getAttribute("aria-keyshortcuts") === event.key && !element.closest("[inert]"),
-  );
-  if (!target && !moves[event.key]) return;
-  event.preventDefault();
-  if (!target) moves[event.key]();
-  else if (!event.repeat) target.click();
-}
-
 function start() {
-  const signOut = () => post("/auth/logout", {}).then(() => location.reload());
   fill(
     $("tools"),
     may("brake") && button("Pause…", pause),
@@ -70,7 +47,7 @@ function start() {
   $("filters").addEventListener("submit", (event) => (event.preventDefault(), narrow(), $("search").blur()));
   addEventListener("hashchange", arrive);
   addEventListener("changed", refresh);
-  addEventListener("keydown", onKey);
+  listenForKeys({ j: () => step(1), k: () => step(-1), "/": () => $("search").focus(), Escape: () => go(caseLink(null)) });
   $("work").hidden = false;
   arrive().then(poll);
 }
@@ -82,8 +59,9 @@ async function poll() {
 
 try {
   Object.assign(me, await get("/api/me"));
+  returnToTarget();
   start();
 } catch (error) {
   if (error.status === 401) showSignIn(error.body.sign_in);
-  else fill($("banners"), h("p.banner.bad", error.message));
+  else drawFailure(error);
 }

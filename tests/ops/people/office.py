@@ -2,21 +2,33 @@
 
 import http.client
 import json
+import threading
 import uuid
 from contextlib import contextmanager
 from hashlib import sha256
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from subprocess import CompletedProcess
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
+from typer.testing import CliRunner
+
+from secondpass.ops.commands.app import app
+from secondpass.ops.terminal.failure import Failure
 from secondpass.testing.mock_model import Reply
-from tests.support.model import approval
-from tests.support.processes import run_cli, start_cli, wait_for
+from tests.support.kafka import Reader, Writer
+from tests.support.model import ModelServer, approval
+from tests.support.processes import start_cli, wait_for
+from tests.support.service import service
 
 SECRET = "s" * 32
 GRANTS = {
     "ann": {"queues": "all", "may": ["incidents", "brake", "report"]},
     "bob": {"queues": "all"},
     "fay": {"queues": ["finance"]},
+    "ivy": {"queues": ["finance"], "may": ["incidents"]},
+    "max": {"queues": ["finanse"]},
 }
 
 
@@ -51,11 +63,42 @@ def naming(verdict):
     return {"subject": verdict["subject"], "id": verdict["id"]}
 
 
+class _Ledger(BaseHTTPRequestHandler):
+    def do_GET(self):
+        vendor = self.server.vendors.get(self.path[1:])
+        self.send_response(200 if vendor else 403)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(vendor).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def open_office(broker):
+    prefix = f"test-{unique()}"
+    topics = [f"{prefix}.{name}" for name in ("feedback", "execute", "audit")]
+    with ModelServer(judge) as model, ThreadingHTTPServer(("127.0.0.1", 0), _Ledger) as ledger:
+        threading.Thread(target=ledger.serve_forever, args=(0.05,), daemon=True).start()
+        ledger.vendors = {}
+        flags = [*model.flags, "--service", f"ledger=http://127.0.0.1:{ledger.server_port}"]
+        with (
+            service(broker, prefix, Path(__file__).with_name("policy.yaml"), *flags) as gate,
+            Writer(broker) as writer,
+            Reader(broker, *topics) as reader,
+        ):
+            yield Office(broker, prefix, gate, model, ledger.vendors, writer, reader)
+        ledger.shutdown()
+
+
 class Office:
     """Tests share one, so each uses subjects and agents of its own."""
 
-    def __init__(self, broker, prefix, model, writer, reader):
-        self.prefix, self.model, self._writer, self._reader = prefix, model, writer, reader
+    def __init__(self, broker, prefix, gate, model, vendors, writer, reader):
+        self.prefix, self.gate, self.model, self._writer, self._reader = prefix, gate, model, writer, reader
+        self.vendors = vendors
+        """By subject, what the ledger answers. For any other it refuses."""
         self.flags = ["--broker", broker, "--prefix", prefix]
 
     def propose(self, amount=980, **fields):
@@ -79,17 +122,28 @@ class Office:
         return [record for record in records if record.get("id") == verdict["id"]]
 
     def resolutions(self, verdict):
-        """As the audit has them."""
-        return [record["input"] for record in self.about("audit", verdict) if record["event"] == "resolution"]
+        """As the audit has them, without previews."""
+        sent = [record["input"] for record in self.about("audit", verdict) if record["event"] == "resolution"]
+        return [resolution for resolution in sent if resolution["decision"] != "preview"]
+
+    def payment(self, amount=2000, **fields):
+        """A case that waits for a sign-off, on a vendor that the ledger knows."""
+        self.vendors[subject := unique()] = {"iban": "DE01", "cap": 5000, "blocked": False}
+        return self.propose(action="pay", subject=subject, arguments={"iban": "DE01", "amount": amount}, **fields)
 
     def cli(self, *arguments):
-        return run_cli(*arguments, *self.flags)
+        """In this process, which spares each command its imports."""
+        result = CliRunner().invoke(app, [*map(str, arguments), *self.flags])
+        if isinstance(result.exception, Failure):
+            return CompletedProcess(arguments, 2, result.stdout, str(result.exception))
+        assert isinstance(result.exception, SystemExit | None), result.exception
+        return CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
 
     @contextmanager
     def console(self, *flags, env=None):
         env = {"SECONDPASS_CONSOLE_SECRET": SECRET} | (env or {})
         with start_cli("console", "--port", 0, *self.flags, *flags, env=env) as process:
-            yield Console(process.wait_for_line(r"The console is at (\S+)")[1])
+            yield Console(process.wait_for_line(r"The console is at (\S+)")[1], process)
             assert process.stop() == 0
             assert "Traceback" not in process.output
 
@@ -106,6 +160,7 @@ class Answer(NamedTuple):
 
 class Console(NamedTuple):
     url: str
+    process: object = None
 
     def request(self, method, path, body=None, by="ann", headers=None):
         usual = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token(by)}"} if by else {})

@@ -24,6 +24,37 @@ actions:
     critic: none
     rules:
       - {id: any-transfer, when: args.amount > 0, queue: treasury}
+  exchange:
+    criticality: high
+    critic: none
+    arguments:
+      type: object
+      required: [order_id, item_ids, reason]
+      properties:
+        order_id: {type: string}
+        item_ids: {type: array, items: {type: string}}
+        reason: {enum: [too small, broken]}
+        express: {type: boolean}
+        address: {type: object, properties: {city: {type: string}}}
+    editable: [item_ids, reason, express, address]
+    rules:
+      - {id: not-delivered, when: 'facts.orders[args.order_id].status != "delivered"'}
+  pay:
+    criticality: high
+    critic: none
+    lookups:
+      vendor: {service: ledger, path: "/{subject}"}
+    values:
+      headroom: facts.vendor.cap - args.amount
+    context: {show: [headroom]}
+    rules:
+      - {id: other-account, when: args.iban != facts.vendor.iban}
+      - {id: blocked-vendor, when: facts.vendor.blocked, then: deny}
+      - {id: large, when: args.amount > 1000, then: sign_off}
+  send_mail:
+    criticality: low
+    critic: none
+    executed_by: caller
   note:
     criticality: low
     patterns:

@@ -3,9 +3,7 @@ import json
 import pytest
 
 from secondpass.ops.console import Access, Options, Provider
-from secondpass.ops.console.fields import lay_out
 from secondpass.ops.terminal.failure import Failure
-from secondpass.schemas.verdict import Finding
 from tests.support.processes import run_cli
 
 TOKENS = Access(people=[{"name": "ann", "token_sha256": "0" * 64}])
@@ -66,13 +64,7 @@ def test_a_new_token_opens_the_door_for_its_hash():
     assert (access.holder(made["token"]).name, access.holder(made["token_sha256"])) == ("ann", None)
 
 
-def test_each_finding_sits_beside_the_field_that_it_points_at():
-    proposal = {"arguments": {"items": [{"price": 2**63 + 1}], "a.b": 1}, "conversation": [{"role": "user"}]}
-    places = ["args.items[0].price", "/conversation/0", "arguments", "arguments.gone"]
-    screen = lay_out(proposal, [Finding(id="x", claim="", location=place) for place in places], {"a.b": 1, "old": 2})
-    assert screen["arguments"] == [
-        {"label": "items[0].price", "json": "9223372036854775809", "findings": [0], "edited": True, "was": None},
-        {"label": '["a.b"]', "json": "1", "findings": []},
-        {"label": "old", "json": None, "findings": [], "edited": True, "was": "2"},
-    ]
-    assert screen["conversation"][0]["findings"] == [1]
+def test_a_misspelt_queue_is_named_with_its_likely_spelling():
+    access = Access(people=[{"name": "fay", "queues": ["finanse", "risk"]}, {"name": "ann", "queues": "all"}])
+    [warning] = access.unknown_queues({"finance", "risk"})
+    assert warning.endswith("gives fay the queue 'finanse', which does not exist; did you mean 'finance'?")

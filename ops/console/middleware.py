@@ -48,7 +48,7 @@ async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.setdefault(name, value)
 
 
-def guard(options: Options) -> Middleware:
+def checks(options: Options) -> Middleware:
     public = URL(options.url) if options.url else None
 
     def check(request: web.Request) -> None:
