@@ -32,6 +32,10 @@ def format_duration(millis: Millis) -> str:
     return next(f"{millis // size}{unit}" for unit, size in _UNITS.items() if millis % size == 0)
 
 
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path)) or "policy"
+
+
 def did_you_mean(word: object, known: Any) -> str:
     """A suffix for an error message: the nearest valid spelling, or else the choices."""
     choices = sorted(known)
@@ -66,6 +70,8 @@ class Queue(Section):
     """The queue that a case moves to when the SLA is breached."""
     webhook_env: Identifier | None = None
     """The environment variable that holds the queue's webhook URL. Such URLs are secrets; policies are audited."""
+    webhook_events: list[Literal["escalated", "sla_breach", "outcome"]] = ["escalated", "sla_breach"]
+    """What the webhook is told: that a case has arrived, has breached the SLA, or has ended."""
     approvers: Literal[1, 2] = 1
 
 
@@ -260,6 +266,8 @@ class Policy(Section):
     budget: Budget | None = None
     remember: Duration = 24 * _UNITS["h"]
     max_age: Duration = 15 * _UNITS["m"]
+    misread: dict[str, str] = {}
+    """By path, where YAML lost part of what was typed. Loading fills it in, since the audit keeps no YAML."""
 
     @cached_property
     def digest(self) -> str:
@@ -276,7 +284,9 @@ class Policy(Section):
         for path, queue in self._queue_references():
             if queue is not None and queue not in self.queues:
                 yield path, f"there is no queue {queue!r}{did_you_mean(queue, self.queues)}"
-        for name in self.queues:
+        for name, spec in self.queues.items():
+            if "webhook_events" in spec.model_fields_set and not spec.webhook_env:
+                yield ("queues", name, "webhook_events"), "webhook_events needs webhook_env"
             if self._moves_in_a_circle(name):
                 yield ("queues", name, "on_breach"), "on_breach leads in a circle"
         if self.max_age > self.remember:

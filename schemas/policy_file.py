@@ -3,8 +3,10 @@
 import math
 import os
 import pathlib
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -15,7 +17,11 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from secondpass.schemas import wire
-from secondpass.schemas.policy import Path, Policy, did_you_mean
+from secondpass.schemas.policy import Path, Policy, did_you_mean, dotted
+from secondpass.schemas.yaml_traps import QUOTE_IT, Trap, entries, traps
+
+MAX_VALUES = 2_000_000
+"""In one policy, counting each use of an anchor."""
 
 
 class PolicyError(ValueError):
@@ -35,10 +41,14 @@ class Layout:
 
     name: str = "policy"
     root: Node | None = None
+    suspect: tuple[Trap, ...] = ()
+    """Where YAML may have read the text otherwise than it was meant."""
 
     def error(self, faults: Iterable[tuple[Path, str]]) -> PolicyError:
-        lines = (f"{self._where(path)}: {'.'.join(map(str, path)) or 'policy'}: {fault}" for path, fault in faults)
-        return PolicyError("\n".join(dict.fromkeys(lines)))
+        return PolicyError("\n".join(self.lines(faults)))
+
+    def lines(self, faults: Iterable[tuple[Path, str]]) -> list[str]:
+        return list(dict.fromkeys(f"{self._where(path)}: {dotted(path)}: {fault}" for path, fault in faults))
 
     def _where(self, path: Path) -> str:
         if (node := self.root) is None:
@@ -47,8 +57,8 @@ class Layout:
         for part in path:
             if isinstance(node, SequenceNode) and isinstance(part, int) and part < len(node.value):
                 key = node = node.value[part]
-            elif isinstance(node, MappingNode) and (found := [kv for kv in node.value if kv[0].value == str(part)]):
-                key, node = found[0]
+            elif isinstance(node, MappingNode) and (found := entries(node).get(str(part))):
+                key, node = found
             else:
                 break
             line = key.start_mark.line
@@ -56,7 +66,7 @@ class Layout:
 
 
 def read_policy(path: str | os.PathLike[str]) -> tuple[Policy, Layout]:
-    """Checks the policy's shape. `agents.rulebook.Rulebook.load` also compiles it."""
+    """Checks the policy's shape. `Rulebook.load` also compiles it."""
     file = pathlib.Path(path)
     try:
         return parse_policy(file.read_bytes(), str(file), file.parent)
@@ -71,7 +81,10 @@ def parse_yaml(text: str | bytes, name: str) -> tuple[Any, Layout]:
         return yaml.load(text), Layout(name, yaml.compose(text))
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise PolicyError(f"{name}:{line}: {str(error.problem).partition(' with value')[0]}") from None
+        problem = str(error.problem).partition(" with value")[0]
+        if re.search("for the tag '!|tag handle|expected URI|mapping values are not allowed", problem):
+            problem += f"; if this is an expression, {QUOTE_IT}"
+        raise PolicyError(f"{name}:{line}: {problem}") from None
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise PolicyError(f"{name}: not readable as YAML in UTF-8: {error}") from None
 
@@ -81,23 +94,28 @@ def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path |
     if not isinstance(document, dict):
         raise PolicyError(f"{name}:1: a policy is a mapping with version, name, queues, default_queue and actions")
     _inline_guidance(document, folder or pathlib.Path(), layout)
-    if fault := next(_not_json(document, ()), None):
+    if fault := next(_not_json(document, (), count()), None):
         raise layout.error([fault])
+    found = list(traps(layout.root))
+    if misread := {dotted(trap.path): trap.problem for trap in found if trap.certain}:
+        document["misread"] = misread
     try:
-        return Policy.model_validate(document), layout
+        return Policy.model_validate(document), replace(layout, suspect=tuple(t for t in found if not t.certain))
     except ValidationError as error:
         # A misspelt key is also a missing one; the misspelling says more.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
         raise layout.error((fault["loc"], _describe(fault)) for fault in faults) from None
 
 
-def _not_json(value: object, path: Path) -> Iterator[tuple[Path, str]]:
+def _not_json(value: object, path: Path, counter: Iterator[int]) -> Iterator[tuple[Path, str]]:
     """YAML has numbers and loops that JSON lacks, and the audit must hold the very policy that decided."""
-    if len(path) > wire.MAX_DEPTH:
+    if next(counter) > MAX_VALUES:
+        yield path[:2], f"with its anchors written out, the policy has over {MAX_VALUES:,} values"
+    elif len(path) > wire.MAX_DEPTH:
         yield path[:5], f"nested deeper than {wire.MAX_DEPTH} levels"
     elif isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _not_json(item, (*path, key))
+            yield from _not_json(item, (*path, key), counter)
     elif isinstance(value, float) and not math.isfinite(value):
         yield path, f"{value} is not a finite number"
     elif isinstance(value, int) and not -(2**63) <= value < 2**64:

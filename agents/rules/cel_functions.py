@@ -1,8 +1,6 @@
-"""What we add to CEL: exact arithmetic that treats 98 and 98.0 alike, and helpers for lists and text."""
+"""The functions that we add to CEL, among them exact arithmetic that treats 98 and 98.0 alike."""
 
 import math
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
@@ -12,18 +10,11 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from secondpass.agents.rules import origin
+from secondpass.agents.rules import comparison, cost, origin, paths, shell, words
 from secondpass.schemas import wire
 
 EXACT = Context(prec=1000)
 """Wide enough to add any two doubles without rounding."""
-
-OPERATORS = {
-    f"_{sign}_": "cel.bind(_l, LEFT, cel.bind(_r, RIGHT, "
-    f"type(_l) == double || type(_l) == int || type(_l) == uint ? {name}(_l, _r) : _l {sign} _r))"
-    for sign, name in {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder"}.items()
-}
-"""CEL's own would refuse `98.5 + 1`, and make `0.1 + 0.2` more than `0.3`."""
 
 _T = cel.Type
 _NUMBER = (_T.INT, _T.UINT, _T.DOUBLE)
@@ -65,18 +56,35 @@ def _round(number: object, places: int) -> int | float:
     return _plain(exact(number).quantize(Decimal(1).scaleb(-places), ROUND_HALF_UP, EXACT))
 
 
-def _tally(items: list[object]) -> Counter[str]:
-    return Counter(wire.digest(wire.whole_numbers(item)) for item in items)
+def _tally(items: list[object]) -> Counter[object]:
+    return Counter(item if type(item) is str else (wire.digest(wire.whole_numbers(item)),) for item in items)
 
 
-def _fold(text: str) -> str:
-    visible = (char for char in unicodedata.normalize("NFKC", text) if unicodedata.category(char) != "Cf")
-    return " ".join("".join(visible).casefold().split())
+def _subset(part: list[object], whole: list[object]) -> bool:
+    if not (within := _tally(part) <= _tally(whole)):
+        comparison.check_subset(part, whole)
+    return within
 
 
-def _mentions(text: str, phrases: list[str]) -> bool:
-    text = _fold(text)
-    return any(re.search(rf"(?<![a-z0-9]){re.escape(_fold(phrase))}(?![a-z0-9])", text) for phrase in phrases)
+def _ranks(keys: list[Any]) -> list[Any]:
+    """Keys that sort as these do, and that are all of one type if these are all numbers."""
+    if not all(type(key) in (int, float) for key in keys):
+        return keys
+    order = sorted(range(len(keys)), key=keys.__getitem__)
+    return sorted(range(len(keys)), key=order.__getitem__)
+
+
+def _not_a_number() -> float:
+    raise ValueError("the result is not a number")
+
+
+def _commands(line: str, cwd: str, home: str) -> object:
+    budget = cost.current.get()
+    if (line, cwd, home) not in budget.paid:
+        budget.require(min(30_000_000, 3_000_000 + 10_000 * len(line)))  # Its parser has a bound of its own.
+        budget.paid.add((line, cwd, home))
+    budget.require(cost.weight(found := shell.commands(line, cwd, home)))
+    return found
 
 
 def _declare(name: str, function: Callable[..., Any], signatures: Iterable[tuple[Any, ...]], returns: Any) -> Any:
@@ -86,12 +94,32 @@ def _declare(name: str, function: Callable[..., Any], signatures: Iterable[tuple
 
 def declarations() -> list[Any]:
     arithmetic = (EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.divide, EXACT.remainder)
+    text, items, boolean = _T.STRING, _T.LIST, _T.BOOL
     return [
-        *(_declare(operation.__name__, _arithmetic(operation), _NUMBERS, _T.DYN) for operation in arithmetic),
-        _declare("sum", _sum, [(_T.LIST,)], _T.DYN),
+        _declare("sum", _sum, [(items,)], _T.DYN),
         _declare("round", _round, product(_NUMBER, [_T.INT]), _T.DYN),
-        _declare("subset", lambda part, whole: _tally(part) <= _tally(whole), [(_T.LIST, _T.LIST)], _T.BOOL),
-        _declare("indexes", lambda items: list(range(len(items))), [(_T.LIST,)], _T.LIST),
-        _declare("origin", origin.in_current_proposal, [(_T.STRING,), *product(_NUMBER)], _T.LIST),
-        _declare("mentions", _mentions, [(_T.STRING, _T.LIST)], _T.BOOL),
+        _declare("subset", _subset, [(items, items)], boolean),
+        _declare("indexes", lambda items: list(range(len(items))), [(items,)], items),
+        _declare("mentions", words.mentions, [(text, items)], boolean),
+        _declare("origin", lambda value: origin.current.get().of(value), product((text, *_NUMBER)), items),
+        _declare("commands", _commands, [(text, text, text)], items),
+        _declare("normal_path", paths.normal_path, [(text, text, text)], text),
+        _declare("path_within", paths.path_within, [(text, items)], boolean),
+        _declare("path_matches", paths.path_matches, [(text, items)], boolean),
+        _declare("url_host", paths.url_host, [(text,)], text),
+        _declare("host_within", paths.host_within, [(text, items)], boolean),
+        # The rest are for rewritten expressions. No parameter can be of any type, so some take their values in a list.
+        *(_declare(operation.__name__, _arithmetic(operation), _NUMBERS, _T.DYN) for operation in arithmetic),
+        _declare("_mismatch", comparison.mismatch, [(items,)], boolean),
+        _declare("_absent", comparison.absent, [(items, boolean)], boolean),
+        _declare("_item_kind", comparison.item_kind, [(items,)], text),
+        _declare("_whole", wire.whole_numbers, [(items,)], items),
+        _declare("_fraction", float, product(_NUMBER), _T.DOUBLE),
+        _declare("_ranks", _ranks, [(items,)], items),
+        _declare("_not_a_number", _not_a_number, [()], _T.DOUBLE),
+        _declare("_pay", cost.pay, [(text, items)], boolean),
+        _declare("_spend", cost.spend, [(_T.INT,)], boolean),
+        _declare("_too_long", cost.too_long, [()], boolean),
+        _declare("_mentions_v1", words.mentions_in_ascii, [(text, items)], boolean),
+        _declare("_subset_v1", lambda part, whole: _tally(part) <= _tally(whole), [(items, items)], boolean),
     ]

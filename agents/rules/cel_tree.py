@@ -1,150 +1,147 @@
-"""Reads and rewrites CEL's syntax tree, which the library offers only as serialised `cel.expr.ParsedExpr`."""
+"""CEL's syntax tree, with its macros expanded, and the ways to read and change one."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from dataclasses import dataclass, replace
+from itertools import count
 
-Node = list[tuple[int, Any]]
-"""A protobuf message as (field number, value). Values are ints, bytes or nodes."""
 Reference = tuple[str, ...]
+"""A variable, and the constant keys that follow it: `args.a["b"]` is ("args", "a", "b")."""
 
-_CONSTANT, _IDENT, _SELECT, _CALL, _COMPREHENSION = 3, 4, 5, 6, 9
-_LOOP_CONDITION = 5
-_TRUE: Node = [(_CONSTANT, [(2, 1)])]
-_ACCUMULATORS = (("@result",), ("__result__",))
+INDEXING = ("_[_]", "_[?_]", "_?._")
+TOTALS = (("@result",), ("__result__",))
 """What macros such as `map` add to."""
-# For each message type, the fields that hold messages. All others are copied as they are.
-_GRAMMAR: dict[str, dict[int, str]] = {
-    "any": {2: "parsed"},
-    "parsed": {2: "expr"},
-    "expr": {_CONSTANT: "leaf", _IDENT: "leaf", _SELECT: "select", _CALL: "call", 7: "list", 8: "map", 9: "loop"},
-    "select": {1: "expr"},
-    "call": {1: "expr", 3: "expr"},
-    "list": {1: "expr"},
-    "map": {2: "entry"},
-    "entry": {3: "expr", 4: "expr"},
-    "loop": dict.fromkeys((2, 4, 5, 6, 7), "expr"),
-    "leaf": {},
-}
+_names = count()
 
 
-class _Double(bytes):
-    """Eight bytes that are written without a length."""
+@dataclass(frozen=True, eq=False)
+class Expr:
+    operands: tuple["Expr", ...]
 
 
-def parse(data: bytes, kind: str = "any") -> Node:
-    node: Node = []
-    stream = iter(data)
-    while tag := _read_varint(stream):
-        field, wire_type = divmod(tag, 8)
-        if wire_type == 0:
-            node.append((field, _read_varint(stream)))
-            continue
-        chunk = bytes(next(stream) for _ in range(8 if wire_type == 1 else _read_varint(stream)))
-        inner = _GRAMMAR[kind].get(field)
-        node.append((field, parse(chunk, inner) if inner else _Double(chunk) if wire_type == 1 else chunk))
-    return node
+@dataclass(frozen=True, eq=False)
+class Constant(Expr):
+    value: object
+    encoded: bytes
 
 
-def serialise(node: Node) -> bytes:
-    out = bytearray()
-    for field, value in node:
-        if isinstance(value, int):
-            out += _varint(field * 8) + _varint(value)
-        elif isinstance(value, _Double):
-            out += _varint(field * 8 + 1) + value
-        else:
-            chunk = serialise(value) if isinstance(value, list) else value
-            out += _varint(field * 8 + 2) + _varint(len(chunk)) + chunk
-    return bytes(out)
+@dataclass(frozen=True, eq=False)
+class Name(Expr):
+    name: str
 
 
-def _read_varint(stream: Iterator[int]) -> int:
-    number = 0
-    for index, byte in enumerate(stream):
-        number |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            break
-    return number
+@dataclass(frozen=True, eq=False)
+class Select(Expr):
+    field: str
+    test_only: bool = False
+    """True for `has(a.b)`."""
 
 
-def _varint(number: int) -> bytes:
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+@dataclass(frozen=True, eq=False)
+class Call(Expr):
+    function: str
+    method: bool = False
+    """Whether the first operand stands before a dot."""
 
 
-def _get(node: Node | None, field: int) -> Any:
-    return next((value for number, value in node or () if number == field), None)
+@dataclass(frozen=True, eq=False)
+class ListOf(Expr):
+    optional: bytes = b""
+    """Which items are marked `?`, still encoded."""
 
 
-def _children(node: Node, kind: str) -> Iterator[Node]:
-    """The nearest expressions below a node."""
-    for field, value in node:
-        if inner := _GRAMMAR[kind].get(field):
-            yield from [value] if inner == "expr" else _children(value, inner)
+@dataclass(frozen=True, eq=False)
+class MapOf(Expr):
+    """Its operands are a key, its value, the next key, and so on."""
+
+    optional: tuple[bool, ...]
 
 
-def replace_operators(tree: Node, templates: Mapping[str, bytes], kind: str = "any") -> None:
-    """Puts a template in the place of each binary operator, with the operands for its `LEFT` and `RIGHT`."""
-    for expr in _children(tree, kind):
-        replace_operators(expr, templates, "expr")
-        if (call := _get(expr, _CALL)) and (template := templates.get(_get(call, 2).decode())):
-            left, right = (value for field, value in call if field == 3)
-            if _as_reference(left) not in _ACCUMULATORS:
-                [replacement] = _children(parse(template), "any")
-                _fill(replacement, {("LEFT",): left, ("RIGHT",): right})
-                expr[:] = replacement
+@dataclass(frozen=True, eq=False)
+class Loop(Expr):
+    """What a macro expands to. Its operands are the items, the first total, the condition, the step and the result."""
+
+    variable: str
+    total: str
+
+    @property
+    def is_bind(self) -> bool:
+        """`cel.bind` is a loop over nothing, whose total is worked out when it is first read."""
+        return self.variable == "#unused"
+
+    @property
+    def appended(self) -> Expr | None:
+        """What `map` or `filter` adds to its list in each step."""
+        if self.is_bind or not isinstance(self.operands[1], ListOf):
+            return None
+        step = self.operands[3]
+        return (step.operands[1] if is_call(step, "_?_:_") else step).operands[1].operands[0]
 
 
-def finish_loops(tree: Node, kind: str = "any") -> None:
-    """Makes `exists` and `all` run to the end of their list. Their result is the same, and the test is not run again.
-
-    The library does not clear the variables of a loop that ends early, and the next `cel.bind` takes one of them for
-    its own value: `[7, 8].exists(x, x == 7) && cel.bind(y, 5, y) == 5` is false. Our operators are such binds.
-    """
-    for expr in _children(tree, kind):
-        finish_loops(expr, "expr")
-        condition = _get(_get(expr, _COMPREHENSION), _LOOP_CONDITION)
-        if _get(condition, _CALL):
-            condition[:] = _TRUE
+TRUE, FALSE = Constant((), True, b"\x10\x01"), Constant((), False, b"\x10\x00")
 
 
-def _fill(expr: Node, operands: Mapping[Reference | None, Node]) -> None:
-    if operand := operands.get(_as_reference(expr)):
-        expr[:] = operand
-    else:
-        for child in _children(expr, "expr"):
-            _fill(child, operands)
+def is_call(expr: Expr, *functions: str) -> bool:
+    return isinstance(expr, Call) and expr.function in functions
 
 
-def references(tree: Node) -> list[Reference]:
-    """Every free variable, with the constant keys that follow it: `args.a["b"]` gives ("args", "a", "b")."""
-    found: list[Reference] = []
-    for expr in _children(tree, "any"):
-        _collect(expr, frozenset(), found.append)
-    return found
+def bind(name: str, value: Expr, body: Expr) -> Loop:
+    return Loop((ListOf(()), value, FALSE, Name((), name), body), "#unused", name)
 
 
-def _collect(expr: Node, bound: frozenset[bytes], report: Callable[[Reference], None]) -> None:
-    if reference := _as_reference(expr):
-        if reference[0].encode() not in bound:
-            report(reference)
-    elif loop := _get(expr, _COMPREHENSION):
-        inside = bound | {_get(loop, field) for field in (1, 3, 8)}
-        for field in (2, 4, 5, 6, 7):
-            _collect(_get(loop, field), bound if field in (2, 4) else inside, report)
-    else:
-        for child in _children(expr, "expr"):
-            _collect(child, bound, report)
+def fresh_name() -> str:
+    """One that no policy can spell."""
+    return f"@v{next(_names)}"
 
 
-def _as_reference(expr: Node) -> Reference | None:
-    if ident := _get(expr, _IDENT):
-        return (_get(ident, 1).decode(),)
-    operand = key = None
-    if select := _get(expr, _SELECT):
-        operand, key = _get(select, 1), _get(select, 2)
-    elif (call := _get(expr, _CALL)) and _get(call, 2) in (b"_[_]", b"_[?_]", b"_?._"):
-        operand, index = (value for field, value in call if field == 3)
-        key = _get(_get(index, _CONSTANT), 6)
-    if operand is not None and key is not None and (base := _as_reference(operand)):
-        return (*base, key.decode())
+def walk(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for operand in expr.operands:
+        yield from walk(operand)
+
+
+def transform(expr: Expr, change: Callable[[Expr, Expr], Expr]) -> Expr:
+    """Works from the leaves up. `change` gets each node as it was, and with its operands already changed."""
+    return change(expr, replace(expr, operands=tuple(transform(operand, change) for operand in expr.operands)))
+
+
+def fill(template: Expr, operands: Mapping[str, Expr]) -> Expr:
+    """Puts operands in the place of a template's names. One that takes work and is used twice is evaluated once."""
+    used = [node.name for node in walk(template) if isinstance(node, Name)]
+    bound = {name: fresh_name() for name, value in operands.items() if used.count(name) > 1 and not _is_cheap(value)}
+    standing = {**operands, **{name: Name((), local) for name, local in bound.items()}}
+    filled = transform(template, lambda _, node: standing.get(node.name, node) if isinstance(node, Name) else node)
+    for name, local in reversed(bound.items()):
+        filled = bind(local, operands[name], filled)
+    return filled
+
+
+def _is_cheap(expr: Expr) -> bool:
+    return isinstance(expr, Constant | Name) or (isinstance(expr, Select) and _is_cheap(expr.operands[0]))
+
+
+def as_reference(expr: Expr) -> Reference | None:
+    if isinstance(expr, Name):
+        return (expr.name,)
+    if (key := key_of(expr)) is not None and (base := as_reference(expr.operands[0])):
+        return (*base, key)
     return None
+
+
+def key_of(expr: Expr) -> str | None:
+    """The `b` of `a.b`, `a.?b`, `a["b"]` or `a[?"b"]`."""
+    if isinstance(expr, Select):
+        return expr.field
+    if is_call(expr, *INDEXING) and isinstance(key := expr.operands[1], Constant) and isinstance(key.value, str):
+        return key.value
+    return None
+
+
+def references(expr: Expr, bound: frozenset[str] = frozenset()) -> Iterator[Reference]:
+    """Every read of a free variable, from left to right."""
+    if reference := as_reference(expr):
+        if reference[0] not in bound:
+            yield reference
+        return
+    inside = bound | {expr.variable, expr.total} if isinstance(expr, Loop) else bound
+    for index, operand in enumerate(expr.operands):
+        yield from references(operand, inside if index > 1 else bound)

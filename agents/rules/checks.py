@@ -1,32 +1,33 @@
 """All that can be said of a proposal with no state and no model: types, rules, sources and plan gates."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
-from itertools import islice
 from typing import Any
 
 import orjson
 
-from secondpass.agents.review.conversation import turns
-from secondpass.agents.rules import origin, plans
+from secondpass.agents.rules import cost, origin, plans
+from secondpass.agents.rules.argument_schema import TooCostly
 from secondpass.agents.rules.cel_functions import exact
 from secondpass.agents.rules.expressions import Unknown
 from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
+from secondpass.agents.rules.variables import History, values_of
 from secondpass.schemas import wire
-from secondpass.schemas.base import Millis, clip, to_time
+from secondpass.schemas.base import Millis, clip
 from secondpass.schemas.policy import Limit, Plan, Policy, Rule, did_you_mean
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Finding, Reason
 
 Stop = tuple[Reason, Finding]
-History = list[dict[str, Any]]
 MAX_SHOWN = 32_000
 """Bytes, for all the values of `context.show`. They are stored with the case."""
 _PLAN_CHUNK = 2000
 """CEL allows an evaluation 10,000 iterations."""
-_NUL = b"\\u0000"
+_PLAN_STEP = 1500
+"""What the plan gates spend on one step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +65,7 @@ def inspect(
     if findings := type_findings(rulebook, proposal):
         return Inspection(findings)
     try:
-        return _evaluate(rulebook.policy, rulebook.actions[proposal.action], proposal, body, now, history)
+        return _evaluate(rulebook.policy, rulebook.actions[proposal.action], proposal, now, history)
     except Exception as error:
         return Inspection([_failed(error)])
 
@@ -76,18 +77,20 @@ def type_findings(rulebook: Rulebook, proposal: Proposal) -> list[Finding]:
         claim = f"The policy does not list {proposal.action!r}{did_you_mean(proposal.action, rulebook.actions)}"
         return [_mistyped(Reason.UNKNOWN_ACTION, "action", claim, proposal.action)]
     try:
-        if action.validator is None or action.validator.is_valid(proposal.arguments):
+        if action.validator is None:
             return []
         return [
             _mistyped(Reason.INVALID_ARGUMENTS, _path(e.instance_path), e.message, [e.instance_path, e.schema_path])
-            for e in islice(action.validator.iter_errors(proposal.arguments), 10)
+            for e in action.validator.errors(proposal.arguments)
         ]
     except Exception as error:
         return [_failed(error)]
 
 
 def _failed(error: Exception) -> Finding:
-    claim = clip(f"The checks failed: {error!r}")
+    claim = clip(
+        f"Could not be evaluated: {error}." if isinstance(error, TooCostly) else f"The checks failed: {error!r}"
+    )
     return Finding(id="checks", kind="gate", code=Reason.RULE_ERROR, claim=claim, overridable=False)
 
 
@@ -108,22 +111,32 @@ def _mistyped(code: Reason, location: str, claim: str, read: object) -> Finding:
 
 
 def _figures(read: object) -> str:
-    return wire.digest(wire.whole_numbers(read))[:12]
+    text = orjson.dumps(read, option=orjson.OPT_SORT_KEYS)
+    if b".0" in text and len(text) < 20_000:  # An edit that passes through a browser turns 98.0 into 98.
+        text = orjson.dumps(wire.whole_numbers(read), option=orjson.OPT_SORT_KEYS)
+    return hashlib.sha256(text).hexdigest()[:12]
 
 
 def _evaluate(
-    policy: Policy, action: CompiledAction, proposal: Proposal, body: bytes, now: Millis, history: History | None
+    policy: Policy, action: CompiledAction, proposal: Proposal, now: Millis, history: History | None
 ) -> Inspection:
-    variables = _variables(policy, action, proposal, now, history)
-    has_nul = _NUL in body or (action.reads_history and _NUL in wire.dumps(history))
-    origin.current.set(origin.Origins(proposal))
-    values = action.checks.evaluate(variables, has_nul=has_nul)
+    variables, budget = values_of(policy, action.variables, proposal, now, history), cost.Budget()
+    if action.reads_origins:
+        origin.current.set(origin.Origins(proposal, budget.require))
+    values = action.checks.evaluate(variables, budget)
+    for index, cause in action.broken.items():
+        values[index] = Unknown(cause)
 
     def figures(*indexes: int) -> str:
         given = {"args": proposal.arguments, "facts": proposal.facts}
         return _figures([action.checks.read_by(index, given) for index in indexes])
 
     result = Inspection(timeless=not (action.reads_now or action.reads_history))
+    if action.misread:
+        claim = clip(f"Could not be evaluated: {action.misread}.")
+        result.findings.append(
+            Finding(id="policy", kind="gate", code=Reason.RULE_ERROR, claim=claim, overridable=False)
+        )
     for index, finding in enumerate(action.findings):
         if (value := values[index]) is True:
             result.findings.append(finding.model_copy(update={"figures": figures(index)}))
@@ -141,48 +154,27 @@ def _evaluate(
     if proposal.sources:
         result.findings += _stale_sources(policy, action, proposal)
     if action.spec.plan:
-        result.findings += _plan_findings(action, action.spec.plan, values[index], variables, has_nul)
+        result.findings += _plan_findings(action, action.spec.plan, values[index], variables, budget)
     if action.shown:
-        result.shown = dict(_shown(action.show, action.shown.evaluate(variables, has_nul=has_nul)))
+        result.shown = dict(_shown(action.show, action.shown.evaluate(variables, budget)))
     return result
-
-
-def _variables(
-    policy: Policy, action: CompiledAction, proposal: Proposal, now: Millis, history: History | None
-) -> dict[str, Any]:
-    variables: dict[str, Any] = {
-        "action": proposal.action,
-        "args": proposal.arguments,
-        "facts": proposal.facts,
-        "subject": proposal.subject,
-        "lists": policy.lists,
-    }
-    read = action.variables
-    if "sources" in read:
-        variables["sources"] = [source.on_wire() for source in proposal.sources]
-    if "now" in read:
-        variables["now"] = to_time(now)
-    if "conversation" in read:
-        variables["conversation"] = turns(proposal.conversation)
-    # These two are left out where they are not known, so that no rule can pass over them.
-    if history is not None:
-        variables["history"] = history
-    if proposal.agent is not None:
-        variables["agent"] = proposal.agent
-    return variables
 
 
 def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cause: str, figures: str) -> Finding:
     fix = "Supply what it reads."
     if cause == '"history" is missing':
         cause, fix = "part of this subject's history was not kept", "Check the subject's earlier actions yourself."
+    elif cause.startswith("the policy is wrong"):
+        fix = "Correct the policy."
+    elif "the limit of" in cause:
+        fix = "Send less, or make the rule simpler."
     final = check.override == "never" or (isinstance(check, Rule) and check.then == "deny")
     return Finding(
         id=check.id,
         kind="rule" if isinstance(check, Rule) else "limit",
         code=Reason.RULE_ERROR,
         location=location,
-        claim=f"Could not be evaluated: {cause}.",
+        claim=f"Could not be evaluated: {clip(cause, 400).rstrip('.')}.".replace("?.", "?"),
         fix=fix,
         queue=check.queue or action.queue,
         overridable=False if final else None,
@@ -246,7 +238,7 @@ def _stale_sources(policy: Policy, action: CompiledAction, proposal: Proposal) -
 
 
 def _plan_findings(
-    action: CompiledAction, plan: Plan, value: Any, variables: dict[str, Any], has_nul: bool
+    action: CompiledAction, plan: Plan, value: Any, variables: dict[str, Any], budget: cost.Budget
 ) -> list[Finding]:
     assert action.risky is not None
     queue, location = plan.queue or action.queue, clip(plan.steps.strip().replace("args.", "arguments.", 1), 200)
@@ -259,13 +251,17 @@ def _plan_findings(
 
     if isinstance(value, Unknown):
         return unusable(Reason.RULE_ERROR, f"The steps could not be found: {value.cause}.")
+    if action.core_version > 1 and isinstance(value, list) and not budget.spend(_PLAN_STEP * len(value)):
+        return unusable(Reason.RULE_ERROR, f"The plan could not be checked: {cost.OVER_LIMIT}.")
     try:
         steps = plans.read_steps(value)
         # The policy's word on risk is about the step that the gates see, so " deploy " is "deploy".
         seen = [raw | {"id": step.id, "action": step.action} for raw, step in zip(value, steps, strict=True)]
         risky: list[bool] = []
         for start in range(0, len(seen), _PLAN_CHUNK):
-            [flags] = action.risky.evaluate(variables | {"steps": seen[start : start + _PLAN_CHUNK]}, has_nul=has_nul)
+            [flags] = action.risky.evaluate(
+                variables | {"steps": seen[start : start + _PLAN_CHUNK]}, budget, counted=start > 0
+            )
             if isinstance(flags, Unknown) or not all(isinstance(flag, bool) for flag in flags):
                 cause = flags.cause if isinstance(flags, Unknown) else "it is neither true nor false"
                 return unusable(Reason.RULE_ERROR, f"`risky` could not be evaluated: {cause}.")

@@ -1,30 +1,25 @@
-"""Compiles a policy's CEL, and evaluates many expressions in one call."""
+"""Evaluates several of a policy's expressions in one call, within a budget."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from secondpass.agents.rules import cel_functions, cel_tree
-from secondpass.agents.rules.cel_tree import Reference
+from secondpass.agents.rules import cel_tree, cel_types, cost
+from secondpass.agents.rules.cel_environment import environment, parse, program, template
+from secondpass.agents.rules.cel_rewrite import rewrite
+from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Name, Reference
+from secondpass.agents.rules.cel_types import Type
+from secondpass.schemas.audit import CORE_VERSION
 from secondpass.schemas.base import clip
-from secondpass.schemas.policy import did_you_mean
 
-RESERVED = ("args", "facts", "subject", "agent", "sources", "now", "lists")
-VARIABLES = (*RESERVED, "action", "conversation", "history")
-"""A policy may give a value of its own one of the last three names, which then hides the variable."""
 NUL_SIGN = "\u2400"
-_NUMERIC_MISMATCH = re.compile(r"for '_[-+*/%<>=!]+_' applied to '\((u?int|double), (u?int|double)\)'")
+_ERROR = cel.Type.ERROR
 _Shape = dict[str, "_Shape"]
 """The keys that expressions read. An empty shape stands for the whole value."""
-
-
-class ExpressionError(ValueError):
-    """An expression does not compile."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,132 +32,205 @@ class Unknown:
         raise TypeError("an unknown is neither true nor false")
 
 
-@cache
-def _environment(names: tuple[str, ...] = ()) -> Any:
-    types = dict.fromkeys((*VARIABLES, *names), cel.Type.DYN) | {"now": cel.Type.TIMESTAMP}
-    extensions = [ext_bindings.ExtBindings(), ext_lists.ExtLists(), ext_math.ExtMath()]
-    extensions += [ext_optional.ExtOptional(), ext_strings.ExtStrings()]
-    return cel.NewEnv(variables=types, extensions=extensions, functions=cel_functions.declarations())
+def references(source: str) -> list[Reference]:
+    return list(cel_tree.references(parse(source)))
 
 
-def _tree(source: str) -> cel_tree.Node:
-    return cel_tree.parse(_environment().compile(source, disable_check=True).serialize())
+def needed(source: str, values: Mapping[str, str]) -> list[str]:
+    """The named values that an expression reads, directly or not, in the policy's order."""
+    wanted, found = {root for root, *_ in references(source)}, []
+    for name in reversed(list(values)):
+        if name in wanted:
+            wanted.update(root for root, *_ in references(values[name]))
+            found.append(name)
+    return found[::-1]
 
 
-def parses(source: str) -> bool:
-    try:
-        _tree(source)
-    except RuntimeError:
-        return False
-    return True
+def reads(source: str, values: Mapping[str, str]) -> set[Reference]:
+    """What an expression reads of the variables, through any named values."""
+    found = set(references(source))
+    for name in reversed(needed(source, values)):
+        uses = {reference for reference in found if reference[0] == name}
+        tree = parse(values[name])
+        alias = None if getattr(tree, "test_only", False) else cel_tree.as_reference(tree)
+        found = found - uses | ({(*alias, *use[1:]) for use in uses} if alias else set(references(values[name])))
+    return found
 
 
-@lru_cache(maxsize=1024)
-def references(source: str) -> tuple[Reference, ...]:
-    return tuple(cel_tree.references(_tree(source)))
+class Scope:
+    """The named values that one action's expressions share, and what is known of its variables."""
+
+    def __init__(
+        self, values: Mapping[str, str], variables: Mapping[str, Type] | None = None, core_version: int = CORE_VERSION
+    ) -> None:
+        self.values, self.core_version = values, core_version
+        self._types = dict(variables or {})
+        self.value_types: dict[str, dict[Expr, Type]] = {}
+        for name, source in values.items():
+            self.value_types[name] = self.infer(source)
+            self._types[name] = self.value_types[name][parse(source)]
+        self._rewritten: dict[str, Expr] = {}
+
+    def infer(self, source: str, **local: Type) -> dict[Expr, Type]:
+        return cel_types.infer(parse(source), self._types | local)
+
+    def link(self, sources: Sequence[str], body: Callable[[list[Expr]], Expr]) -> Expr:
+        """One tree for the sources and their named values. CEL works out each value once, when it is first read."""
+        wanted = {name for source in sources for name in needed(source, self.values)}
+        slots: dict[str, str] = {}
+        entries = []
+        for name in filter(wanted.__contains__, self.values):
+            if name not in self._rewritten:
+                self._rewritten[name] = rewrite(parse(self.values[name]), self.value_types[name], self.core_version)
+            entries.append(_renamed(self._rewritten[name], slots))
+            slots[name] = f"@index{len(slots)}"
+        tree = body([_renamed(rewrite(parse(each), self.infer(each), self.core_version), slots) for each in sources])
+        return Call((ListOf(tuple(entries)), tree), "cel.@block") if entries else tree
 
 
-def check(source: str, names: Iterable[str], *, boolean: bool = False) -> None:
-    """Raises ExpressionError unless the source compiles with these names beside the standard ones."""
-    known = tuple(names)
-    try:
-        returns = _environment(known).compile(source).return_type()
-    except RuntimeError as error:
-        for fault in re.findall(r"ERROR: <input>:-?\d+:-?\d+: (.*)", str(error)) or [str(error)]:
-            if undeclared := re.match(r"undeclared reference to '(.*?)'", fault):
-                name = undeclared[1].partition(".")[0]
-                raise ExpressionError(f"unknown name {name!r}{did_you_mean(name, (*VARIABLES, *known))}") from None
-            if not _NUMERIC_MISMATCH.search(fault):  # The checker does not know that our numbers mix.
-                raise ExpressionError(f"does not compile: {fault}") from None
-    else:
-        if boolean and returns not in (cel.Type.BOOL, cel.Type.DYN):
-            raise ExpressionError(f"must be true or false, but gives {returns.name().lower()}")
+def _renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
+    if isinstance(expr, Name):
+        return Name((), names.get(expr.name, expr.name))
+    inside = names
+    if isinstance(expr, Loop):
+        inside = {name: slot for name, slot in names.items() if name not in (expr.variable, expr.total)}
+    operands = (_renamed(operand, inside if index > 1 else names) for index, operand in enumerate(expr.operands))
+    return replace(expr, operands=tuple(operands))
 
 
-def with_values(source: str, values: Mapping[str, str]) -> str:
-    """Wraps the source in the named values that it needs. CEL evaluates each once, when first used."""
-    needed = {reference[0] for reference in references(source)} if values else set()
-    for name, value in reversed(list(values.items())):
-        if name in needed:
-            needed.update(reference[0] for reference in references(value))
-            source = f"cel.bind({name}, {value}\n, {source}\n)"
-    return source
+class _Program:
+    def __init__(self, tree: Expr, core_version: int) -> None:
+        self.tree = tree
+        self.uncounted = program(cost.with_short_loops(tree, template) if core_version > 1 else tree)
+
+    @cached_property
+    def counted(self) -> Any:
+        return program(cost.counted(self.tree, template))
 
 
 class Expressions:
-    """Checked expressions that are evaluated together, since each call into CEL costs more than a rule does."""
+    """Checked expressions that are evaluated together, since each call into CEL costs more than a rule does.
 
-    def __init__(self, sources: Sequence[str], values: Mapping[str, str]) -> None:
-        together = with_values("[" + "".join(f"({source}\n)," for source in sources) + "]", values)
-        self._together = _compile(together)
-        self._apart = [_compile(with_values(source, values)) for source in sources]
-        self.references = references(together)
-        self._shape = _shape(self.references)
-        self._shapes = [_shape(references(with_values(source, values))) for source in sources]
+    If one of them fails, each is evaluated again on its own.
+    """
 
-    def reads(self, variable: str) -> bool:
-        return variable in self._shape
+    def __init__(self, sources: Sequence[str], values: Mapping[str, str] | Scope) -> None:
+        self._scope = scope = values if isinstance(values, Scope) else Scope(values)
+        self._sources = sources
+        self._together = _Program(scope.link(sources, lambda trees: ListOf(tuple(trees))), scope.core_version)
+        each = [reads(source, scope.values) for source in sources]
+        self.references = set().union(*each)
+        self._shape, self._shapes = _shape(self.references), [_shape(found) for found in each]
+        nodes = list(cel_tree.walk(self._together.tree))
+        self.functions = {node.function for node in nodes if isinstance(node, Call)}
+        self._has_loops = any(isinstance(node, Loop) and not node.is_bind for node in nodes)
+        self._longest: dict[int, int] = {}
+
+    @cached_property
+    def _apart(self) -> list[_Program]:
+        scope = self._scope
+        return [_Program(scope.link([source], lambda trees: trees[0]), scope.core_version) for source in self._sources]
 
     def read_by(self, index: int, variables: Mapping[str, Any]) -> dict[str, Any]:
         """The parts of these variables that one expression reads."""
         return _trim(variables, self._shapes[index])
 
-    def evaluate(self, variables: Mapping[str, Any], *, has_nul: bool) -> list[Any]:
-        """One value or Unknown for each expression. Never raises."""
-        if not self._apart:
+    def evaluate(
+        self, variables: Mapping[str, Any], budget: cost.Budget | None = None, *, counted: bool = False, **_: object
+    ) -> list[Any]:
+        """One value or Unknown for each expression. Never raises. Use `counted` where the input decides how often."""
+        if not self._sources:
             return []
-        # CEL copies all that it is given, so give it only what is read.
-        data = _trim(variables, self._shape)
-        if has_nul:
-            data = _without_nul(data)
         try:
-            given = _environment().Activation(data)  # It keeps what it has copied, for the second pass.
+            return self._evaluate(variables, budget or cost.Budget(), counted)
         except Exception as error:
-            return [_unknown(str(error))] * len(self._apart)
-        values = _run(self._together, given)
-        return values if isinstance(values, list) else [_run(program, given) for program in self._apart]
+            return [_unknown(str(error))] * len(self._sources)
 
+    def _evaluate(self, variables: Mapping[str, Any], budget: cost.Budget, counted: bool) -> list[Any]:
+        data = _trim(variables, self._shape)  # CEL copies all that it is given.
+        text = cost.as_json(data)
+        if b"\\u0000" in text:
+            data = _without_nul(data)
+        weight = cost.weight_of_json(text)
+        longest = cost.MAX_ITERATIONS if self._scope.core_version == 1 else 0 if counted else self._longest_loop(weight)
+        if self._has_loops:
+            data["_longest"] = longest
+        given = environment().Activation(data)  # It keeps what it has copied, for later passes.
+        cost.current.set(budget)
+        if longest:
+            budget.too_long = False
+            values = _run(self._together.uncounted, given)
+            if not budget.too_long and not isinstance(values, list):
+                values = [_run(each.uncounted, given) for each in self._apart]
+            if not budget.too_long:
+                return values  # type: ignore[no-any-return]
+        budget.require(weight / 2)
+        values = _run_counted(self._together.counted, given, budget, budget.left / 2)
+        if isinstance(values, list):
+            return values
+        # Each keeps a share for those after it, so that one costly rule does not take the others with it.
+        share, after = budget.left / (2 * len(self._apart)), reversed(range(len(self._apart)))
+        return [_run_counted(each.counted, given, budget, budget.left - share * next(after)) for each in self._apart]
 
-@cache
-def _operators() -> dict[str, bytes]:
-    return {name: cel_tree.serialise(_tree(source)) for name, source in cel_functions.OPERATORS.items()}
+    def _longest_loop(self, weight: int) -> int:
+        """How long loops may be for an input of this weight to need no counting. 0 where it always does."""
+        if (longest := self._longest.get(bits := weight.bit_length())) is None:
+            passes = 1 + len(self._sources)
+            lengths = (cost.MAX_ITERATIONS, 2000, 400, 100, 30, 10, 4) if self._has_loops else (1,)
+            fitting = (n for n in lengths if self._bound(2**bits, n, passes) <= cost.LIMIT / 2)
+            longest = self._longest[bits] = next(fitting, 0)
+        return longest
 
-
-def _compile(source: str) -> Any:
-    tree = _tree(source)
-    cel_tree.replace_operators(tree, _operators())
-    cel_tree.finish_loops(tree)
-    return _environment().deserialize(cel_tree.serialise(tree))
+    def _bound(self, weight: int, longest: int, passes: int) -> float:
+        together = cost.bound(self._together.tree, weight, longest)
+        if together * passes <= cost.LIMIT / 2 or together > cost.LIMIT / 2:
+            return together * passes
+        return together + sum(cost.bound(each.tree, weight, longest) for each in self._apart)
 
 
 def _run(program: Any, activation: Any) -> Any:
     try:
         result = program.eval(activation)
-        if result.type() != cel.Type.ERROR:
-            return result.plain_value()
-        return _unknown(result.value())
+        return result.plain_value() if result.type() != _ERROR else _unknown(result.value())
     except Exception as error:
         return _unknown(str(error))
 
 
+def _run_counted(program: Any, activation: Any, budget: cost.Budget, allowance: float) -> Any:
+    kept, budget.left = budget.left - allowance, allowance
+    value = _run(program, activation)
+    value = Unknown(cost.OVER_LIMIT) if budget.left < 0 else value
+    budget.left = max(0, budget.left) + kept
+    return value
+
+
+_PLAIN_WORDS = {
+    r"^[A-Z_]+: | \[[A-Z_]+\]$|^(Value|Type|Arithmetic|Overflow)Error: ": "",
+    "Applying SELECT to non-message type": "it reads a field of null, or of what is no object",
+    r'(?:Key not found in map :|No value with name) (".*").*': r"\1 is missing",
+    "Iteration budget exceeded": f"its loops would pass the limit of {cost.MAX_ITERATIONS:,} iterations",
+}
+
+
 def _unknown(cause: str) -> Unknown:
-    cause = re.sub(r"^[A-Z_]+: | \[[A-Z_]+\]$", "", cause)
-    cause = cause.replace("Applying SELECT to non-message type", "it reads a field of null, or of what is no object")
-    return Unknown(
-        clip(re.sub(r'(?:Key not found in map :|No value with name) (".*").*', r"\1 is missing", cause), 200)
-    )
+    cause = cause[:1000]
+    for pattern, words in _PLAIN_WORDS.items():
+        cause = re.sub(pattern, words, cause)
+    return Unknown(clip(cause, 200))
 
 
 def _shape(found: Iterable[Reference]) -> _Shape:
     root: _Shape = {}
-    whole: set[Reference] = set()
-    for reference in sorted(found, key=len):
-        if not any(reference[:length] in whole for length in range(1, len(reference))):
-            whole.add(reference)
-            node = root
-            for key in reference:
-                node = node.setdefault(key, {})
+    for reference in _outermost(found):
+        node = root
+        for key in reference:
+            node = node.setdefault(key, {})
     return root
+
+
+def _outermost(found: Iterable[Reference]) -> Iterator[Reference]:
+    every = set(found)
+    return (each for each in sorted(every) if not any(each[:length] in every for length in range(1, len(each))))
 
 
 def _trim(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from typing import Any
 
 import jsonschema_rs
 
-from secondpass.agents.rules import expressions, families, lookup_path
-from secondpass.agents.rules.argument_schema import validator
+from secondpass.agents.rules import cel_environment, expressions, families, lookup_path
+from secondpass.agents.rules.argument_schema import ArgumentSchema
+from secondpass.agents.rules.cel_environment import ExpressionError
 from secondpass.agents.rules.cel_tree import Reference
-from secondpass.agents.rules.expressions import ExpressionError
 from secondpass.schemas.policy import Action, Limit, Path, Policy, did_you_mean
 
 _Faults = Iterator[tuple[Path, str]]
@@ -50,7 +50,7 @@ def _action_faults(policy: Policy, name: str, action: Action) -> _Faults:
     here: Path = ("actions", name)
     if action.arguments is not None:
         try:
-            validator(action.arguments)
+            ArgumentSchema(action.arguments)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             path = (*here, "arguments", *getattr(error, "instance_path", ()))
             yield path, f"not a valid JSON Schema: {str(error).splitlines()[0]}"
@@ -61,7 +61,7 @@ def _action_faults(policy: Policy, name: str, action: Action) -> _Faults:
         known = [*names, "step"] if path[-1] == "risky" else names
         fault = _fault(policy, action, source, known, boolean=path[-1] in ("when", "risky"))
         # A value of the whole policy may read an argument that this action does not have.
-        if fault := fault or _first_unknown(policy, action, _reads(policy, action, source)):
+        if fault := fault or _unknown_in_values(policy, action, source):
             yield path, fault if path[0] == "actions" else f"for {name}, {fault}"
     for index, argument in enumerate(action.editable or ()):
         if fault := _unknown_key(policy, action, ("args", argument)):
@@ -75,7 +75,7 @@ def _value_faults(
     policy: Policy, action: Action | None, here: Path, values: Mapping[str, str], names: list[str]
 ) -> _Faults:
     for name, source in values.items():
-        if name in (*expressions.RESERVED, "step", "steps", *names):
+        if name in (*cel_environment.RESERVED, "step", "steps", *names):
             yield (*here, "values", name), f"the name {name!r} is taken"
         elif fault := _fault(policy, action, source, names):
             yield (*here, "values", name), fault
@@ -100,16 +100,25 @@ def _path_fault(policy: Policy, action: Action, path: str, earlier: list[str]) -
     return None
 
 
+def _unknown_in_values(policy: Policy, action: Action, source: str) -> str | None:
+    values = policy.values | action.values
+    try:
+        found = [each for name in expressions.needed(source, values) for each in expressions.references(values[name])]
+    except RuntimeError:
+        return None  # A value does not compile, which is reported on its own line.
+    return _first_unknown(policy, action, tuple(each for each in found if each[0] not in values))
+
+
 def _reads(policy: Policy, action: Action, source: str) -> tuple[Reference, ...]:
     try:
-        return expressions.references(expressions.with_values(source, policy.values | action.values))
+        return tuple(sorted(expressions.reads(source, policy.values | action.values)))
     except RuntimeError:
         return ()  # A value does not compile, which is reported on its own line.
 
 
 def _fault(policy: Policy, action: Action | None, source: str, names: list[str], boolean: bool = False) -> str | None:
     try:
-        expressions.check(source, names, boolean=boolean)
+        cel_environment.check(source, names, boolean=boolean)
     except ExpressionError as error:
         return str(error)
     found = tuple(reference for reference in expressions.references(source) if reference[0] not in names)

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, unquote
 
-from secondpass.agents.rules import expressions
+from secondpass.agents.rules.cel_environment import ExpressionError, parses
 from secondpass.agents.rules.cel_functions import exact
-from secondpass.agents.rules.expressions import NUL_SIGN, ExpressionError, Expressions, Unknown
+from secondpass.agents.rules.expressions import NUL_SIGN, Expressions, Scope, Unknown
 from secondpass.schemas.base import clip
 from secondpass.schemas.policy import Lookup
 
@@ -17,17 +17,17 @@ MAX_PATH = 4000
 
 
 class CompiledLookup:
-    def __init__(self, spec: Lookup, values: Mapping[str, str]) -> None:
+    def __init__(self, spec: Lookup, scope: Scope) -> None:
         texts, self._sources = split(spec.path)
         self._texts = [quote(text, safe="/?&=%:@!$'()*+,;") for text in texts]
-        self._values = Expressions(self._sources, values)
+        self._values = Expressions(self._sources, scope)
         self.service = spec.service
         self.needs = frozenset(found[1] for found in self._values.references if found[0] == "facts")
         """The earlier look-ups that its path reads."""
 
     def path(self, arguments: Mapping[str, Any], subject: str, facts: Mapping[str, Any]) -> str:
         """Percent-encoded. Raises ValueError with the cause."""
-        values = self._values.evaluate({"args": arguments, "subject": subject, "facts": facts}, has_nul=True)
+        values = self._values.evaluate({"args": arguments, "subject": subject, "facts": facts})
         path = self._texts[0]
         for source, value, text in zip(self._sources, values, self._texts[1:], strict=True):
             try:
@@ -48,7 +48,7 @@ def split(path: str) -> tuple[list[str], list[str]]:
         ends = [found.start() for found in re.finditer("}", path)]
         if not ends:
             raise ExpressionError("a { is never closed")
-        end = next((end for end in ends if expressions.parses(path[:end])), ends[0])
+        end = next((end for end in ends if parses(path[:end])), ends[0])
         texts.append(text)
         sources.append(path[:end])
         path = path[end + 1 :]

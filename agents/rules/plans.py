@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, StrictStr, TypeAdapter, ValidationError
 
 from secondpass.schemas import wire
 from secondpass.schemas.base import clip, explain
@@ -27,7 +27,7 @@ def _names(value: object) -> object:
 
 
 _Text = Annotated[StrictStr, BeforeValidator(_text)]
-_Names = Annotated[list[StrictStr], BeforeValidator(_names), Field(default_factory=list)]
+_Names = Annotated[list[StrictStr], FailFast(), BeforeValidator(_names), Field(default_factory=list)]
 
 
 class Step(BaseModel):
@@ -52,7 +52,7 @@ class NotAPlan(ValueError):
     """The steps, or the facts about them, do not have a plan's shape."""
 
 
-_STEPS = TypeAdapter(list[Step])
+_STEPS = TypeAdapter(Annotated[list[Step], FailFast()])
 _Defect = tuple[str, int | None, str, str]
 
 

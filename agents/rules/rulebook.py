@@ -4,18 +4,21 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from secondpass.agents.rules import expressions
-from secondpass.agents.rules.argument_schema import validator
-from secondpass.agents.rules.expressions import Expressions
+from secondpass.agents.rules.argument_schema import ArgumentSchema
+from secondpass.agents.rules.expressions import Expressions, Scope
 from secondpass.agents.rules.families import Families
 from secondpass.agents.rules.faults import faults, limits_of
 from secondpass.agents.rules.lookup_path import CompiledLookup
+from secondpass.agents.rules.mistakes import Mistake
+from secondpass.agents.rules.policy_mistakes import ActionMistakes
+from secondpass.agents.rules.variables import types_of
 from secondpass.schemas import wire
 from secondpass.schemas.audit import CORE_VERSION
 from secondpass.schemas.base import clip
-from secondpass.schemas.policy import Action, Limit, Pattern, Policy, PolicyLimit, Rule, Table
+from secondpass.schemas.policy import Action, Limit, Path, Pattern, Policy, PolicyLimit, Rule, Table
 from secondpass.schemas.policy_file import Layout, parse_policy, read_policy
 from secondpass.schemas.review import Brief, Check
 from secondpass.schemas.verdict import Finding, Reason
@@ -34,7 +37,7 @@ class CompiledAction:
     """Its key in the policy, which for a family of tools is the pattern."""
     spec: Action
     queue: str
-    validator: Any
+    validator: ArgumentSchema | None
     checks: Expressions
     """Each rule's `when`, then `per` and `sum` of each limit, then the plan's steps."""
     locations: list[str]
@@ -57,6 +60,10 @@ class CompiledAction:
     show: list[str] = field(default_factory=list)
     shown: Expressions | None = None
     """The values that `show` names."""
+    broken: dict[int, str] = field(default_factory=dict)
+    """By its place in `checks`, why an expression cannot be what was meant."""
+    misread: str | None = None
+    """Why nothing that the policy says of this action can be trusted."""
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -69,6 +76,10 @@ class CompiledAction:
         return frozenset(
             found[0] for each in (self.checks, self.risky, self.shown) if each for found in each.references
         )
+
+    @cached_property
+    def reads_origins(self) -> bool:
+        return any("origin" in each.functions for each in (self.checks, self.risky, self.shown) if each)
 
     @cached_property
     def reads_now(self) -> bool:
@@ -96,11 +107,14 @@ class Rulebook:
             raise layout.error(found)
         self.policy, self.core_version = policy, core_version
         self.actions: dict[str, CompiledAction] = {}
+        problems = [(trap.path, trap.problem) for trap in layout.suspect]
         for name, action in policy.actions.items():
             try:
-                self.actions[name] = _compile(policy, name, action, core_version)
+                self.actions[name] = _compile(policy, name, action, core_version, problems)
             except RuntimeError as error:
                 raise layout.error([(("actions", name), f"too complex for CEL: {error!s:.200}")]) from None
+        self.warnings = layout.lines(problems)
+        """Mistakes that do not stop it from loading, each with its file, line and remedy."""
         if core_version > 1 and any("*" in name for name in self.actions):
             self.actions = Families(self.actions)
         self.services = frozenset(
@@ -116,13 +130,20 @@ class Rulebook:
         return cls(*parse_policy(text))
 
 
-def _compile(policy: Policy, name: str, action: Action, core_version: int) -> CompiledAction:
+def _compile(
+    policy: Policy, name: str, action: Action, core_version: int, problems: list[tuple[Path, str]]
+) -> CompiledAction:
     values = policy.values | action.values
-    sources = [rule.when for rule in action.rules]
+    schema = None if action.arguments is None else ArgumentSchema(action.arguments, core_version)
+    scope = Scope(values, types_of(policy, schema.schema if schema else None), core_version)
+    sources = _sources(policy, name)
+    broken: dict[Path, str] = {}
+    if core_version > 1:
+        mistakes = ActionMistakes(policy, name, scope)
+        broken = mistakes.broken
+        problems += [(path, each.problem + _consequence(name, each)) for path, each in mistakes.found]
     limits = [CompiledLimit(limit, _limit_key(policy, name, limit)) for _, limit in limits_of(policy, name)]
     show = list(dict.fromkeys((*policy.context.show, *action.context.show)))
-    sources += [source for limit in limits for source in (limit.spec.per or "''", limit.spec.sum or "0")]
-    sources += [action.plan.steps] if action.plan else []
     guidance = "\n\n".join(filter(None, (policy.context.guidance, action.context.guidance)))
     brief = Brief(
         action=name,
@@ -136,24 +157,46 @@ def _compile(policy: Policy, name: str, action: Action, core_version: int) -> Co
         spec=action,
         core_version=core_version,
         queue=action.queue or policy.default_queue,
-        validator=None if action.arguments is None else validator(action.arguments),
-        checks=Expressions(sources, values),
+        validator=schema,
+        checks=Expressions(list(sources.values()), scope),
+        broken={index: broken[path] for index, path in enumerate(sources) if path in broken},
+        misread=next((why for path, why in broken.items() if path not in sources), None),
         locations=[_location(rule.when, values) for rule in action.rules],
         meters=[limit.key for limit in limits[: len(action.limits)]],
         limits=limits,
-        lookups={key: CompiledLookup(lookup, values) for key, lookup in action.lookups.items()},
+        lookups={key: CompiledLookup(lookup, scope) for key, lookup in action.lookups.items()},
         show=show,
-        shown=Expressions(show, values) if show else None,
-        risky=Expressions([f"steps.map(step, {action.plan.risky}\n)"], values) if action.plan else None,
+        shown=Expressions(show, scope) if show else None,
+        risky=Expressions([f"steps.map(step, {action.plan.risky}\n)"], scope) if action.plan else None,
         patterns={pattern.id: (number, pattern) for number, pattern in enumerate(action.patterns, 1)},
         table=policy.table(action),
         strict=(action.posture or policy.posture) == "strict",
         brief=brief,
         brief_digest=wire.digest(brief),
         brief_bytes=len(wire.dumps(brief)),
-        hidden=[path.split(".") for path in (*policy.context.hide, *action.context.hide)],
+        hidden=_hidden(policy, action),
         max_context=action.context.max_bytes or policy.context.max_bytes,
     )
+
+
+def _sources(policy: Policy, name: str) -> dict[Path, str]:
+    """The expressions of `CompiledAction.checks`, by where each stands."""
+    action, here = policy.actions[name], ("actions", name)
+    sources: dict[Path, str] = {(*here, "rules", index, "when"): rule.when for index, rule in enumerate(action.rules)}
+    for path, limit in limits_of(policy, name):
+        sources |= {(*path, "per"): limit.per or "''", (*path, "sum"): limit.sum or "0"}
+    return sources | ({(*here, "plan", "steps"): action.plan.steps} if action.plan else {})
+
+
+def _consequence(name: str, mistake: Mistake) -> str:
+    return f" (until then, every {name} is stopped as rule_error)" if mistake.certain else ""
+
+
+def _hidden(policy: Policy, action: Action) -> list[list[str]]:
+    hidden = [path.split(".") for path in (*policy.context.hide, *action.context.hide)]
+    # What one action hides stays hidden where that action shows up in the history of another.
+    others = [path.split(".") for other in policy.actions.values() for path in other.context.hide]
+    return hidden + [["history", *path] for path in others if policy.history and path[0] == "arguments"]
 
 
 def _finding(rule: Rule, location: str, queue: str) -> Finding:
@@ -172,15 +215,23 @@ def _finding(rule: Rule, location: str, queue: str) -> Finding:
 
 
 def _location(source: str, values: Mapping[str, str]) -> str:
-    found = expressions.references(source) + expressions.references(expressions.with_values(source, values))
+    sources = [source, *(values[name] for name in expressions.needed(source, values))]
     roots = {"args": "arguments", "facts": "facts"}
+    found = (reference for each in sources for reference in expressions.references(each))
     return next((".".join((roots[root], *keys)) for root, *keys in found if root in roots), "")
+
+
+def _spelt_out(source: str, values: Mapping[str, str]) -> str:
+    """Stored windows are keyed by this very text."""
+    for name in reversed(expressions.needed(source, values)):
+        source = f"cel.bind({name},{values[name]},{source})"
+    return "".join(source.split())
 
 
 def _limit_key(policy: Policy, name: str, limit: Limit) -> str:
     def measured(action: str) -> list[str]:
         values = policy.values | policy.actions[action].values
-        return ["".join(expressions.with_values(source or "null", values).split()) for source in (limit.per, limit.sum)]
+        return [_spelt_out(source or "null", values) for source in (limit.per, limit.sum)]
 
     if isinstance(limit, PolicyLimit):
         return wire.digest([limit.id, limit.scope, {action: measured(action) for action in limit.actions}])[:12]

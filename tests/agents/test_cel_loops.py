@@ -2,19 +2,19 @@
 
 import random
 
-from secondpass.agents.rules import expressions
+from secondpass.agents.rules.cel_environment import environment
 from secondpass.agents.rules.expressions import Expressions, Unknown
 
 ITEMS = [3, 1, 4, 1, 5]
 
 
 def evaluate(*sources, **values):
-    return Expressions(sources, values).evaluate({"args": {"items": ITEMS, "amount": 980}}, has_nul=False)
+    return Expressions(sources, values).evaluate({"args": {"items": ITEMS, "amount": 980}})
 
 
 def test_the_library_still_needs_its_loops_finished():
-    program = expressions._environment().compile("[[7, 8].exists(x, x == 7), cel.bind(y, 5, y)]")
-    assert program.eval(data={}).plain_value() == [True, 8], "fixed upstream: cel_tree.finish_loops can go"
+    program = environment().compile("[[7, 8].exists(x, x == 7), cel.bind(y, 5, y)]")
+    assert program.eval(data={}).plain_value() == [True, 8], "fixed upstream: cel_rewrite._finished can go"
 
 
 def test_a_rule_that_searches_a_list_cannot_change_the_next_rules_sum():
