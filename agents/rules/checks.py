@@ -21,7 +21,6 @@ from secondpass.schemas.policy import Limit, Plan, Policy, Rule, did_you_mean
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Finding, Reason
 
-Stop = tuple[Reason, Finding]
 MAX_SHOWN = 32_000
 """Bytes, for all the values of `context.show`. They are stored with the case."""
 _PLAN_CHUNK = 2000
@@ -49,10 +48,6 @@ class Inspection:
     """The values of `context.show`, as JSON."""
     timeless: bool = False
     """Whether the same proposal under the same policy would give the same at any time."""
-
-    @property
-    def stops(self) -> list[Stop]:
-        return [(finding.code or Reason.RULE, finding) for finding in self.findings]
 
 
 def inspect(

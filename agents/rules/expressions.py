@@ -18,6 +18,11 @@ from secondpass.schemas.base import clip
 
 NUL_SIGN = "\u2400"
 _ERROR = cel.Type.ERROR
+_HISTORY = """history.map(past, {
+    "id": past.id, "action": past.action, ?"arguments": past.?arguments, "agent": past.agent,
+    "outcome": past.outcome, "result": past.result, "at": timestamp(past.at)
+})"""
+"""The library takes no time inside a list, so `at` is given as text."""
 _Shape = dict[str, "_Shape"]
 """The keys that expressions read. An empty shape stands for the whole value."""
 
@@ -79,11 +84,13 @@ class Scope:
         wanted = {name for source in sources for name in needed(source, self.values)}
         slots: dict[str, str] = {}
         entries = []
+        if any(root == "history" for source in sources for root, *_ in reads(source, self.values)):
+            entries, slots = [parse(_HISTORY)], {"history": "@index0"}
         for name in filter(wanted.__contains__, self.values):
             if name not in self._rewritten:
                 self._rewritten[name] = rewrite(parse(self.values[name]), self.value_types[name], self.core_version)
             entries.append(_renamed(self._rewritten[name], slots))
-            slots[name] = f"@index{len(slots)}"
+            slots[name] = f"@index{len(entries) - 1}"
         tree = body([_renamed(rewrite(parse(each), self.infer(each), self.core_version), slots) for each in sources])
         return Call((ListOf(tuple(entries)), tree), "cel.@block") if entries else tree
 
@@ -136,7 +143,7 @@ class Expressions:
         return _trim(variables, self._shapes[index])
 
     def evaluate(
-        self, variables: Mapping[str, Any], budget: cost.Budget | None = None, *, counted: bool = False, **_: object
+        self, variables: Mapping[str, Any], budget: cost.Budget | None = None, *, counted: bool = False
     ) -> list[Any]:
         """One value or Unknown for each expression. Never raises. Use `counted` where the input decides how often."""
         if not self._sources:

@@ -66,8 +66,8 @@ def values_of(
     if "conversation" in read:
         variables["conversation"] = turns(proposal.conversation)
     # These two are left out where they are not known, so that no rule can pass over them.
-    if history is not None:
-        variables["history"] = history
+    if history is not None and "history" in read:
+        variables["history"] = [past | {"at": past["at"].isoformat()} for past in history]
     if proposal.agent is not None:
         variables["agent"] = proposal.agent
     return variables

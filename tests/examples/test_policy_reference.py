@@ -57,12 +57,12 @@ def test_every_example_loads():
 def test_every_expression_said_to_be_true_is():
     sources = quoted(PAGE, "expression")
     assert sources
-    values = Expressions(sources, {}).evaluate({"now": datetime.now(UTC)}, has_nul=False)
+    values = Expressions(sources, {}).evaluate({"now": datetime.now(UTC)})
     assert dict(zip(sources, values, strict=True)) == dict.fromkeys(sources, True)
 
 
 def test_the_bound_on_iterations_is_as_stated():
     search = Expressions(["args.items.exists(x, x < 0)"], {})
-    within, beyond = (search.evaluate({"args": {"items": [1] * n}}, has_nul=False)[0] for n in (9_999, 10_001))
+    within, beyond = (search.evaluate({"args": {"items": [1] * n}})[0] for n in (9_999, 10_001))
     assert within is False
     assert isinstance(beyond, Unknown)
