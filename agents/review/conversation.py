@@ -37,6 +37,7 @@ _IDS = ("call_id", "tool_call_id", "tool_use_id", "toolUseId", "id")
 _READ = _REASONING | {"role", "content", "parts", "text", "refusal", "name", "audio", "tool_calls", "function_call"}
 _BOOKKEEPING = _READ | {*_IDS, "annotations", "cache_control", "provider_specific_fields", "status"}
 _MAX_DEPTH = 100
+_MAX_NAME = 256
 
 
 def turns(conversation: list[dict[str, Any]]) -> list[dict[str, str]]:
@@ -196,7 +197,8 @@ def _result(result: dict[str, Any], content: Any) -> Turn:
 
 def _identity(item: dict[str, Any]) -> dict[str, str]:
     found = {"name": _first(item, "name", "tool_name"), "call_id": _first(item, *_IDS)}
-    return {key: str(value) for key, value in found.items() if value}
+    # Bounded, since a name is repeated in every result that gives the call's id.
+    return {key: str(value)[:_MAX_NAME] for key, value in found.items() if value}
 
 
 def _text(value: Any, *, as_data: bool = False) -> str:

@@ -14,6 +14,7 @@ MAX_SPELLINGS = 20_000
 MAX_SEARCH = 200_000_000
 """Spellings times characters of evidence."""
 _MAX_MATCHES = 200_000
+_KEY_CHARS = 64
 _DISTINCTIVE = 3
 """A value with fewer letters and digits, such as 42, is hidden elsewhere only beside its own key."""
 _UNMISTAKABLE = 8
@@ -95,8 +96,8 @@ def _spellings(pairs: set[tuple[str, str]]) -> dict[str, set[str] | None]:
     found: dict[str, set[str] | None] = {}
     for key, text in pairs:
         if len(_letters(text)) < (_DISTINCTIVE if text.isascii() else 2) or text in ("True", "False"):
-            if _letters(key) and _letters(text):
-                found[_letters(f"{key} {text}")] = None
+            if _letters(end_of_key := key[-_KEY_CHARS:]) and _letters(text):
+                found[_letters(f"{end_of_key} {text}")] = None
             continue
         # As it stands inside a tool's JSON, inside a URL, and with its accents encoded either way. Only `json` escapes.
         forms = {text, json.dumps(text)[1:-1], quote(text, safe="", errors="replace")}

@@ -240,6 +240,12 @@ def test_long_text_that_is_no_file_is_kept(text):
     assert turns([{"role": "user", "content": text}]) == [{"role": "user", "text": text}]
 
 
+def test_many_results_cannot_multiply_a_long_name():
+    call = {"role": "assistant", "tool_calls": [{"id": "1", "name": "x" * 10_000}]}
+    conversation = [call, *[{"role": "tool", "tool_call_id": "1"}] * 1000]
+    assert len(json.dumps(transcript(conversation))) < 10 * len(json.dumps(conversation))
+
+
 WORDS = "role content parts type text user assistant tool function tool_calls source image kind part_kind data request"
 words = st.sampled_from([*WORDS.split(), "user-prompt", "toolUse", "toolResult", "guardContent", "name", "id", "json"])
 values = st.recursive(
