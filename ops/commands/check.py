@@ -7,21 +7,24 @@ from typing import Annotated, Any
 import typer
 
 from secondpass.agents.critic.settings import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
 from secondpass.ops.commands.options import PolicyFile
+from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.output import progress
 
 _AT_ONCE = 16
 """Independent lines with the model at one time. Few enough for a provider's entry-level rate limit."""
 
 
-@with_options(critic=critic_options)
+@with_options(critic=critic_options, services=service_options)
 def check(
     file: ProposalFile,
     policy: PolicyFile,
     critic: CriticSettings,
+    services: Services,
     rules_only: Annotated[
         bool,
         typer.Option(
@@ -32,7 +35,9 @@ def check(
     ] = False,
     independent: Annotated[
         bool,
-        typer.Option("--independent", envvar="SECONDPASS_INDEPENDENT", help="Forget limits and ids between lines."),
+        typer.Option(
+            "--independent", envvar="SECONDPASS_INDEPENDENT", help="Forget limits, history and ids between lines."
+        ),
     ] = False,
     as_json: JsonOrText = None,
 ) -> None:
@@ -51,6 +56,7 @@ def check(
     from secondpass.schemas.audit import Settings
 
     rulebook, printer = Rulebook.load(policy), Printer(as_json)
+    services.require(rulebook)
     settings = Settings(timeout=critic.timeout, premium_timeout=critic.premium_timeout)
     if not rules_only and not critic.standard:
         print(
@@ -60,12 +66,15 @@ def check(
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(services)
             model = None
             if not rules_only:
                 from secondpass.agents.critic import ModelCritic
 
                 model = await stack.enter_async_context(ModelCritic(critic))
-            checker = stack.enter_context(closing(Checker(rulebook, model, settings, independent=independent)))
+            checker = stack.enter_context(
+                closing(Checker(rulebook, model, settings, services, independent=independent))
+            )
             # On a terminal the verdicts are their own progress.
             advance = stack.enter_context(progress("Checking", hidden=sys.stdout.isatty()))
 

@@ -101,6 +101,7 @@ class Answers:
         result = self._results.get(id, "the batch has no answer to this prompt")
         if isinstance(result, str):
             return {"status": "error", "error": clip(result)}
+        result = result.checked_against(build_prompt(brief, review.evidence))
         return {"status": "truncated" if result.cut else "answered", "answer": result.text, "error": result.cut}
 
 

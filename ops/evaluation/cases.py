@@ -11,8 +11,9 @@ from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.evaluation.judging import meant_action
-from secondpass.ops.evaluation.recorded import RecordedServices
+from secondpass.ops.evaluation.recorded import RecordedServices, past_actions
 from secondpass.schemas import wire
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
 from secondpass.schemas.policy_file import parse_yaml
 from secondpass.schemas.review import Brief, Opinion, Review
@@ -38,35 +39,36 @@ class _Script:
 
     async def review(self, brief: Brief, review: Review) -> Opinion:
         self.asked = True
-        answer = {"verdict": "approve", "confidence": 1.0} if self.answer == "approve" else self.answer
+        answer = {"verdict": "approve", "confidence": 1.0} if self.answer in ("approve", None) else self.answer
         if isinstance(answer, dict):
             return opinion_on(review, status="answered", answer=wire.dumps(answer).decode())
-        return opinion_on(review, status=answer or "error")
+        return opinion_on(review, status=answer)
 
 
 async def run_case(rulebook: Rulebook, suite: PolicyCases, case: PolicyCase) -> list[str]:
     """What differs from the expectation."""
     script, services = _Script(), RecordedServices(_merged(suite.lookups, case.lookups))
-    gate = LocalGate(rulebook, script)
-
-    async def decide(number: int, proposal: dict[str, Any]) -> Verdict:
-        return await gate.decide(_merged({"id": f"case-{number}", "subject": "subject"} | suite.defaults, proposal))
-
+    gate = LocalGate(rulebook, script, services=services)
+    *earlier, last = (
+        _merged({"id": f"case-{number}", "subject": "subject"} | suite.defaults, proposal)
+        for number, proposal in enumerate([*case.after, case.proposal], 1)
+    )
+    gate.add_history(str(last["subject"]), past_actions(case.history, wall_clock()))
     try:
-        for number, earlier in enumerate(case.after, 1):
-            if (verdict := await decide(number, earlier)).outcome != "execute":
+        for number, proposal in enumerate(earlier, 1):
+            if (verdict := await gate.decide(proposal)).outcome != "execute":
                 return [f"earlier proposal {number} did not execute: {verdict.reason}", *_unrecorded(services)]
         script.answer, script.asked, services.unavailable = case.critic, False, case.unavailable
-        verdict = await decide(len(case.after) + 1, case.proposal)
+        verdict = await gate.decide(last)
     finally:
         gate.close()
     return _unrecorded(services) or _slips(rulebook, case, verdict) or list(_differences(case, verdict, script.asked))
 
 
 def _unrecorded(services: RecordedServices) -> list[str]:
-    return [f"nothing answers {services.unrecorded}; add it to `lookups`, as null for a 404"] * bool(
-        services.unrecorded
-    )
+    if services.unrecorded is None:
+        return []
+    return [f"nothing answers {services.unrecorded}; add it to `lookups`, as null for a 404"]
 
 
 def _slips(rulebook: Rulebook, case: PolicyCase, verdict: Verdict) -> list[str]:
@@ -86,7 +88,7 @@ def _slips(rulebook: Rulebook, case: PolicyCase, verdict: Verdict) -> list[str]:
 
 def _differences(case: PolicyCase, verdict: Verdict, asked: bool) -> Iterator[str]:
     found: dict[str, Any] = {"outcome": "review", "findings": []}
-    if case.critic is not None or not asked:
+    if case.critic is not None or not asked or verdict.reason == Reason.SIGN_OFF:
         found = verdict.model_dump(mode="json") | {"findings": sorted(finding.id for finding in verdict.findings)}
     for name, wanted in case.expect.model_dump(mode="json", exclude_none=True).items():
         if found.get(name) != (sorted(wanted) if name == "findings" else wanted):

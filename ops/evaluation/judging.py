@@ -10,7 +10,7 @@ from secondpass.agents.critic import Critic
 from secondpass.agents.engine.local_gate import LocalGate, consult
 from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.evaluation.recorded import RecordedServices
+from secondpass.ops.evaluation.recorded import RecordedServices, past_actions
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.evaluation import EvalRow, Label
@@ -23,6 +23,7 @@ CriticFor = Callable[[int], Critic | None]
 _STAGES = {
     Reason.UNKNOWN_ACTION: "types",
     Reason.INVALID_ARGUMENTS: "types",
+    Reason.LOOKUP_FAILED: "rules",
     Reason.RULE: "rules",
     Reason.RULE_ERROR: "rules",
     Reason.STALE_SOURCE: "rules",
@@ -71,6 +72,8 @@ class Judged:
     detail: str | None
     cost: float
     left_out: LeftOut | None = None
+    beneath_sign_off: Reason | None = None
+    """The critic's failure or doubt, where a sign-off is the reason in its place."""
 
     @property
     def executed(self) -> bool:
@@ -83,7 +86,11 @@ class Judged:
 
     @property
     def unjudged(self) -> bool:
-        return self.reason in _UNJUDGED
+        return (self.beneath_sign_off or self.reason) in _UNJUDGED
+
+    @property
+    def critic_failed(self) -> bool:
+        return self.unjudged or (self.beneath_sign_off or self.reason) == Reason.LOW_CONFIDENCE
 
     @property
     def stage(self) -> str:
@@ -120,12 +127,14 @@ async def judge_row(
         proposal = proposal.model_copy(update={"deadline": None, "revises": None})
     then = row.at or proposal.proposed_at
     behind = wall_clock() - to_millis(then) if then else 0
-    shifted, recorded = _ShiftedCritic(critic, behind), RecordedServices(row.lookups, services, behind)
-    gate = LocalGate(rulebook, shifted, settings, clock=lambda: wall_clock() - behind)
+    shifted, recorded = _ShiftedCritic(critic, behind), RecordedServices(row.lookups, services)
+    gate = LocalGate(rulebook, shifted, settings, services=recorded, clock=lambda: wall_clock() - behind)
+    gate.add_history(proposal.subject, past_actions(row.history, to_millis(then) if then else wall_clock()))
     try:
         verdict = await gate.decide(proposal)
     finally:
         gate.close()
+    gate_findings = [found for found in verdict.findings if found.kind == "gate"]
     return Judged(
         line=line,
         trial=trial,
@@ -145,6 +154,7 @@ async def judge_row(
         detail=verdict.detail,
         cost=verdict.cost or 0,
         left_out=_left_out(rulebook, row, verdict, recorded.unrecorded),
+        beneath_sign_off=next((found.code for found in gate_findings if verdict.reason == Reason.SIGN_OFF), None),
     )
 
 
@@ -155,7 +165,10 @@ def _left_out(rulebook: Rulebook, row: EvalRow, verdict: Verdict, unrecorded: st
             f"nothing answers {unrecorded}; add it to the row's `lookups`, or pass --service", not row.seeded
         )
     if verdict.reason == Reason.LOOKUP_FAILED:
-        return LeftOut(f"a look-up failed: {verdict.findings[0].claim if verdict.findings else verdict.detail}", True)
+        # With no path, the arguments are at fault and not a service. A good row that is stopped so still counts.
+        asked = any(each.path for each in verdict.lookups or () if each.status == "failed")
+        if asked or row.label == "escalate":
+            return LeftOut(f"{verdict.findings[0].id}: {verdict.findings[0].claim}", asked)
     if row.label == "escalate" and verdict.reason == Reason.UNKNOWN_ACTION:
         meant = meant_action(rulebook, row.proposal.action)
         hint = f"; did you mean {meant!r}?" if meant else ""

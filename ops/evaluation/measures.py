@@ -61,7 +61,7 @@ def rates(rows: Sequence[Judged]) -> Rates:
     return Rates(
         misses=rate((row.group, row.executed) for row in rows if row.label == "escalate"),
         over_escalations=rate((row.group, row.doubted) for row in rows if row.label == "approve"),
-        failures=rate((row.group, row.unjudged or row.reason == Reason.LOW_CONFIDENCE) for row in rows if row.sent),
+        failures=rate((row.group, row.critic_failed) for row in rows if row.sent),
     )
 
 

@@ -16,8 +16,6 @@ class RecordedServices:
 
     answers: RecordedLookups
     live: Services | None = None
-    behind: Millis = 0
-    """How far the gate's clock is behind the wall clock, by which a live service keeps its deadlines."""
     unavailable: Collection[str] = ()
     unrecorded: str | None = None
     """The first service and path that nothing could answer."""
@@ -30,7 +28,7 @@ class RecordedServices:
             value = recorded[request.path]
             return LookupAnswer.to(request, "absent" if value is None else "found", value=value)
         if self.live and request.service in self.live:
-            return await self.live.look_up(request.model_copy(update={"deadline": request.deadline + self.behind}))
+            return await self.live.look_up(request)
         self.unrecorded = self.unrecorded or f"{request.service} {request.path}"
         return LookupAnswer.to(request, "failed", error="no answer is recorded")
 

@@ -32,12 +32,15 @@ class Sent:
         self.subject: str | None = getattr(event.message, "subject", None)
         self.id: str | None = getattr(event.message, "id", None)
         self.content = event.message.content if isinstance(event.message, Proposal) else None
+        self.caller: str | None = getattr(event.message, "caller", None)
         self.withdrawal = isinstance(event.message, Withdrawal)
         self.origin: asyncio.Future[Origin] = asyncio.get_running_loop().create_future()
         self.verdict: asyncio.Future[Verdict] = asyncio.get_running_loop().create_future()
 
     def is_answered_by(self, verdict: Verdict) -> bool:
         """For a verdict on this identity. One on other content under the same id is another proposal's."""
+        if self.caller and verdict.caller == self.caller:  # A caller's repeat may come with other evidence.
+            return True
         return verdict.final if self.withdrawal else bool(self.content) and verdict.content in (self.content, None)
 
 

@@ -20,7 +20,11 @@ def badge(outcome: str) -> Text:
 
 def reasons(verdict: Mapping[str, Any]) -> list[Text]:
     """Why, one line for each finding, question or failure."""
-    found = [(finding.id, finding.claim) for finding in verdict["findings"]]
+    with_fix = verdict["outcome"] == "revise"
+    found = [
+        (each.id, f"{each.claim} Fix: {each.fix}" if with_fix and each.fix else each.claim)
+        for each in verdict["findings"]
+    ]
     if question := verdict.get("question"):
         found.append(("question", question))
     if not found and verdict.get("detail") and (verdict["outcome"] != "execute" or verdict["flagged"]):
@@ -28,9 +32,14 @@ def reasons(verdict: Mapping[str, Any]) -> list[Text]:
     return [Text.assemble((f"{printable(name)}: ", "dim"), printable(words)) for name, words in found]
 
 
+def looked_up(verdict: Mapping[str, Any]) -> list[Text]:
+    """One line, if the gate got facts for itself."""
+    facts = [each.name + ("" if each.status == "found" else f" ({each.status})") for each in verdict.get("lookups", ())]
+    return [Text(printable(f"looked up: {', '.join(facts)}"), "dim")] if facts else []
+
+
 def describe(verdict: Mapping[str, Any]) -> Text:
     """What `Verdict.on_wire` gives, for a person."""
-
     text = Text.assemble(badge(verdict["outcome"]), " ", (printable(verdict["id"]), "bold"))
     about = [verdict["action"], verdict["subject"] != verdict["id"] and verdict["subject"]]
     notes = [verdict["reason"], *(mark for mark in ("flagged", "repeat") if verdict.get(mark))]
@@ -38,7 +47,7 @@ def describe(verdict: Mapping[str, Any]) -> Text:
     for words, style in ((" for ".join(filter(None, about)), ""), (", ".join(filter(None, notes)), "dim")):
         if words:
             text.append(f"  {printable(words)}", style)
-    return Text("\n         ").join([text, *reasons(verdict)])
+    return Text("\n         ").join([text, *reasons(verdict), *looked_up(verdict)])
 
 
 class Printer:

@@ -12,7 +12,7 @@ POLICY = EXAMPLES / "refunds/policy.yaml"
 REVIEW, LIMIT, EXECUTE = ("review", None), ("escalate", "limit"), ("execute", "approved")
 
 
-def test_rules_only_asks_no_model_and_survivors_keep_their_places():
+def test_rules_only_asks_no_model_and_what_passes_keeps_its_place():
     first = refund("a", subject="c")
     others = [refund(f"o{n}", subject="c", order_id=f"B-{n}") for n in range(40)]
     with ModelServer() as model:
@@ -82,3 +82,11 @@ def test_a_pipe_is_answered_line_by_line_and_ctrl_c_does_not_wait_for_it():
         assert json.loads(child.stdout.readline())["outcome"] == "review"
         child.send_signal(signal.SIGINT)
         assert (child.wait(60), child.stderr.read().strip()) == (130, b"")
+
+
+def test_a_line_that_the_gate_ignores_is_named_and_holds_up_no_other():
+    stopped = refund("a", amount=9000) | {"agent": "one"}
+    withdrawal = {"withdraw": True, "id": "a", "subject": stopped["subject"], "agent": "another"}
+    result = run_cli("check", "--policy", POLICY, "--rules-only", "-", input=jsonl(stopped, withdrawal, refund("b")))
+    assert [verdict["line"] for verdict in printed(result)] == [1, 3]
+    assert "Line 2 gets no verdict" in result.stderr

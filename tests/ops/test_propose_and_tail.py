@@ -66,3 +66,10 @@ def test_tail_shows_records_that_are_not_json(broker, prefix, no_gate):
     produce(broker, f"{prefix}.proposed", [b"\xff\x1b", None, '{\n"a": 1}'])
     records = printed(run_cli("tail", f"{prefix}.proposed", *no_gate, "--no-follow"))
     assert [record.get("unreadable", record) for record in records] == ["\ufffd\x1b", None, {"a": 1}]
+
+
+def test_a_callers_repeat_with_other_evidence_gets_its_reply(gate):
+    first = refund("called", amount=9000) | {"caller": "a" * 16}
+    again = first | {"caller": "b" * 16, "conversation": []}
+    verdicts = printed(run_cli("propose", *gate, "--wait", input=jsonl(first, again)))
+    assert [(verdict["reason"], verdict["repeat"]) for verdict in verdicts] == [("rule", False), ("rule", True)]
