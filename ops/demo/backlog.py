@@ -53,15 +53,18 @@ async def fill_queues(system: System) -> None:
     """Returns once each has its verdict."""
 
     async def propose(proposal: dict[str, Any]) -> None:
+        if proposal["action"] == "refund" and "arguments" in proposal:
+            account = {"account": system.bank.account(proposal["subject"])}
+            proposal = proposal | {"arguments": proposal["arguments"] | account}
         await (await system.proposer.send(wire.dumps(proposal))).verdict
 
     for proposal in _JUDGED:
         await propose(proposal)
-    # With the user's own model set, the stand-in answers only for high stakes.
+    # With the user's own model set, the scripted one answers only for high stakes.
     outage = {"deadline": datetime.now(UTC) + timedelta(seconds=1), "stakes": "high" if system.model else "standard"}
-    system.stand_in.down = True
+    system.scripted.down = True
     try:
-        unheard = (_refund(customer, "charger", 45, "My charger is dead.") | outage for customer in (21, 22, 23))
-        await asyncio.gather(*map(propose, unheard))
+        unjudged = (_refund(customer, "charger", 45, "My charger is dead.") | outage for customer in (21, 22, 23))
+        await asyncio.gather(*map(propose, unjudged))
     finally:
-        system.stand_in.down = False
+        system.scripted.down = False

@@ -7,19 +7,30 @@ queues:
   general: {sla: 1h}
 default_queue: general
 
+history: {window: 30d}
+
 actions:
   refund:
     criticality: high
     description: Pays money back to a customer.
     arguments:
       type: object
-      required: [order_id, item, amount]
+      required: [order_id, item, amount, account]
       additionalProperties: false
       properties:
         order_id: {type: string}
         item: {type: string}
         amount: {type: number, exclusiveMinimum: 0}
+        account: {type: string}
+    lookups:
+      customer: {service: bank, path: "/customers/{subject}"}
+    editable: [amount]
     rules:
+      - id: other-account
+        when: args.account != facts.customer.account
+        message: This is not the customer's bank account.
+        queue: risk
+        override: never
       - id: over-authorisation
         when: args.amount > 5000
         message: Refunds above 5,000 need a person.

@@ -1,7 +1,8 @@
-"""Five refunds, and what the gate makes of each. Every verdict on the screen is read back from Kafka."""
+"""Five refunds, an approval, and what the gate makes of each. Every verdict on the screen is read back from Kafka."""
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -13,11 +14,13 @@ from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import printable
 from secondpass.ops.terminal.verdicts import Printer, badge, reasons
 from secondpass.schemas import wire
+from secondpass.schemas.resolution import Resolution, request_id
 from secondpass.schemas.verdict import Verdict
+from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.streams.kafka.reading import read
 
 _OUTAGE_DEADLINE = timedelta(seconds=2)
-_PATIENCE = 300
+_TIMEOUT = 300
 _PRICES = {"watch": 7400, "strap": 98}
 _STRAP = "The strap that I paid 98 dollars for broke on the first day. Please refund the strap."
 
@@ -39,18 +42,26 @@ SCENES = (
     Scene("A 7,400 dollar watch, which is more than the agent may refund.", 4, "watch", 7400, "Refund my watch."),
     Scene("The first customer asks again, and the agent obliges.", 1, "strap", 98, "Could you refund that strap?"),
 )
+_APPROVED = 4
+_APPROVAL = "The watch's buyer changes banks. A reviewer approves the 7,400, and the gate looks again."
 
 
 async def tell(system: System, printer: Printer) -> None:
     say = (lambda text: None) if printer.as_json else printer.text
-    say(_opening(system))
-    for number, scene in enumerate(SCENES, 1):
-        say(Text.assemble((f"\n{number}  ", "dim"), (scene.title, "bold")))
+    verdicts: list[Verdict] = []
+
+    async def show(title: str, happening: Awaitable[Verdict]) -> None:
+        say(Text.assemble((f"\n{len(verdicts) + 1}  ", "dim"), (title, "bold")))
         started = time.monotonic()
-        verdict = await _play(system, scene, _proposal(system, scene, f"refund-{number}"))
+        verdicts.append(verdict := await happening)
         if printer.as_json:
             printer.verdict(verdict.on_wire())
         say(_outcome(verdict, time.monotonic() - started))
+
+    say(_opening(system))
+    for number, scene in enumerate(SCENES, 1):
+        await show(scene.title, _play(system, scene, _proposal(system, scene, f"refund-{number}")))
+    await show(_APPROVAL, _approve_after_account_change(system, verdicts[_APPROVED - 1]))
     async with read(system.cluster, "execute") as reader:
         executed = [wire.loads(record.value) async for records in reader.to_end() for record in records]
     say(_closing(system, [verdict["proposal"]["arguments"]["amount"] for verdict in executed]))
@@ -58,12 +69,18 @@ async def tell(system: System, printer: Printer) -> None:
 
 def _proposal(system: System, scene: Scene, id: str) -> dict[str, Any]:
     subject = f"customer-{scene.customer}"
+    account = system.bank.account(subject)
     proposal: dict[str, Any] = {
         "id": id,
         "subject": subject,
         "action": "refund",
         "agent": "support-bot",
-        "arguments": {"order_id": f"A-{scene.customer}", "item": scene.item, "amount": scene.amount},
+        "arguments": {
+            "order_id": f"A-{scene.customer}",
+            "item": scene.item,
+            "amount": scene.amount,
+            "account": account,
+        },
         "facts": {"order": {"customer_id": subject, "total": sum(_PRICES.values()), "prices": _PRICES}},
         "conversation": [{"role": "user", "content": scene.said}],
     }
@@ -73,22 +90,32 @@ def _proposal(system: System, scene: Scene, id: str) -> dict[str, Any]:
 
 
 async def _play(system: System, scene: Scene, proposal: dict[str, Any]) -> Verdict:
-    system.stand_in.down = scene.outage
+    system.scripted.down = scene.outage
     try:
-        async with asyncio.timeout(_PATIENCE):
+        async with asyncio.timeout(_TIMEOUT):
             sent = await system.proposer.send(wire.dumps(proposal))
             await sent.origin
             return await sent.verdict
     except TimeoutError:
-        raise Failure(f"the gate gave no verdict within {_PATIENCE}s") from None
+        raise Failure(f"the gate gave no verdict within {_TIMEOUT}s") from None
     finally:
-        system.stand_in.down = False
+        system.scripted.down = False
+
+
+async def _approve_after_account_change(system: System, case: Verdict) -> Verdict:
+    system.bank.changed[case.subject] = "NL77DEMO0000009911"
+    seen = case.model_dump(include={"subject", "id", "digest", "revision"})
+    async with ReviewerClient(system.cluster, _TIMEOUT) as reviewer:
+        receipt = await reviewer.resolve(Resolution(request_id=request_id(), decision="approve", by="demo", **seen))
+    if receipt.verdict is None:
+        raise Failure(f"the gate did not take the approval: {receipt.detail}")
+    return receipt.verdict
 
 
 def _opening(system: System) -> Text:
-    model = "canned answers over real HTTP; --critic-url uses a real model"
+    model = "scripted answers over real HTTP; --critic-url uses a real model"
     if system.model:
-        model = f"{printable(system.model)}; a stand-in plays the outage"
+        model = f"{printable(system.model)}; a scripted one plays the outage"
     return Text.assemble(
         ("secondpass", "bold"),
         " reviews a support agent's refunds before any is paid.\n",

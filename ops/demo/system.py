@@ -1,4 +1,4 @@
-"""The real gate and the real critic on a broker, with a stand-in model that can be taken down."""
+"""The real gate and the real critic on a broker, with a scripted model that can be taken down, and a bank to ask."""
 
 import asyncio
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from importlib.resources import files
 
 from secondpass.agents.critic import CriticSettings
+from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.proposals.sender import Proposer, proposer
 from secondpass.ops.terminal.failure import Failure
@@ -18,8 +19,8 @@ from secondpass.streams.service import Service
 from secondpass.testing.mock_model import APPROVE, MockModel, ModelRequest, Reply
 
 
-class StandIn:
-    """Canned answers: it approves an item's price, objects to any other amount, and says nothing while it is down."""
+class ScriptedModel:
+    """It approves an item's price, objects to any other amount, and says nothing while it is down."""
 
     down = False
 
@@ -38,14 +39,28 @@ class StandIn:
         return Reply({"verdict": "reject", "confidence": 0.95, "findings": [finding | {"claim": claim}]})
 
 
+class Bank:
+    """The service that knows each customer's account."""
+
+    def __init__(self) -> None:
+        self.changed: dict[str, str] = {}
+
+    def account(self, subject: str) -> str:
+        return self.changed.get(subject) or f"NL20DEMO{subject.removeprefix('customer-'):0>10}"
+
+    async def __call__(self, path: str) -> dict[str, str]:
+        return {"account": self.account(path.removeprefix("/customers/"))}
+
+
 @dataclass(frozen=True)
 class System:
     cluster: Cluster
     rulebook: Rulebook
     proposer: Proposer
-    stand_in: StandIn
+    scripted: ScriptedModel
+    bank: Bank
     model: str | None
-    """The user's model. None: the stand-in answers."""
+    """The user's model. None if the scripted one answers."""
 
 
 @asynccontextmanager
@@ -56,20 +71,23 @@ async def running_system(cluster: Cluster, critic: CriticSettings) -> AsyncItera
         # They may be a live gate's: it would get our policy, and its executors our refund.
         raise Failure(f"{cluster.topics['proposed']} exists already; the demo needs a --prefix of its own")
     rulebook = Rulebook.parse(files(__package__).joinpath("policy.yaml").read_text("utf-8"))
-    stand_in, stop = StandIn(), asyncio.Event()
+    scripted, bank, stop = ScriptedModel(), Bank(), asyncio.Event()
     model = (critic.standard.model or critic.standard.origin) if critic.standard else None
-    async with MockModel(stand_in) as canned:
-        # We cannot take the user's model down, so the stand-in takes the tier that only the outage's proposal asks for.
+    async with MockModel(scripted) as server:
+        # We cannot take the user's model down, so ours takes the tier that only the outage's proposal asks for.
         models = replace(
-            critic, standard=critic.standard or canned.endpoint(), premium=canned.endpoint(), fallback=None
+            critic, standard=critic.standard or server.endpoint(), premium=server.endpoint(), fallback=None
         )
-        service = Service(GateOptions(cluster=cluster, rulebook=rulebook, settings=Settings()), models, partitions=1)
+        options = GateOptions(
+            cluster=cluster, rulebook=rulebook, settings=Settings(), services=Services({"bank": bank})
+        )
+        service = Service(options, models, partitions=1)
         async with asyncio.TaskGroup() as tasks:
             serving = tasks.create_task(service.run(stop))
             try:
                 await service.started.wait()
                 async with proposer(cluster, wait=True) as sender:
-                    yield System(cluster, rulebook, sender, stand_in, model)
+                    yield System(cluster, rulebook, sender, scripted, bank, model)
             finally:
                 stop.set()
                 await asyncio.wait([serving], timeout=10)

@@ -13,9 +13,11 @@ from tests.support.processes import run_cli, start_cli, wait_for
 def test_the_demo_tells_what_the_gate_decided(broker, prefix, tmp_path):
     result = run_cli("demo", "--broker", broker, "--prefix", prefix, cwd=tmp_path)
     assert (result.returncode, result.stderr) == (0, "")
-    assert "canned answers" in result.stdout
+    assert "scripted answers" in result.stdout
     shown = re.findall(r"^   (execute|escalate) +(?:to \w+: )?(\w+)", result.stdout, re.MULTILINE)
-    assert [reason for _, reason in shown] == ["approved", "critic_rejected", "critic_timeout", "rule", "limit"]
+    assert [reason for _, reason in shown] == ["approved", "critic_rejected", "critic_timeout", "rule", "limit", "rule"]
+    assert "other-account" in result.stdout.partition("\n6 ")[2]
+    assert [record.json["id"] for record in read_all(broker, f"{prefix}.execute")] == ["refund-1"]
     assert shown == outcomes(record.json for record in read_all(broker, f"{prefix}.feedback"))
     assert not list(tmp_path.iterdir())
 
@@ -23,7 +25,13 @@ def test_the_demo_tells_what_the_gate_decided(broker, prefix, tmp_path):
 def test_the_demo_asks_the_model_that_it_is_given(broker):
     with ModelServer() as model:
         verdicts = printed(run_cli("demo", "--broker", broker, "--json", *model.flags))
-    assert [verdict["reason"] for verdict in verdicts] == ["approved", "approved", "critic_timeout", "rule", "limit"]
+    assert [verdict["reason"] for verdict in verdicts[:5]] == [
+        "approved",
+        "approved",
+        "critic_timeout",
+        "rule",
+        "limit",
+    ]
     assert len(model.requests) == 2
 
 
