@@ -9,7 +9,7 @@ import sqlite3
 from contextlib import closing
 from decimal import Decimal
 
-from secondpass.streams.executor import Approved, Executor, NothingHappened
+from secondpass import Approved, Executor, NothingHappened
 
 options = argparse.ArgumentParser(description="Pays approved refunds into SQLite.")
 options.add_argument("database")
