@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from bench.rig import ROUNDS, Rig, Row, model
-from bench.workloads import Workload
+from bench.workloads import Workload, names
 from tests.support.processes import run_cli
 
 COUNTS = {("refunds", True): 20_000, ("refunds", False): 10_000, ("retail", True): 5000, ("retail", False): 4000}
@@ -44,6 +44,8 @@ def replay(broker: str, url: str, count: int = 15_000) -> Row:
 def measure(broker: str) -> Iterator[Row]:
     with model() as (url, _):
         for (name, stopped), count in COUNTS.items():
+            if name not in names():
+                continue
             workload, target = Workload(name, stopped), 4 if stopped else 2
             rounds = [
                 (rate(broker, workload, url, count, plain=False), rate(broker, workload, url, count // 2, plain=True))

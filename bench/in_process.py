@@ -4,7 +4,7 @@ import gc
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from statistics import median
@@ -14,36 +14,38 @@ import orjson
 from bench.rig import Row, percentile
 from bench.workloads import Workload, refund
 from secondpass.agents.engine.audit_trail import Trail
-from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, read_record
 from secondpass.agents.rules.expressions import Expressions
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Origin, Settings
 from secondpass.schemas.review import Opinion
+from secondpass.schemas.verdict import Verdict
 
 NOW = 1_800_000_000_000
 APPROVAL = '{"verdict":"approve","confidence":0.95}'
 ORIGIN = Origin(topic="bench", partition=0, offset=0)
 
 
-def fresh_core(rulebook: Rulebook) -> Core:
-    core = Core()
-    core.configure(rulebook, Settings(), NOW)
-    return core
+def fresh_driver(rulebook: Rulebook) -> Driver:
+    """As the live gate runs it: each step is written to an audit trail, and the caller takes the changes."""
+    driver = Driver(Trail(0).append, stored=True)
+    driver.configure(rulebook, Settings(), NOW)
+    return driver
 
 
-def decide(core: Core, proposal: dict, now: int = NOW) -> list:
-    """The steps of one proposal, under a critic that approves at once."""
+def decide(driver: Driver, proposal: dict) -> Verdict:
+    """Under a critic that approves at once."""
     [event] = read_record("proposed", orjson.dumps(proposal), ORIGIN)
-    steps = [core.apply(event, now)]
-    for review in steps[0].reviews:
+    step = driver.submit(event, NOW)
+    for review in step.reviews:
         echo = {name: getattr(review, name) for name in ("token", "seen", "subject", "id")}
-        steps.append(core.apply(Event.of(Opinion(**echo, status="answered", answer=APPROVAL)), now))
-    return steps
+        step = driver.submit(Event.of(Opinion(**echo, status="answered", answer=APPROVAL)), NOW)
+    return step.verdict
 
 
 def one_refund(rulebook: Rulebook) -> Row:
-    core, times = fresh_core(rulebook), []
+    core, times = fresh_driver(rulebook).core, []
     for number in range(10_000):
         raw = orjson.dumps(refund(number, 1200 if number % 2 else 98))
         started = time.perf_counter()
@@ -86,28 +88,28 @@ def rules_alone(rulebook: Rulebook) -> Row:
     return Row("the four rules alone", figure, "faster than OPA", ours < theirs)
 
 
-def growth(name: str, rulebook: Rulebook, make: Callable[[int], dict], outcome: str) -> Row:
-    """The two sizes take turns, so that the machine's drift falls on both."""
-    sizes, numbers, trail = (10_000, 100_000), count(), Trail(0)
-    cores, costs = [fresh_core(rulebook) for _ in sizes], ([], [])
+def cost_ratio(drivers: Sequence[Driver], sizes: Sequence[int], make: Callable[[int], dict], outcome: str) -> float:
+    """A proposal's cost on the second over the first, once each is filled. They take turns, so drift falls on both."""
+    numbers, costs = count(), ([], [])
 
-    def run(core: Core, proposals: int) -> None:
+    def run(driver: Driver, proposals: int) -> None:
         for done in range(proposals):
-            steps = decide(core, make(next(numbers)))
-            assert steps[-1].verdict.outcome == outcome
-            for step in steps:
-                trail.append(step)
+            assert decide(driver, make(next(numbers))).outcome == outcome
             if done % 100 == 99:
-                core.changes()
+                driver.core.changes()
 
-    for core, size in zip(cores, sizes, strict=True):
-        run(core, size)
+    for driver, size in zip(drivers, sizes, strict=True):
+        run(driver, size)
     for _ in range(7):
-        for core, samples in zip(cores, costs, strict=True):
+        for driver, samples in zip(drivers, costs, strict=True):
             started = time.process_time()
-            run(core, 300)
+            run(driver, 300)
             samples.append(time.process_time() - started)
-    ratio = median(costs[1]) / median(costs[0])
+    return median(costs[1]) / median(costs[0])
+
+
+def growth(name: str, rulebook: Rulebook, make: Callable[[int], dict], outcome: str) -> Row:
+    ratio = cost_ratio([fresh_driver(rulebook), fresh_driver(rulebook)], (10_000, 100_000), make, outcome)
     return Row(f"100,000 against 10,000 {name}", f"{ratio:.2f} times the cost", "within 1.3", ratio <= 1.3)
 
 

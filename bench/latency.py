@@ -10,7 +10,7 @@ import orjson
 import uvloop
 
 from bench.rig import ROUNDS, Rig, Row, model, percentile
-from bench.workloads import Workload
+from bench.workloads import Workload, names
 from secondpass.streams.kafka.transactions import Batch, fence
 
 SECONDS, WARM_UP = 6, 3
@@ -59,7 +59,7 @@ def latency(broker: str, url: str, workload: Workload, per_second: int, roles: S
 def measure(broker: str) -> Iterator[Row]:
     cases = [
         (name, stopped, per_second, ["all"])
-        for name in ("refunds", "retail")
+        for name in names()
         for stopped, per_second in ((True, 100), (False, 100), (False, 300))
     ]
     with model() as (url, _):

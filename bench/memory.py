@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from bench.in_process import decide, fresh_core
+from bench.in_process import decide, fresh_driver
 from bench.latency import steady
 from bench.rig import Rig, Row, model
 from bench.workloads import Workload, refund
@@ -34,9 +34,9 @@ async def _bare_read(rig: Rig) -> float:
 
 def million(broker: str) -> Iterator[Row]:
     """The state is what the core wrote for one executed refund, copied under a million names with a day's expiries."""
-    core = fresh_core(Rulebook.load(REFUNDS.policy))
-    decide(core, refund(0, 98))
-    value = dict(core.changes())[Table.ENDED.key(identity("customer-0", "r-0"))].partition(b",")[2]
+    driver = fresh_driver(Rulebook.load(REFUNDS.policy))
+    decide(driver, refund(0, 98))
+    value = dict(driver.core.changes())[Table.ENDED.key(identity("customer-0", "r-0"))].partition(b",")[2]
     soonest = int(time.time() * 1000) + 600_000
     with Rig(broker, REFUNDS.policy, partitions=1) as rig:
         with rig.writer(**{"linger.ms": 50}) as writer:

@@ -69,7 +69,7 @@ async def main(stop: asyncio.Event) -> None:
             await topics["audit"].send(key=key, value=whole)
             await topics["feedback"].send(key=key, value=wire.dumps(verdict))
 
-    async with ModelCritic(CriticSettings(standard=Endpoint(model_url, "canned"))) as critic:
+    async with ModelCritic(CriticSettings(standard=Endpoint(model_url, "mock"))) as critic:
         await app.start()
         print("ready: role plain", flush=True)
         await stop.wait()

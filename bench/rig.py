@@ -69,9 +69,9 @@ class Rig:
             deleted.result()
 
     @contextmanager
-    def secondpass(self, url: str | None, *flags: object) -> Iterator[Process]:
-        critic = ["--critic-url", url, "--critic-model", "canned"] if url else []
-        with start_service(self.broker, self.prefix, self.policy, *critic, *flags, partitions=None) as process:
+    def secondpass(self, url: str | None, *flags: object, env: dict | None = None) -> Iterator[Process]:
+        critic = ["--critic-url", url, "--critic-model", "mock"] if url else []
+        with start_service(self.broker, self.prefix, self.policy, *critic, *flags, partitions=None, env=env) as process:
             process.wait_for_line(READY, 300)
             yield process
 

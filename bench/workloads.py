@@ -1,5 +1,6 @@
 """The policies and proposals that every contender gets."""
 
+import os
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle, islice
@@ -11,6 +12,11 @@ from secondpass.agents.rules.checks import inspect
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.proposal import Proposal
 from tests.support.data import ROOT, contract, tau_proposals
+
+
+def names() -> tuple[str, ...]:
+    """The retail proposals are tau-bench's, which are there only with `--data`."""
+    return ("refunds", "retail") if os.environ.get("SECONDPASS_TEST_DATA") else ("refunds",)
 
 
 def refund(number: int, amount: float, subject: str | None = None) -> dict:
@@ -54,5 +60,5 @@ def _retail(policy: Path, stopped: bool) -> list[dict]:
     return [
         row
         for row in tau_proposals()
-        if bool(inspect(rulebook, Proposal(**row), orjson.dumps(row), 0).stops) == stopped
+        if bool(inspect(rulebook, Proposal(**row), orjson.dumps(row), 0).findings) == stopped
     ]
