@@ -62,10 +62,10 @@ def rules_alone(rulebook: Rulebook) -> Row:
     proposal = refund(1, 1200)
     data = {"args": proposal["arguments"], "facts": proposal["facts"], "subject": proposal["subject"]}
     rules = Expressions([rule.when for rule in rulebook.policy.actions["refund"].rules], {})
-    assert rules.evaluate(data, has_nul=False) == [False, True, False, False]
+    assert rules.evaluate(data) == [False, True, False, False]
     started = time.perf_counter()
     for _ in range(50_000):
-        rules.evaluate(data, has_nul=False)
+        rules.evaluate(data)
     ours = (time.perf_counter() - started) / 50_000 * 1e6
     if not shutil.which("opa"):
         return Row("the four rules alone", f"{ours:.0f} µs; `opa` is not on the PATH", "faster than OPA", None)

@@ -12,12 +12,12 @@ import faust
 import orjson
 
 from secondpass.agents.critic import CriticSettings, Endpoint, ModelCritic
+from secondpass.agents.engine import configuration, limits
 from secondpass.agents.review.evidence import evidence
 from secondpass.agents.review.judgement import judge
 from secondpass.agents.rules.checks import inspect
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.changelog import Journal
-from secondpass.agents.store.limits import Limits
+from secondpass.agents.store.state import State
 from secondpass.ops.runtime.process import run_until_signalled
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
@@ -27,7 +27,9 @@ from secondpass.schemas.review import Review
 
 async def main(stop: asyncio.Event) -> None:
     broker, prefix, policy, model_url, concurrency = sys.argv[1:]
-    rulebook, limits, settings, numbers = Rulebook.load(policy), Limits(Journal()), Settings(), count()
+    rulebook, state, numbers = Rulebook.load(policy), State({}), count()
+    state.rulebook, state.settings = rulebook, Settings()
+    configuration.switch(state)
     app = faust.App(
         f"{prefix}.plain",
         broker=f"kafka://{broker}",
@@ -46,11 +48,11 @@ async def main(stop: asyncio.Event) -> None:
     async def decide(raw: bytes) -> tuple[Proposal, str, dict]:
         proposal, now, number = Proposal.model_validate(orjson.loads(raw)), int(time.time() * 1000), next(numbers)
         action, found = rulebook.actions[proposal.action], inspect(rulebook, proposal, raw, now)
-        stops = [*found.stops, *limits.breaches(number, found.claims, settings, action.queue, now).values()]
-        if stops:
-            queue = stops[0][1].queue or action.queue
-            return proposal, f"escalate.{queue}", {"reason": stops[0][0], "findings": [stop[1] for stop in stops]}
-        limits.spend(number, found.claims, now)
+        state.meta.clock = now
+        if findings := [*found.findings, *limits.breaches(state, number, found.claims, action.queue).values()]:
+            first = findings[0]
+            return proposal, f"escalate.{first.queue or action.queue}", {"reason": first.code, "findings": findings}
+        limits.spend(state, number, found.claims)
         text = orjson.dumps(evidence(action, proposal)).decode()
         review = Review(
             token="", seen="", subject=proposal.subject, id=proposal.id, deadline=now + 10_000, evidence=text

@@ -13,7 +13,7 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
 from secondpass.ops.commands.options import PolicyFile
 from secondpass.ops.commands.service_options import service_options
-from secondpass.ops.terminal.output import progress
+from secondpass.ops.terminal.output import progress, warn
 
 _AT_ONCE = 16
 """Independent lines with the model at one time. Few enough for a provider's entry-level rate limit."""
@@ -56,6 +56,7 @@ def check(
     from secondpass.schemas.audit import Settings
 
     rulebook, printer = Rulebook.load(policy), Printer(as_json)
+    warn(rulebook.warnings)
     services.require(rulebook)
     settings = Settings(timeout=critic.timeout, premium_timeout=critic.premium_timeout)
     if not rules_only and not critic.standard:

@@ -15,7 +15,7 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, PolicyFile, option
 from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.failure import Failure
-from secondpass.ops.terminal.output import print_json, progress
+from secondpass.ops.terminal.output import print_json, progress, warn
 
 
 class BatchFormat(StrEnum):
@@ -93,6 +93,7 @@ def eval(
         raise Failure("--export grades nothing; give --answers, --save, --plot and --baseline to the run that follows")
     _check_outputs([export, save, plot], [file, policy, *(answers or ())])
     rulebook, earlier = Rulebook.load(policy), read_report(baseline) if baseline else None
+    warn(rulebook.warnings)
     # In a batch nothing is waited for, so only a busy machine could make a review late.
     timeouts = (3_600_000, None) if export or answers else (critic.timeout, critic.premium_timeout)
     settings = Settings(timeout=timeouts[0], premium_timeout=timeouts[1])

@@ -62,12 +62,14 @@ def lint(
     if as_json:
         graded = {name: {"passed": not f, "waived": name in waived, "faults": f} for name, f in found.items()}
         ran = [{"name": name, "passed": not faults, "faults": faults} for name, faults in tested]
-        print_json({"passed": passed, "score": score, "signals": graded, "cases": ran})
+        print_json({"passed": passed, "score": score, "signals": graded, "cases": ran, "warnings": rulebook.warnings})
     else:
         for name, faults in found.items():
             _print("ok" if not faults else "waived" if name in waived else "FAILED", _TITLES[name], faults)
         for name, faults in failed:
             _print("FAILED", f"case: {name}", faults)
+        for warning in rulebook.warnings:
+            _print("warning", warning, [])
         of_cases = f"{len(tested) - len(failed)} of {len(tested)} cases" if tested else f"no cases at {beside}"
         print(printable(f"{score} of {len(found)} signals, {of_cases}."))
     raise typer.Exit(0 if passed else 1)

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from secondpass.schemas import wire
@@ -27,6 +27,11 @@ def say(line: str) -> None:
 
 def remark(line: str) -> None:
     print(printable(line), file=sys.stderr)
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        remark(f"warning: {warning}")
 
 
 def compact(value: object) -> str:
