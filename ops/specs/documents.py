@@ -9,7 +9,7 @@ from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.evaluation import EvalRow
 from secondpass.schemas.parked import Parking
 from secondpass.schemas.policy import Policy
-from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
 from secondpass.schemas.verdict import Result, Verdict
 
@@ -22,7 +22,7 @@ class _Channel(NamedTuple):
 
 
 _CHANNELS = {
-    "proposed": _Channel("receive", "Agents' proposals. Any key will do.", (Proposal, Withdrawal)),
+    "proposed": _Channel("receive", "Agents' proposals. Any key will do.", (Proposal, Withdrawal, Collection)),
     "results": _Channel("receive", "What became of executed actions.", (Result,)),
     "resolutions": _Channel("receive", "People's decisions. Never writable by agents.", (Resolution, Brake)),
     "execute": _Channel("send", "Approved actions, each with its proposal.", (Verdict,)),

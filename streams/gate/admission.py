@@ -60,10 +60,12 @@ class Admission:
     def new_capacity(self, own: Statistics, arriving: int) -> int | None:
         """A partition's share of the allowance, if it is worth an audit record: it binds, and it has really moved."""
         busy = sum(each is own or bool(each.reviewing or each.waiting_for_critic) for each in self._partitions())
-        share, current = max(1, self.allowance() // max(1, busy)), own.capacity
+        allowed, current = self.allowance(), own.capacity
+        share = max(1, allowed // max(1, busy))
         if not own.waiting_for_critic and own.reviewing + arriving <= min(share, current or share):
             return None
-        return share if current is None or abs(share - current) > current // 8 else None
+        moved = current is None or abs(share - current) > (0 if allowed == self._ceiling else current // 8)
+        return share if moved else None
 
     async def ready_for_more(self) -> None:
         while self._should_pause():

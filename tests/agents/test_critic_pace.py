@@ -95,12 +95,12 @@ def drain(monkeypatch):
         admission, tasks = Admission(2048, TIMEOUT, lambda: [gate.core.statistics], now), []
         async with ModelCritic(settings, clock=now, paced=paced) as critic:
             gate = LocalGate(policy(votes=votes), critic, clock=lambda: int(clock.time() * 1000), on_step=on_step)
-            while len(tasks) < backlog or not all(task.done() for task in tasks):
+            while len(tasks) < backlog or gate.core.statistics.waiting_for_critic or not tasks[-1].done():
                 arriving = min(backlog - len(tasks), 1 if apart else backlog)
                 if capacity := admission.new_capacity(gate.core.statistics, arriving):
                     gate.apply(Event.of(Capacity(reviews=capacity)))
                 tasks += [asyncio.create_task(decide(len(tasks) + number)) for number in range(arriving)]
-                await asyncio.sleep(apart or 0.05)
+                await asyncio.sleep(apart or 0.2)
             reasons, spent = zip(*await asyncio.gather(*tasks), strict=True)
             gate.close()
         return Counter(reasons), now(), max(spent)
