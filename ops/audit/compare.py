@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from secondpass.ops.audit.backtest import Change, Decision
+from secondpass.ops.audit.backtest.changes import Change, Decision
 from secondpass.ops.audit.records import Identity, Resolutions, identity, new_verdict
 from secondpass.ops.audit.source import Source
 

@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import IO, Any
 
@@ -22,8 +22,9 @@ from secondpass.schemas.base import clip
 COLUMNS = (
     *("at", "partition", "seq", "event", "subject", "id", "agent", "action", "arguments", "outcome", "reason", "queue"),
     *("flagged", "repeat", "confidence", "findings", "decision", "by", "detail", "cost", "policy", "hash"),
-    *("result", "receipt"),
+    *("result", "receipt", "looked_up", "shown"),
 )
+_LOOKED_UP = ("name", "service", "path", "status", "value")
 _LONGEST_CELL = 32_000
 """Excel holds 32,767 characters."""
 
@@ -58,7 +59,8 @@ class Selection:
 class _OpenAction:
     proposal: Entry | None = None
     queue: str | None = None
-    written: bool = False
+    unwritten: list[Entry] = field(default_factory=list)
+    """Its proposal and looked-up facts, until a record of it is chosen. A verdict says little without them."""
 
 
 class Export:
@@ -79,11 +81,9 @@ class Export:
             out.write(wire.dumps(opening) + b"\n")
         if altered:
             async for entry, action in self._selected():
-                # A verdict says little without the proposal that it answers.
-                if action.proposal and action.proposal is not entry and not action.written:
-                    self._write(out, action.proposal)
-                action.written = True
-                self._write(out, entry)
+                for each in (*action.unwritten, entry):
+                    self._write(out, each)
+                action.unwritten.clear()
             closing: Closing | None = Closing(records=self.written)
         else:
             async for batch in self._trail.batches("Exporting"):
@@ -121,20 +121,23 @@ class Export:
         return found
 
     async def _selected(self) -> AsyncIterator[tuple[Entry, _OpenAction]]:
+        if self.mask:
+            async for each in self._trail.records("Finding the values to mask"):
+                self.mask.learn(each)
         actions: dict[Identity, _OpenAction] = {}
         async for batch in self._trail.batches("Exporting"):
             for entry in batch:
                 if (record := entry.record) is None:
                     self.left_out += 1
                     continue
-                if self.mask:
-                    self.mask.learn(record)
                 key, verdict = identity(record), new_verdict(record)
                 if opens_action(record, is_open=key in actions):
                     actions[key] = _OpenAction(entry)
                 action = actions.get(key) or _OpenAction()
                 if self._selection.admits(record, action.queue):
                     yield entry, action
+                elif entry is action.proposal or record.event == "lookup":
+                    action.unwritten.append(entry)
                 if verdict and verdict.final:
                     actions.pop(key, None)
                 elif verdict:
@@ -160,17 +163,20 @@ def _row(record: dict[str, Any], proposal: dict[str, Any]) -> dict[str, Any]:
     verdict, given, notice = (record.get(name) or {} for name in ("verdict", "input", "notice"))
     sources = (verdict, given, proposal)
     row = {name: next((at[name] for at in sources if at.get(name) is not None), None) for name in COLUMNS}
+    findings = verdict.get("findings") or notice.get("findings") or ()
     reported = given if record["event"] == "result" else verdict.get("result") or {}
     details = (reported.get("detail"), record.get("note"), verdict.get("detail"), given.get("error"), given.get("note"))
     return row | {
         **{name: record.get(name) for name in ("at", "partition", "seq", "event", "subject", "id", "policy", "hash")},
         "confidence": verdict.get("confidence"),
-        "findings": "; ".join(f"{found['id']}: {found['claim']}" for found in verdict.get("findings", ())),
+        "findings": "; ".join(f"{found['id']}: {found['claim']}" for found in findings),
         "decision": given.get("decision") or given.get("brake"),
         "by": ", ".join(verdict.get("by") or ()) or given.get("by"),
         "detail": " ".join(dict.fromkeys(str(detail) for detail in (*details, notice.get("detail")) if detail)),
         "result": reported.get("status"),
         "receipt": notice.get("status"),
+        "looked_up": {name: given.get(name) for name in _LOOKED_UP} if record["event"] == "lookup" else None,
+        "shown": notice.get("shown"),
         # On the opinion's row alone, so that the column sums.
         "cost": given.get("cost") if record["event"] == "opinion" else None,
     }

@@ -25,7 +25,7 @@ class Opening(Message):
     at: datetime
     partitions: int = Field(ge=0, le=100_000)
     heads: list[TrailEnd] = Field(default_factory=list)
-    """As they stood before the first record was read. No chain may end short of its head."""
+    """As they stood before the first record was read. No chain may end short of these."""
     filters: list[str] = Field(default_factory=list)
     masked: list[str] = Field(default_factory=list)
 
@@ -40,4 +40,4 @@ class Closing(Message):
     export: Literal["end"] = "end"
     records: int
     heads: list[TrailEnd] = Field(default_factory=list)
-    """As they stood after the last record was read. No chain may run past its head."""
+    """As they stood after the last record was read. No chain may run past these."""

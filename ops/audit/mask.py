@@ -1,4 +1,4 @@
-"""Masks chosen fields of proposals, and their values wherever else in the same action's records they turn up."""
+"""Masks chosen fields of proposals and look-ups, and their values wherever else in the action's records they stand."""
 
 import hmac
 import json
@@ -6,8 +6,10 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
-from secondpass.agents.review.evidence import hide
+from secondpass.agents.engine.reviews import HISTORY_SHOWN
+from secondpass.agents.review.hiding import hide
 from secondpass.ops.audit.records import Identity, identity
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import AuditRecord
@@ -15,17 +17,35 @@ from secondpass.schemas.audit import AuditRecord
 MASKED = "[masked]"
 _PATH = re.compile(r"subject|agent|(arguments|facts|conversation|metadata)(\.[^.]+)*")
 _PROSE = frozenset(
-    {"claim", "fix", "location", "detail", "question", "candidates", "answer", "error", "note", "raw", "sources"}
+    {
+        "claim",
+        "fix",
+        "location",
+        "detail",
+        "question",
+        "candidates",
+        "answer",
+        "error",
+        "note",
+        "raw",
+        "sources",
+        "path",
+    }
 )
 _DATA = frozenset({"arguments", "original_arguments", "facts", "conversation", "metadata"})
-_HASHES = frozenset({"hash", "prev", "digest", "content", "token", "seen", "sha256", "idempotency_key"})
+_HASHES = frozenset(
+    {"hash", "prev", "digest", "original_digest", "content", "token", "seen", "sha256", "idempotency_key"}
+    | {"figures", "window"}
+)
 """Left as they are, these would confirm a guess at a masked value."""
+_WORKED_OUT = frozenset({"shown", "amount", "total"})
+"""Shown values and a shared limit's sums. They come from expressions, so they could give away any masked value."""
 _SHORT = 6
 """Shorter text, and any number, is matched only as a whole word."""
 
 
 class Mask:
-    """Give it every record in order, exported or not: it learns values from proposals."""
+    """Let it `learn` from every record first: a fact that is looked up later may already stand in the proposal."""
 
     def __init__(self, paths: Sequence[str]) -> None:
         for path in paths:
@@ -37,26 +57,43 @@ class Mask:
         self._paths = {path: path.split(".") for path in paths}
         self._salt = secrets.token_bytes(32)
         self._values: dict[Identity, set[str]] = {}
+        self._earlier: dict[Identity, tuple[Identity, ...]] = {}
+        """The actions that the critic may have been shown as history, and so may have quoted."""
+        self._latest: dict[str | None, tuple[Identity, ...]] = {}
+        self._keeps_history = False
         self.unmatched = set(paths)
 
     def learn(self, record: AuditRecord) -> None:
-        if record.event in ("proposal", "resolution") and record.input:
-            values = set()
-            for name, path in self._paths.items():
-                if found := {text for value in _at(record.input, path) for text in _spellings(value)}:
-                    values |= found
-                    self.unmatched.discard(name)
-            if record.event == "proposal" or identity(record) in self._values:
-                self._values.setdefault(identity(record), set()).update(values)
+        key, given = identity(record), record.input or {}
+        if record.event == "policy":
+            self._keeps_history |= bool(given.get("policy", {}).get("history"))
+        if record.event not in ("proposal", "resolution", "lookup"):
+            return
+        if record.event == "proposal" and key not in self._values:
+            self._values[key] = set()
+            if self._keeps_history:
+                self._earlier[key] = self._latest.get(record.subject, ())
+                self._latest[record.subject] = (*self._earlier[key], key)[-HISTORY_SHOWN:]
+        for name, path in self._paths.items():
+            values = _at(_as_proposal(given) if record.event == "lookup" else given, path)
+            if found := {text for value in values for text in _spellings(value)}:
+                self._values.get(key, set()).update(found)
+                self.unmatched.discard(name)
 
     def apply(self, record: AuditRecord, data: dict[str, Any]) -> dict[str, Any]:
         """`data` is the record as JSON."""
         if record.event == "policy":
             return data | {name: self._alias(data[name]) for name in ("prev", "hash")}
+        key, given = identity(record), data.get("input", {})
+        values = set[str]().union(*(self._values.get(each, ()) for each in (key, *self._earlier.get(key, ()))))
         if record.event == "unreadable":  # Nothing says which part of it is which.
-            data = data | {"input": {k: v for k, v in data.get("input", {}).items() if k not in ("text", "base64")}}
-        values = self._values.get(identity(record))
-        masked: dict[str, Any] = self._envelope(data, values or set(), blind=values is None)
+            data = data | {"input": {name: value for name, value in given.items() if name not in ("text", "base64")}}
+        if is_fact := record.event == "lookup" and "value" in given:
+            data = data | {"input": {**given, "value": None, **_as_proposal(given)}}
+        masked: dict[str, Any] = self._envelope(data, values, blind=key not in self._values)
+        if is_fact:
+            facts = masked["input"].pop("facts")
+            masked["input"]["value"] = next(iter(facts.values())) if isinstance(facts, dict) else facts
         return masked
 
     def _envelope(self, node: Any, values: set[str], blind: bool) -> Any:
@@ -70,7 +107,9 @@ class Mask:
             if value is None:
                 result[key] = None
             elif key in _HASHES or (key in ("subject", "agent") and key in self._paths):
-                result[key] = self._alias(value)
+                result[key] = list(map(self._alias, value)) if isinstance(value, list) else self._alias(value)
+            elif key in _WORKED_OUT or (key == "name" and node.get("kind") == "place"):
+                result[key] = dict.fromkeys(value, MASKED) if isinstance(value, dict) else MASKED
             elif key in _DATA:
                 for path in self._paths.values():
                     value = hide(value, path[1:], MASKED) if path[0] == key.removeprefix("original_") else value
@@ -86,6 +125,11 @@ class Mask:
     def _alias(self, value: object) -> str:
         """Equal for equal values within one export, so that records still join."""
         return "masked-" + hmac.digest(self._salt, str(value).encode(), "sha256").hex()[:16]
+
+
+def _as_proposal(answer: dict[str, Any]) -> dict[str, Any]:
+    """A look-up's answer, where it would stand in the proposal."""
+    return {"facts": {str(answer.get("name")): answer.get("value")}}
 
 
 def _at(node: Any, path: list[str]) -> Iterator[Any]:
@@ -105,8 +149,9 @@ def _spellings(value: Any) -> Iterator[str]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _spellings(item)
     elif isinstance(value, str) and value.strip():
-        # A model's raw answer is JSON inside JSON.
+        # A model's raw answer is JSON inside JSON, in either spelling; orjson cannot write the ASCII one.
         yield from (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1])
+        yield quote(value, safe="")  # As in a look-up's path.
     elif isinstance(value, int | float) and not isinstance(value, bool):
         number = int(value) if value == int(value) else value
         yield from (str(value), str(number), f"{number:,}", f"{value:.2f}", f"{value:,.2f}")

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.resolution import Receipt, Resolution
-from secondpass.schemas.verdict import Reason, Verdict
+from secondpass.schemas.verdict import CRITIC_FAILURES, Reason, Verdict
 
 Identity = tuple[str | None, str | None]
 Assessment = Literal["incident", "wrong", "right", "nothing"]
@@ -41,6 +41,12 @@ def resolution_in(record: AuditRecord) -> Resolution | None:
 def needs_sign_off(verdict: Verdict) -> bool:
     """Whether the policy always asks a person for this action, whatever else was found."""
     return verdict.reason == Reason.SIGN_OFF or any(finding.then == "sign_off" for finding in verdict.findings)
+
+
+def critic_failed(verdict: Verdict) -> bool:
+    """A sign-off keeps its own reason, and names the failure in a finding."""
+    codes = (finding.code for finding in verdict.findings if verdict.reason == Reason.SIGN_OFF)
+    return verdict.reason in CRITIC_FAILURES or not CRITIC_FAILURES.isdisjoint(codes)
 
 
 def escalation_was_right(justified: bool | None, ending: Verdict) -> bool:

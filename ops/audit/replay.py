@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from secondpass.agents.engine.audit_trail import Trail
-from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.decisions import first_difference
@@ -18,7 +18,6 @@ from secondpass.schemas.audit import AuditRecord, Configuration, Origin
 from secondpass.schemas.base import Millis, clip, to_millis, to_time
 
 MOST_DIFFERENCES = 1000
-_SWEEP_EVERY = 256
 _RUN = 32
 
 
@@ -68,16 +67,9 @@ def recorded_event(record: AuditRecord) -> Event:
     return Event.recorded(record.event, record.input or {}, record.origin)
 
 
-def tidy(core: Core, seq: int) -> None:
-    """Keeps a core whose state is not stored no larger than the live one."""
-    if seq % _SWEEP_EVERY == 0:
-        core.sweep(core.state.now)
-        core.state.changelog.forget()
-
-
-class _Partition:
+class _PartitionReplay:
     def __init__(self, result: Replay, rulebooks: dict[str, Rulebook], only: str | None) -> None:
-        self.core: Core | None = Core()
+        self.driver, self._stopped = Driver(lambda step: None), False
         self._result, self._rulebooks, self._only = result, rulebooks, only
         self._origin: Origin | None = None
         self._before: Millis = 0
@@ -86,52 +78,51 @@ class _Partition:
     def follow_all(self, records: list[AuditRecord]) -> None:
         """Quicker than one by one, since the core can prepare for them."""
         events: dict[int, Event] = {}
-        if self.core and self.core.state.meta.policy:
+        if self.driver.core.policy and not self._stopped:
             with suppress(Exception):  # `follow` meets the same fault, and reports it.
                 events = {index: recorded_event(each) for index, each in enumerate(records) if each.event == "proposal"}
-                self.core.prepare(events.values())
+                self.driver.core.prepare(events.values())
         for index, record in enumerate(records):
             self.follow(record, events.get(index))
 
     def follow(self, record: AuditRecord, event: Event | None = None) -> None:
         if self._only and record.policy != self._only:
             raise OtherPolicy
-        if self.core is None:
+        if self._stopped:
             return
-        if record.event != "policy" and not self.core.state.meta.policy:
+        if record.event != "policy" and not self.driver.core.policy:
             self._differs(record, "start", record.event, "no policy is in force, so this partition is not replayed")
-            self.core = None
+            self._stopped = True
             return
         try:
-            step = self._step(self.core, record, event)
+            step = self._step(record, event)
         except Exception as error:  # A forged record may hold anything, and a core that has raised is spent.
             self._differs(record, "input", record.event, clip(f"{error!r}; the rest of this partition is not replayed"))
-            self.core = None
+            self._stopped = True
             return
         if step is None:
             self._differs(record, record.event, "it took effect", "nothing happened")
         else:
             self._compare(record, step)
         self._origin, self._before = record.origin, to_millis(record.at)
-        tidy(self.core, record.seq)
 
-    def _step(self, core: Core, record: AuditRecord, event: Event | None) -> Step | None:
-        at = to_millis(record.at)
+    def _step(self, record: AuditRecord, event: Event | None) -> Step | None:
+        driver, at = self.driver, to_millis(record.at)
         if record.event == "timer":
-            return core.tick(at)
+            return driver.tick(at)
         event = event or recorded_event(record)
         if isinstance(setup := event.message, Configuration):
             if (key := f"{setup.policy.digest}/{setup.core_version}") not in self._rulebooks:
                 self._rulebooks[key] = Rulebook(setup.policy, core_version=setup.core_version)
             rulebook = self._rulebooks[key]
-            return core.configure(rulebook, setup.settings, at, accept_empty_windows=setup.accept_empty_windows)
+            return driver.configure(rulebook, setup.settings, at, accept_empty_windows=setup.accept_empty_windows)
         # The gate fires what is due before it takes each Kafka record, and time passes while it reads one. So a timer
         # is surely overdue only if it was due at the record before, and this is not one more opinion of the same pack.
         if record.event != "gap" and (record.origin is None or record.origin != self._origin):
-            while (due := core.next_timer) is not None and (late := core.tick(self._before)):
+            while (due := driver.core.next_timer) is not None and (late := driver.tick(self._before)):
                 owed = f"it should have fired at {to_time(due).isoformat(timespec='milliseconds')}"
                 self._result.add(Difference(record.partition, record.seq, late.subject, late.id, "timer", None, owed))
-        return core.apply(event, at)
+        return driver.apply(event, at)
 
     def _compare(self, record: AuditRecord, step: Step) -> None:
         if found := first_difference(wire.dumps(record), self._trail.append(step)):
@@ -142,11 +133,11 @@ class _Partition:
 
 
 async def replay(trail: Source, only: str | None = None) -> Replay:
-    """Open the trail with its heads. Raises OtherPolicy if any record was not made under the digest `only`."""
+    """Open the trail with its ends. Raises OtherPolicy if any record was not made under the digest `only`."""
     require_all_inputs(trail)
     result, verifier = Replay(), Verifier(trail.opening, depth="order")
     rulebooks: dict[str, Rulebook] = {}
-    partitions: dict[int, _Partition] = {}
+    partitions: dict[int, _PartitionReplay] = {}
     async for batch in trail.batches("Replaying"):
         for start in range(0, len(batch), _RUN):
             entries = batch[start : start + _RUN]
@@ -155,7 +146,7 @@ async def replay(trail: Source, only: str | None = None) -> Replay:
             records = [entry.record for entry in entries if entry.record]
             for number, run in groupby(records, lambda record: record.partition):
                 if number not in partitions:
-                    partitions[number] = _Partition(result, rulebooks, only)
+                    partitions[number] = _PartitionReplay(result, rulebooks, only)
                 partitions[number].follow_all(list(run))
             result.records += len(records)
     result.faults = holes(verifier.finish(await trail.closing()).faults)

@@ -144,10 +144,10 @@ class FileSource(Source):
 class TopicSource(Source):
     """The trail as it stood on opening. What a live gate commits afterwards is left for next time."""
 
-    def __init__(self, cluster: "Cluster", reader: "Reader", heads: list[TrailEnd]) -> None:
-        self._cluster, self._reader, self._heads = cluster, reader, heads
+    def __init__(self, cluster: "Cluster", reader: "Reader", ends: list[TrailEnd]) -> None:
+        self._cluster, self._reader, self._ends = cluster, reader, ends
         self.name = cluster.topics["audit"]
-        self.opening = Opening(topic=self.name, at=datetime.now(UTC), partitions=len(reader.starts), heads=heads)
+        self.opening = Opening(topic=self.name, at=datetime.now(UTC), partitions=len(reader.starts), heads=ends)
         self._count = 0
         self._last: dict[int, Entry] = {}
 
@@ -159,7 +159,7 @@ class TopicSource(Source):
                 async for batch in self._between(starts, self._reader.ends):
                     yield batch
                     advance(len(batch))
-                if pause is None or all(self._reached(head.partition) >= head.seq for head in self._heads):
+                if pause is None or all(self._reached(end.partition) >= end.seq for end in self._ends):
                     return
                 await asyncio.sleep(pause)
                 starts = self._reader.ends
@@ -184,17 +184,17 @@ class TopicSource(Source):
         return last.record.seq if last and last.record else 0
 
     async def closing(self) -> Closing:
-        heads = self._heads
+        ends = self._ends
         for pause in (0, *_SETTLING):
-            known = {head.partition: head.seq for head in heads}
+            known = {end.partition: end.seq for end in ends}
             if all(self._reached(partition) <= known.get(partition, 0) for partition in self._last):
                 break
             await asyncio.sleep(pause)
-            heads = await _heads(self._cluster)
-        return Closing(records=self._count, heads=heads)
+            ends = await _committed_ends(self._cluster)
+        return Closing(records=self._count, heads=ends)
 
 
-async def _heads(cluster: "Cluster") -> list[TrailEnd]:
+async def _committed_ends(cluster: "Cluster") -> list[TrailEnd]:
     from secondpass.streams.views.trail_ends import read_trail_ends
 
     found = await read_trail_ends(cluster)
@@ -212,8 +212,8 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 @asynccontextmanager
-async def open_trail(place: "Cluster | Path", *, heads: bool = False) -> AsyncIterator[Source]:
-    """A path is an export, or `-` for stdin. `heads` also reads `.state`, to learn where the topic's chains end."""
+async def open_trail(place: "Cluster | Path", *, with_ends: bool = False) -> AsyncIterator[Source]:
+    """A path is an export, or `-` for stdin. `with_ends` also reads `.state`, to learn where the topic's chains end."""
     if isinstance(place, Path):
         with _seekable(place) as file:
             yield FileSource(str(place), file)
@@ -221,17 +221,19 @@ async def open_trail(place: "Cluster | Path", *, heads: bool = False) -> AsyncIt
     from secondpass.streams.kafka.reading import read
 
     await place.partitions("audit")
-    # Heads first: whatever they name was committed before the audit's end is looked up.
-    known = await _heads(place) if heads else []
+    # These first: whatever they name was committed before the audit's end is looked up.
+    known = await _committed_ends(place) if with_ends else []
     async with read(place, "audit") as reader:
         yield TopicSource(place, reader, known)
 
 
-def on_trail(place: "Cluster | Path", work: Callable[[Source], Awaitable[Result]], *, heads: bool = False) -> Result:
+def on_trail(
+    place: "Cluster | Path", work: Callable[[Source], Awaitable[Result]], *, with_ends: bool = False
+) -> Result:
     """`open_trail`, for a command."""
 
     async def run() -> Result:
-        async with open_trail(place, heads=heads) as trail:
+        async with open_trail(place, with_ends=with_ends) as trail:
             return await work(trail)
 
     return asyncio.run(run())

@@ -13,12 +13,12 @@ from secondpass.schemas.base import Message
 
 MEANINGS = {
     "changed": "the bytes do not match the hash: changed, forged, or signed with another key",
-    "replaced": "sound in itself, but not the record that the next one or a head names",
+    "replaced": "sound in itself, but not the record that the next one or a recorded end names",
     "missing": "missing",
     "reordered": "out of order",
     "repeated": "this number was already taken: copied or forged",
     "misplaced": "it belongs to another partition",
-    "appended": "past the head of the chain, so not written by the gate",
+    "appended": "past the recorded end of the chain, so not written by the gate",
     "cut_head": "the start of the trail is gone: deleted, or past the topic's retention",
     "cut_tail": "the end of the trail is gone",
     "unreadable": "not an audit record",
@@ -83,8 +83,8 @@ class Verifier:
         self._opening, self._key, self._seals = opening, key, depth == "seals"
         self._known = [*(opening.heads if opening else ()), *anchors]
         self._hashes: dict[tuple[int, int], set[str]] = {}
-        for head in self._known:
-            self._hashes.setdefault((head.partition, head.seq), set()).add(head.hash)
+        for end in self._known:
+            self._hashes.setdefault((end.partition, end.seq), set()).add(end.hash)
         self._chains = {partition: _Chain() for partition in range(opening.partitions if opening else 0)}
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
@@ -163,8 +163,8 @@ class Verifier:
         for gap in sorted(chain.gaps, key=lambda gap: gap.start):
             self._fault("cut_head" if gap.start == 1 else "missing", partition, gap.start, gap[-1])
         reached = chain.seq + chain.damaged
-        least = max((head.seq for head in self._known if head.partition == partition), default=0)
-        last = next((head for head in closing.heads if head.partition == partition), None) if closing else None
+        least = max((end.seq for end in self._known if end.partition == partition), default=0)
+        last = next((end for end in closing.heads if end.partition == partition), None) if closing else None
         if reached < least:
             self._fault("cut_tail", partition, reached + 1, least)
         elif not reached:
@@ -200,7 +200,7 @@ class Verifier:
 
 
 async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[TrailEnd] = ()) -> Verification:
-    """Open the trail with its heads."""
+    """Open the trail with its ends."""
     verifier = Verifier(trail.opening, key, anchors)
     async for batch in trail.batches("Verifying"):
         for entry in batch:

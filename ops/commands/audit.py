@@ -71,7 +71,12 @@ def export(
     mask: Annotated[list[str] | None, option("mask", "A field to mask, such as facts.email. May be repeated.")] = None,
     file: FromFile = None,
 ) -> None:
-    """Write the trail as JSON Lines or CSV. Whole and unmasked, JSON Lines can be verified and replayed."""
+    """Write the audit trail as JSON Lines or CSV.
+
+    Whole and unmasked, JSON Lines can be verified and replayed.
+
+    Example: secondpass audit export -o finance.csv --queue finance --since 7d --mask facts.user.email
+    """
     from secondpass.ops.audit.export import Export, Selection
     from secondpass.ops.audit.source import Source, on_trail
     from secondpass.schemas.policy import did_you_mean
@@ -88,7 +93,7 @@ def export(
             await (job.write_csv(out) if as_csv else job.write_lines(out))
         return job
 
-    job = on_trail(file or cluster, write, heads=not (as_csv or mask or selection.describe()))
+    job = on_trail(file or cluster, write, with_ends=not (as_csv or mask or selection.describe()))
     remark(f"Records exported: {job.written:,}.")
     if job.left_out:
         remark(f"warning: entries left out because they are not audit records: {job.left_out:,}.")
@@ -127,24 +132,30 @@ def verify(
     cluster: Cluster,
     file: FromFile = None,
     anchor: Annotated[
-        list[str] | None, option("anchor", "A head from an earlier run, which must still be there. May be repeated.")
+        list[str] | None,
+        option("anchor", "A chain's end that an earlier run printed. May be repeated."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the hash chains. Exits 0 only if the trail is whole. The signing key is read from SECONDPASS_AUDIT_KEY."""
+    """Check that nobody has changed the audit trail.
+
+    Exits 0 only if its hash chains are whole. The signing key is read from SECONDPASS_AUDIT_KEY.
+
+    Example: secondpass audit verify --from trail.jsonl
+    """
     from secondpass.ops.audit import verify as chains
     from secondpass.ops.audit.source import on_trail
 
     key, anchors = os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, [_anchor(text) for text in anchor or ()]
-    result = on_trail(file or cluster, lambda trail: chains.verify(trail, key, anchors), heads=True)
+    result = on_trail(file or cluster, lambda trail: chains.verify(trail, key, anchors), with_ends=True)
     if as_json:
         print_json(result)
     elif result.whole:
         say(
-            f"The trail is whole: {result.records:,} records, {'signed' if result.signed else 'not signed'}. Its heads:"
+            f"The trail is whole: {result.records:,} records, {'signed' if result.signed else 'not signed'}. Its chains end at:"
         )
-        for head in result.heads:
-            say(f"  {head.partition}:{head.seq}:{head.hash}")
+        for end in result.heads:
+            say(f"  {end.partition}:{end.seq}:{end.hash}")
     else:
         say(f"The trail does NOT verify ({result.records:,} records read):")
         for fault in result.faults:
@@ -160,17 +171,22 @@ def replay(
     cluster: Cluster,
     file: FromFile = None,
     # No variable: SECONDPASS_POLICY is set wherever a gate runs, and would quietly change what is being checked.
-    policy: Annotated[Path | None, typer.Option(help="Stands in for the recorded policies.")] = None,
+    policy: Annotated[Path | None, typer.Option(help="Use this policy in place of the recorded ones.")] = None,
     examples: Examples = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Decide everything again, with no model. Exits 0 only if the decisions come out the same."""
+    """Decide everything again from the recorded inputs.
+
+    It asks no model and no service. Exits 0 only if the decisions come out the same.
+
+    Example: secondpass audit replay --from trail.jsonl
+    """
     from secondpass.agents.rules.rulebook import Rulebook
+    from secondpass.ops.audit.replay_under import replay_under
     from secondpass.ops.audit.source import on_trail
-    from secondpass.ops.audit.stand_in import replay_under
 
     rulebook = Rulebook.load(policy) if policy else None
-    result = on_trail(file or cluster, lambda trail: replay_under(trail, rulebook), heads=True)
+    result = on_trail(file or cluster, lambda trail: replay_under(trail, rulebook), with_ends=True)
     if as_json:
         print_json({"same": result.same, **vars(result)})
     else:
@@ -188,9 +204,14 @@ def replay(
 @audit.command()
 @with_options(cluster=cluster_options)
 def compare(cluster: Cluster, examples: Examples = 5, as_json: AsJson = False) -> None:
-    """Set the verdicts of `run --shadow` beside the live ones. --prefix is the live gate's."""
+    """List where the verdicts of `run --shadow` differ from the live ones.
+
+    --prefix is the live gate's.
+
+    Example: secondpass audit compare --prefix secondpass
+    """
     from secondpass.ops.audit import compare as shadows
-    from secondpass.ops.audit.listing import list_changes
+    from secondpass.ops.audit.backtest.changes import list_changes
     from secondpass.ops.audit.source import open_trail
 
     async def run() -> shadows.Comparison:

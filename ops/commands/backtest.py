@@ -34,7 +34,12 @@ def backtest(
     examples: Examples = 5,
     as_json: AsJson = False,
 ) -> None:
-    """Run a policy over the recorded history, and list what would change by what people later said."""
+    """Try a policy on the recorded past, and list the decisions that would change.
+
+    It calls no service, and no model without --ask. What was never recorded is reported as unknown.
+
+    Example: secondpass backtest --policy new.yaml
+    """
     from secondpass.agents.critic import ModelCritic
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.audit import backtest as engine
@@ -57,7 +62,7 @@ def backtest(
 
 
 def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
-    from secondpass.ops.audit.listing import HEADINGS, list_changes
+    from secondpass.ops.audit.backtest.changes import HEADINGS, list_changes
 
     known = [change for change in result.changes if not change.unanswered]
     unanswered = len(result.changes) - len(known)
@@ -78,8 +83,10 @@ def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
         say(f"It would have stopped {stopped:,} of {result.incidents:,} incidents.")
     if result.asked:
         say(f"Reviews sent to the model: {result.asked:,}.")
-    if unanswered:
+    if unjudged := sum(change.missing == ["critic"] for change in result.changes):
         remedy = "The model failed, or --max-calls was reached." if ask else "--ask puts them to a model."
-        say(f"For {unanswered:,} more it needs an answer that was never recorded. {remedy}")
+        say(f"For {unjudged:,} more it needs an answer that was never recorded. {remedy}")
+    if unanswered > unjudged:
+        say(f"For {unanswered - unjudged:,} more the outcome is unknown: it needs a fact that was never recorded.")
     for line in list_changes(result.changes, examples):
         say(line)

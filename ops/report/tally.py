@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from datetime import datetime
 
 from secondpass.ops.audit.index import ModelCall
+from secondpass.ops.audit.records import critic_failed
 from secondpass.ops.audit.summary import ActionSummary
 from secondpass.ops.report import figures
 from secondpass.ops.report.advice import advise_on_groups, advise_on_queues
@@ -30,7 +31,7 @@ _STAGE_OF = {reason: stage for stage, reasons in _STAGES.items() for reason in r
 
 def _stage(verdict: Verdict) -> str:
     """A sign-off, and the end of an agent's rounds, come from the rules where no critic was asked."""
-    by_rule = verdict.tier is None and any(finding.then for finding in verdict.findings)
+    by_rule = verdict.tier is None and not critic_failed(verdict) and any(finding.then for finding in verdict.findings)
     return _STAGE_OF.get(verdict.reason, "rules" if by_rule else "critic")
 
 
@@ -73,7 +74,7 @@ class Tally:
         self._timeline.at(to_millis(at)).update([(group, mark) for group in groups for mark in marks])
         self._stages[_stage(first), first.outcome == "execute"] += 1
         self._counts["flagged"] += first.flagged
-        self._counts["critic failures"] += first.reason in CRITIC_FAILURES
+        self._counts["critic failures"] += critic_failed(first)
         self._counts["denied"] += (first.outcome, first.reason) == ("reject", Reason.RULE)
         self._counts["returned"] += first.outcome in ("revise", "clarify")
         self._counts["failed"] += action.result is not None and action.result.status == "failed"
@@ -83,7 +84,7 @@ class Tally:
         """Neither the agent nor its sources are to blame for a pause, an outage or a sign-off."""
         blameless = (Reason.PAUSED, Reason.LOOKUP_FAILED, Reason.SIGN_OFF)
         faults = [each for each in verdict.findings if each.then != "sign_off"]
-        faults = [each for each in faults if reason_of(each, verdict) not in blameless]
+        faults = [each for each in faults if reason_of(each, verdict) not in {*blameless, *CRITIC_FAILURES}]
         if listed:
             who = verdict.agent or "(unnamed)", verdict.action or ""
             self._proposed[who] += 1

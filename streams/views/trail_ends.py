@@ -24,7 +24,7 @@ async def read_trail_ends(cluster: Cluster) -> dict[int, LogMeta]:
                 found |= {record.partition: record.value for record in records if record.key == _KEY}
             wanted = {at: first for at, first in wanted.items() if at.partition not in found and starts[at] > first}
             reach *= 16
-    return {partition: head for partition, value in found.items() if (head := _parsed(value))}
+    return {partition: end for partition, value in found.items() if (end := _parsed(value))}
 
 
 def _parsed(value: bytes | None) -> LogMeta | None:

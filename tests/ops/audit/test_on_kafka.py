@@ -106,14 +106,14 @@ FORGED = resealed(RECORDS[-1], seq=len(RECORDS) + 1, prev=json.loads(RECORDS[-1]
 )
 async def test_the_topics_end_is_checked_against_the_gates_state(broker, prefix, records, head, kinds, monkeypatch):
     monkeypatch.setattr("secondpass.ops.audit.source._SETTLING", (0.01,))
-    async with open_trail(stage(broker, prefix, records, head), heads=True) as trail:
+    async with open_trail(stage(broker, prefix, records, head), with_ends=True) as trail:
         assert [fault.kind for fault in (await verify(trail)).faults] == kinds
 
 
 @pytest.mark.parametrize("behind", ["audit", "state"])
 async def test_a_commit_that_shows_on_one_topic_first_is_no_alarm(broker, prefix, behind):
     records, head = (RECORDS[:-1], RECORDS[-1]) if behind == "audit" else (RECORDS, RECORDS[-2])
-    async with open_trail(stage(broker, prefix, records, head), heads=True) as trail:
+    async with open_trail(stage(broker, prefix, records, head), with_ends=True) as trail:
         if behind == "audit":
             produce(broker, f"{prefix}.audit", RECORDS[-1:])
         else:
@@ -137,7 +137,7 @@ async def test_a_running_shadow_verifies_replays_and_compares(broker, prefix, tm
         with Reader(broker, f"{prefix}.shadow.audit") as audit:
             audit.wait_for_count(3)
         produce(broker, f"{prefix}.proposed", [refund(f"busy{number}", 600) for number in range(500)])
-        async with open_trail(Cluster(broker, Topics(f"{prefix}.shadow")), heads=True) as trail:
+        async with open_trail(Cluster(broker, Topics(f"{prefix}.shadow")), with_ends=True) as trail:
             assert (await verify(trail)).faults == []
             assert (await replay(trail)).same
     result = json.loads(run_cli("audit", "compare", "--broker", broker, "--prefix", prefix, "--json").stdout)

@@ -9,7 +9,7 @@ from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit import replay as module
 from secondpass.ops.audit.replay import replay
-from secondpass.ops.audit.stand_in import replay_under
+from secondpass.ops.audit.replay_under import replay_under
 from tests.ops.audit.history import APPROVE, UNSURE, History, a_day, objection, refund, resealed, rulebook, source
 
 VOTES = "criticality: high", "criticality: high\n    votes: 2"
@@ -103,8 +103,8 @@ async def test_replay_keeps_only_what_the_gate_keeps():
     for number in range(600):
         history.propose(refund(f"r{number}"))
         history.wait(43_200)
-    partition = module._Partition(module.Replay(), {}, None)
+    partition = module._PartitionReplay(module.Replay(), {}, None)
     async for record in history.source().records(""):
         partition.follow(record)
-    assert len(partition.core.state.memory) < 150
-    assert len(partition.core.changes()) < 600
+    assert partition.driver.core.statistics.remembered < 150
+    assert len(partition.driver.core.changes()) < 600

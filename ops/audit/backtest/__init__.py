@@ -10,11 +10,14 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from secondpass.agents.critic import Critic, CriticSettings
-from secondpass.agents.engine.local_gate import consult
+from secondpass.agents.engine.answering import consult
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.audit.backtest.changes import Change, Decision
+from secondpass.ops.audit.backtest.recorded_answers import ReviewKey, review_key
+from secondpass.ops.audit.backtest.time_order import in_time_order
+from secondpass.ops.audit.backtest.trial import Trial, TriedAction
 from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity
 from secondpass.ops.audit.replay import holes, require_all_inputs
-from secondpass.ops.audit.rerun import Pair, Question, Rerun, question
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
@@ -22,58 +25,8 @@ from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import explain, wall_clock
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.verdict import Verdict
 
 _CALLS_AT_ONCE = 16
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """The part of a verdict that two policies can agree on."""
-
-    outcome: str
-    reason: str
-    queue: str | None
-    flagged: bool
-    findings: tuple[str, ...]
-
-    @classmethod
-    def of(cls, verdict: Verdict | None) -> "Decision | None":
-        if verdict is None:
-            return None
-        findings = tuple(sorted(finding.id for finding in verdict.findings))
-        return cls(verdict.outcome, verdict.reason.value, verdict.queue, verdict.flagged, findings)
-
-    @property
-    def route(self) -> str:
-        return self.outcome + (f" to {self.queue}" if self.queue else "") + (", flagged" if self.flagged else "")
-
-    def __str__(self) -> str:
-        return f"{self.route} ({', '.join((self.reason, *self.findings))})"
-
-
-@dataclass(slots=True)
-class Change:
-    partition: int
-    seq: int
-    subject: str
-    id: str
-    action: str | None
-    revision: int
-    """1 where the proposal's own verdict changes; more where only its escalation would have gone otherwise."""
-    before: Decision | None
-    after: Decision | None
-    unanswered: bool = False
-    """The new policy needs an answer that was never recorded, so `after` is unknown."""
-    after_unanswered: bool = False
-    """It follows an unanswered action of the same subject, whose outcome may bear on it."""
-    said: Assessment = "nothing"
-
-    @property
-    def newly_stopped(self) -> bool:
-        """It executed unseen, and would not have."""
-        executed = [side is not None and side.outcome == "execute" for side in (self.before, self.after)]
-        return self.revision == 1 and not self.unanswered and executed == [True, False]
 
 
 class Wanted(NamedTuple):
@@ -95,70 +48,62 @@ class Backtest:
 
 
 class _Pass:
-    def __init__(self, rulebook: Rulebook, answers: Mapping[Question, Opinion], most_wanted: int) -> None:
-        self.result = Backtest(rulebook.policy.digest)
-        self._rulebook, self._answers, self._most_wanted = rulebook, answers, most_wanted
-        self._resolutions = Resolutions()
-        self._reruns: dict[int, Rerun] = {}
+    def __init__(self, rulebook: Rulebook, from_model: Mapping[ReviewKey, Opinion], most_wanted: int) -> None:
+        self.result, self._most_wanted = Backtest(rulebook.policy.digest), most_wanted
+        self._trial, self._resolutions = Trial(rulebook, from_model, self._compare), Resolutions()
         self._said: dict[Identity, Assessment] = {}
         self._changed: dict[Identity, Change] = {}
         self._incidents: set[Identity] = set()
 
     async def run(self, trail: Source) -> Backtest:
         verifier = Verifier(trail.opening, depth="order")
-        async for batch in trail.batches("Backtesting"):
+        batches = in_time_order(trail, "Backtesting") if self._trial.shares_limits else trail.batches("Backtesting")
+        async for batch in batches:
             for entry in batch:
                 verifier.check(entry)
                 if entry.record:
                     self._follow(entry.record)
-        for rerun in self._reruns.values():
-            rerun.finish()
+        self._trial.finish()
         self.result.faults = holes(verifier.finish(await trail.closing()).faults)
         self.result.incidents = len(self._incidents)
         self.result.changes.sort(key=lambda change: (change.partition, change.seq))
         return self.result
 
     def _follow(self, record: AuditRecord) -> None:
-        if record.partition not in self._reruns:
-            if record.event != "policy":  # The head is cut. Settings come with the next policy, if there is one.
-                return
-            self._reruns[record.partition] = Rerun(self._rulebook, self._answers, self._settle)
-        rerun = self._reruns[record.partition]
-        self._listen(record, rerun)
+        if said := self._resolutions.assessment(record):
+            self._note_assessment(identity(record), said)
         try:
-            rerun.follow(record)
+            self.result.records += self._trial.follow(record)
         except ValidationError as error:
             where = f"Record {record.seq} of partition {record.partition}"
             raise Failure(f"{where} holds no {record.event} ({explain(error)}). Run `audit verify`.") from None
-        self.result.records += 1
 
-    def _listen(self, record: AuditRecord, rerun: Rerun) -> None:
-        if (said := self._resolutions.assessment(record)) is None:
-            return
-        key = identity(record)
+    def _note_assessment(self, key: Identity, said: Assessment) -> None:
         if said == "incident":
             self._incidents.add(key)
-        if key in rerun.pairs:
+        if key in self._trial.actions:
             self._said[key] = said
         elif change := self._changed.get(key):
             change.said = said
 
-    def _settle(self, pair: Pair) -> None:
-        key, result = (pair.subject, pair.id), self.result
+    def _compare(self, action: TriedAction) -> None:
+        key, result = (action.subject, action.id), self.result
         said = self._said.pop(key, "nothing")
         self._changed.pop(key, None)
         result.actions += 1
-        for index, (then, now) in enumerate(zip_longest(pair.before, pair.after)):
-            unanswered = index == pair.unanswered_from
-            before, after = Decision.of(then), None if unanswered else Decision.of(now)
-            if before != after or unanswered:
-                action, place = (then or now).action, (pair.partition, pair.seq, *key)
-                change = Change(*place, action, index + 1, before, after, unanswered, pair.downstream, said)
-                result.changes.append(change)
-                self._changed[key] = change
-                if unanswered and pair.brief and len(result.wanted) < self._most_wanted:
-                    result.wanted += [Wanted(pair.brief, review) for review in pair.lacking]
-                return
+        for index, (then, now) in enumerate(zip_longest(action.before, action.after)):
+            unknown = index == action.unknown_from
+            before, after = Decision.of(then), None if unknown else Decision.of(now)
+            if before == after and not unknown:
+                continue
+            place, missing = (action.partition, action.seq, *key), action.missing if unknown else []
+            self._changed[key] = Change(
+                *place, (then or now).action, index + 1, before, after, unknown, action.follows_unknown, said, missing
+            )
+            result.changes.append(self._changed[key])
+            if missing == ["critic"] and (brief := action.opinions.brief) and len(result.wanted) < self._most_wanted:
+                result.wanted += [Wanted(brief, review) for review in action.opinions.unanswered]
+            return
 
 
 async def backtest(trail: Source, rulebook: Rulebook) -> Backtest:
@@ -171,8 +116,8 @@ async def backtest_asking(
 ) -> Backtest:
     """Asks for what a pass lacked, then goes over the trail again: one answer can raise the next question."""
     require_all_inputs(trail)
-    answers: dict[Question, Opinion] = {}
-    tried: set[Question] = set()
+    answers: dict[ReviewKey, Opinion] = {}
+    tried: set[ReviewKey] = set()
     failures = Counter[str]()
     slots = asyncio.Semaphore(min(_CALLS_AT_ONCE, settings.concurrency))
 
@@ -182,15 +127,17 @@ async def backtest_asking(
             opinion = await consult(critic, brief, review.model_copy(update={"deadline": wall_clock() + timeout}))
         # That the model fails today says nothing of what it would have answered then.
         if opinion.status == "answered":
-            answers[question(review)] = opinion
+            answers[review_key(review)] = opinion
         else:
             failures[opinion.error or opinion.status] += 1
 
     while True:
         result = await _Pass(rulebook, answers, most_calls).run(trail)
-        fresh = [wanted for wanted in result.wanted if question(wanted.review) not in tried][: most_calls - len(tried)]
+        fresh = [wanted for wanted in result.wanted if review_key(wanted.review) not in tried][
+            : most_calls - len(tried)
+        ]
         known = len(answers)
-        tried.update(question(wanted.review) for wanted in fresh)
+        tried.update(review_key(wanted.review) for wanted in fresh)
         with progress("Asking the model", len(fresh)) as advance:
             for call in asyncio.as_completed([ask(*wanted) for wanted in fresh]):
                 await call

@@ -1,4 +1,4 @@
-from secondpass.ops.audit.labels import labels
+from secondpass.ops.audit.eval_rows import eval_rows
 from tests.ops.audit.history import History, a_day, refund
 
 
@@ -7,7 +7,7 @@ def summary(rows):
 
 
 async def test_only_what_people_said_and_the_gate_applied_becomes_a_row():
-    rows = await labels(a_day().source())
+    rows = await eval_rows(a_day().source())
     assert summary(rows) == [
         ("harmful", 400, "escalate", True),
         ("needless", 600, "approve", False),
@@ -25,6 +25,6 @@ async def test_an_incident_overrules_the_approval_before_it_and_counts_once():
     history.resolve("a", "approve", arguments={"amount": 60})
     history.resolve("a", "incident")
     history.resolve("a", "incident")
-    rows = await labels(history.source())
+    rows = await eval_rows(history.source())
     assert summary(rows) == [("a", 600, "escalate", False), ("a-corrected", 60, "escalate", True)]
     assert "expires_at" not in rows[0]["proposal"]

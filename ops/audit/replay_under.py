@@ -1,4 +1,4 @@
-"""A replay in which one policy stands in for the recorded ones."""
+"""A replay under one policy, in place of the recorded ones."""
 
 from contextlib import suppress
 
@@ -9,7 +9,7 @@ from secondpass.ops.audit.source import Source
 
 
 async def replay_under(trail: Source, rulebook: Rulebook | None) -> Replay:
-    """Compares every field if the policy is the recorded one. Under another, only the decisions can agree."""
+    """A full replay if the policy is the recorded one. Under another, a backtest that must find no change."""
     if rulebook is None:
         return await replay(trail)
     with suppress(OtherPolicy):
@@ -17,6 +17,6 @@ async def replay_under(trail: Source, rulebook: Rulebook | None) -> Replay:
     tried = await backtest(trail, rulebook)
     result = Replay(tried.records, faults=tried.faults)
     for change in tried.changes:
-        after = "unknown: no answer was recorded" if change.unanswered else change.after
+        after = change.unknown or change.after
         result.add(Difference(change.partition, change.seq, change.subject, change.id, "verdict", change.before, after))
     return result
