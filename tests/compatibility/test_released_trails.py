@@ -12,11 +12,12 @@ import pytest
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.audit.backtest import backtest
 from secondpass.ops.audit.replay import replay
 from secondpass.schemas.audit import AuditRecord, Configuration
 from secondpass.schemas.base import to_millis
 from tests.ops.audit.history import resealed, source
-from tests.support.core import DAY, Gate
+from tests.support.core import DAY, Gate, policy
 from tests.support.released import RELEASE, released
 
 WRITER = Path(__file__).with_name("write_released_trails.py")
@@ -51,6 +52,15 @@ async def test_what_the_releases_own_tests_did_replays_clean(written):
     _, trails = written
     assert len(trails) > 200
     assert {name: found[0] for name, trail in trails.items() if (found := await differences(trail))} == {}
+
+
+async def test_a_backtest_uses_the_answers_that_the_release_recorded(written):
+    trail = written[1]["talked"]
+    lenient = policy(criticality="medium", context={"hide": ["facts.card"]})
+    [change] = (await backtest(source(trail), lenient)).changes
+    assert (change.id, change.after.outcome) == ("unsure", "execute")
+    shown_more = policy(values={"twice": "args.amount * 2"}, context={"hide": ["facts.card"], "show": ["twice"]})
+    assert [change.missing for change in (await backtest(source(trail), shown_more)).changes] == [["critic"]] * 2
 
 
 def upgraded(world):

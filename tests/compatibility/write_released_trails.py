@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.agents.simulation.world import World
-from tests.support.core import Gate, replay
+from tests.support.core import Gate, answer, policy, replay
 
 SEEDS, MOVES = 6, 400
 TESTS = ["answers", "bad_input", "checks", "deferral", "identity", "limits", "opinions", "people", "rounds"]
@@ -33,6 +33,20 @@ def simulated(seed):
     world.run(MOVES)
     middle = min(world.states, key=lambda length: abs(length - len(world.audit) // 2))
     return {"trail": world.audit, "middle": middle, "state": world.states[middle]}
+
+
+def talked():
+    """The evidence of these reviews is laid out differently today."""
+    gate = Gate(policy(context={"hide": ["facts.card"]}))
+    call = {"id": "c1", "type": "function", "function": {"name": "get_order", "arguments": '{"id": 7}'}}
+    turns = [
+        {"role": "user", "content": [{"type": "text", "text": "Refund card 4242424242424242, please."}]},
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c1", "content": '{"total": 98}'},
+    ]
+    for id, amount, confidence in (("sure", 98, 0.95), ("unsure", 99, 0.8)):
+        gate.decide(id, amount, answer(confidence=confidence), conversation=turns, facts={"card": "4242424242424242"})
+    return gate.audit
 
 
 class Recorder:
@@ -62,4 +76,4 @@ if __name__ == "__main__":
     files = [f"tests/agents/test_{name}.py" for name in TESTS]
     pytest.main(["-q", "--noconftest", "-p", "no:cacheprovider", "--tb=line", *files], [recorder])
     with open(sys.argv[1], "wb") as file:
-        pickle.dump((worlds, recorder.trails), file)
+        pickle.dump((worlds, recorder.trails | {"talked": talked()}), file)

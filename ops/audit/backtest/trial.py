@@ -191,7 +191,7 @@ class Trial:
             return None
         if action and isinstance(message, Opinion):
             ours = action.opinions.translate(message, to_millis(record.at), awaited=self._phase(action) == "reviewing")
-            return ours and Event.of(ours)
+            return Event.of(ours) if ours else None
         if isinstance(message, Resolution) and message.decision == "preview":
             return None
         if action and isinstance(message, Resolution) and action.before and action.after:
