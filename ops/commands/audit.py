@@ -151,9 +151,8 @@ def verify(
     if as_json:
         print_json(result)
     elif result.whole:
-        say(
-            f"The trail is whole: {result.records:,} records, {'signed' if result.signed else 'not signed'}. Its chains end at:"
-        )
+        signed = "signed" if result.signed else "not signed"
+        say(f"The trail is whole: {result.records:,} records, {signed}. Its heads:")
         for end in result.heads:
             say(f"  {end.partition}:{end.seq}:{end.hash}")
     else:

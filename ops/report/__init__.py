@@ -5,15 +5,14 @@ from datetime import datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from secondpass.ops.audit.follower import IndexFollower, updated
+from secondpass.ops.audit.follower import IndexFollower
 from secondpass.ops.audit.index import AuditIndex
 from secondpass.ops.audit.source import Entry, Source, unreadable_caveats
 from secondpass.ops.report.figures import Report
-from secondpass.ops.report.page import CONTENT_SECURITY_POLICY, STYLE, render_body, render_page
+from secondpass.ops.report.page import STYLE, render_body, render_page
 from secondpass.ops.report.tally import Tally
-from secondpass.streams.kafka.cluster import Cluster
 
-__all__ = ["CONTENT_SECURITY_POLICY", "STYLE", "Report", "build_report", "render_body", "render_page", "report_page"]
+__all__ = ["STYLE", "Report", "build_report", "render_body", "render_page"]
 
 
 async def build_report(
@@ -50,8 +49,3 @@ def _count(
     for call in index.model_calls_between(since, until):
         tally.add_call(call)
     return tally.report(name, caveats + unreadable_caveats(index.unreadable()))
-
-
-async def report_page(cluster: Cluster, since: datetime | None = None) -> str:
-    async with updated(cluster) as trail:
-        return render_page(await build_report(trail, since))
