@@ -7,6 +7,7 @@ from secondpass.ops.cases.preview import Preview
 from secondpass.ops.terminal.output import compact, say
 from secondpass.schemas.base import Millis, to_time
 from secondpass.schemas.policy import format_duration
+from secondpass.schemas.resolution import Receipt
 from secondpass.schemas.state import Unfinished
 from secondpass.schemas.verdict import Finding, Verdict
 from secondpass.streams.views.cases import OpenCase
@@ -50,12 +51,14 @@ def print_verdict(verdict: Verdict, proposal: dict[str, Any] | None, standing: s
     print()
 
 
-def print_preview(preview: Preview, before: dict[str, Any], after: dict[str, Any], shown: dict[str, Any]) -> None:
+def print_preview(preview: Preview, before: dict[str, Any], after: dict[str, Any], receipt: Receipt) -> None:
     for name in before | after:
         was, now = (compact(side[name]) if name in side else "not set" for side in (before, after))
         if was != now:
             say(f"{name}: {was} -> {now}")
-    for name, value in shown.items():
+    for name, value in (receipt.facts or {}).items():
+        say(f"facts.{name} has changed to {compact(value)}")
+    for name, value in (receipt.shown or {}).items():
         say(f"{name} = {compact(value)}")
     kinds = {"New": preview.new, "Stands": preview.standing, "Cleared": preview.cleared}
     for label, findings in (kinds | {"Not asked again": preview.not_rechecked}).items():

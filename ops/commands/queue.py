@@ -89,7 +89,7 @@ def preview(
     if as_json or receipt.refusal or not (one and one.proposal):
         return _report(receipt, as_json)
     before, found = one.proposal["arguments"], read_preview(one, edit, receipt, cases.policy)
-    return print_preview(found, before, before if edit is None else edit, receipt.shown or {})
+    return print_preview(found, before, before if edit is None else edit, receipt)
 
 
 @queue.command()

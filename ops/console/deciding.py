@@ -69,7 +69,7 @@ class Deciding:
         if one is None or resolution.revision not in (None, one.verdict.revision):
             raise Problem(409, "The case has changed since it was looked at. Look again.")
         found = read_preview(one, resolution.arguments, receipt, self._cases.policy)
-        return answer(views.preview(one, resolution.arguments, found, receipt.shown or {}))
+        return answer(views.preview(one, resolution.arguments, found, receipt))
 
     async def _review(self, request: web.Request) -> web.Response:
         reviewer = self._sign_in.reviewer(request)

@@ -16,7 +16,7 @@ from secondpass.ops.console.screen.records import Records
 from secondpass.ops.console.screen.rows import Row, as_json, changes
 from secondpass.schemas.base import Millis, clip, to_time
 from secondpass.schemas.policy import Policy
-from secondpass.schemas.resolution import Brake, Resolution
+from secondpass.schemas.resolution import Brake, Receipt, Resolution
 from secondpass.schemas.verdict import DISMISS_ONLY, REVIEWABLE_AGAIN, Reason, Verdict
 from secondpass.streams.views.case_index import Selection
 from secondpass.streams.views.cases import Cases, OpenCase
@@ -77,7 +77,7 @@ def row(one: OpenCase, pending: Decisions, now: Millis) -> dict[str, Any]:
 def detail(cases: Cases, one: OpenCase, pending: Decisions, reviewer: Reviewer, now: Millis) -> dict[str, Any]:
     case, verdict, proposal = one.case, one.verdict, one.proposal
     others = islice(cases.select(Selection(subject=case.subject, queues=reviewer.queues)), 11)
-    facts = {name: value for name, value in (proposal or {}).get("facts", {}).items() if name in case.first_facts}
+    facts = {name: value for name, value in ((proposal or {}).get("facts") or {}).items() if name in case.first_facts}
     return row(one, pending, now) | {
         "verdict": verdict,
         "unjudged": verdict.reason in _UNJUDGED,
@@ -103,16 +103,18 @@ def earlier_rounds(cases: Cases, one: OpenCase, now: Millis) -> set[str | None]:
     return {*(rounds.ids if rounds and one.verdict.round else ()), (one.proposal or {}).get("revises")}
 
 
-def preview(one: OpenCase, arguments: dict[str, Any] | None, found: Preview, shown: dict[str, Any]) -> dict[str, Any]:
+def preview(one: OpenCase, arguments: dict[str, Any] | None, found: Preview, receipt: Receipt) -> dict[str, Any]:
     proposal = one.proposal or {}
     before = proposal["arguments"]
     after = before if arguments is None else arguments
-    rows = argument_rows(proposal, after, before, Records(proposal.get("facts", {}), after))
+    facts, fresh = proposal.get("facts") or {}, receipt.facts or {}
+    rows = argument_rows(proposal, after, before, Records(facts | fresh, after))
     return vars(found) | {
         "overrides": found.overrides,
         "barred_by": [finding.id for finding in found.barred_by],
         "changes": [row for row in rows.values() if row.get("edited")],
-        "shown": _values(shown),
+        "changed_facts": changes({name: facts.get(name) for name in fresh}, fresh, "facts"),
+        "shown": _values(receipt.shown or {}),
     }
 
 

@@ -9,8 +9,8 @@ from secondpass.schemas.policy import Action
 Field = dict[str, Any]
 """`kind` is text, number, boolean, choice, list, object or json. `json` is the value, or None where there is none."""
 _ABSENT: Any = object()
-_DEPTH, _WIDTH = 5, 100
-"""What is deeper or wider is edited as JSON."""
+_DEPTH, _WIDTH, _MOST = 5, 100, 500
+"""What is deeper or wider, or comes after so many fields, is edited as JSON. A schema may hold itself."""
 _BY_SCHEMA = {"string": "text", "number": "number", "integer": "number", "array": "list", "object": "object"}
 _BY_VALUE = {str: "text", int: "number", float: "number", list: "list", dict: "object", bool: "boolean"}
 
@@ -25,7 +25,7 @@ def form(arguments: dict[str, Any], action: Action | None, records: Records) -> 
 
 class _Builder:
     def __init__(self, root: dict[str, Any], records: Records) -> None:
-        self._root, self._records = root, records
+        self._root, self._records, self._made = root, records, 0
 
     def members(self, value: dict[str, Any], schema: Any, path: Path) -> list[Field]:
         schema = self._resolved(schema)
@@ -39,7 +39,9 @@ class _Builder:
 
     def _field(self, value: Any, schema: Any, path: Path) -> Field:
         schema = self._resolved(schema)
-        kind = _kind(value, schema, len(path))
+        kind, self._made = _kind(value, schema), self._made + 1
+        if kind in ("list", "object") and (len(path) > _DEPTH or self._made > _MOST):
+            kind = "json"
         field = {"kind": kind, "json": None if value is _ABSENT else as_json(value), "hint": schema.get("description")}
         if kind in ("choice", "boolean"):
             return field | {"choices": [as_json(choice) for choice in schema.get("enum", (True, False))]}
@@ -62,8 +64,8 @@ class _Builder:
             options = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf") or ()
             if len(real := [option for option in options if option != {"type": "null"}]) == 1:
                 schema = real[0]
-            elif str(schema.get("$ref")).startswith("#/"):
-                steps, schema = schema["$ref"][2:].split("/"), self._root
+            elif str(schema.get("$ref")).startswith("#"):
+                steps, schema = schema["$ref"].split("/")[1:], self._root
                 for step in steps:
                     schema = schema.get(step) if isinstance(schema, dict) else None
             else:
@@ -71,16 +73,16 @@ class _Builder:
         return {}
 
 
-def _kind(value: Any, schema: dict[str, Any], depth: int) -> str:
+def _kind(value: Any, schema: dict[str, Any]) -> str:
     if "enum" in schema:
         return "choice"
     types = schema.get("type")
     types = [name for name in (types if isinstance(types, list) else [types]) if name not in (None, "null")]
     actual = _BY_VALUE.get(type(value), "json")
-    kind = _BY_SCHEMA.get(types[0], types[0]) if len(types) == 1 else actual
+    kind: str = _BY_SCHEMA.get(types[0], types[0]) if len(types) == 1 else actual
     if kind in ("list", "object") and value is not _ABSENT and (kind != actual or len(value) > _WIDTH):
         return "json"
-    return "json" if kind in ("list", "object") and depth > _DEPTH else kind
+    return kind
 
 
 def _emptied(field: Field) -> Field:

@@ -85,6 +85,17 @@ def _title(fields: dict[str, Any]) -> str | None:
     return next((fields[key] for key in _TITLES if isinstance(fields.get(key), str)), None)
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else as_json(value)
+
+
+def _part(name: str, value: object) -> str:
+    """A word such as "leather" speaks for itself, but "12" and "no" need their names."""
+    return (
+        f"{name} {_text(value)}" if re.fullmatch(r"[\d.]{1,4}|yes|no|none|true|false", _text(value)) else _text(value)
+    )
+
+
 def _summary(record: _Record) -> str:
     plain: list[str] = []
     nested: list[str] = []
@@ -95,7 +106,9 @@ def _summary(record: _Record) -> str:
             nested.insert(0, ", ".join(filter(None, (_title(item) for item in value[:9] if isinstance(item, dict)))))
         elif isinstance(value, dict):
             flat = not any(isinstance(item, dict | list) for item in value.values())
-            nested.append(", ".join(scalars(value)) if flat else "")
+            nested.append(
+                ", ".join(_part(*pair) for pair in value.items() if pair[1] not in (None, "")) if flat else ""
+            )
         else:
-            plain.append(f"{name} {value if isinstance(value, str) else as_json(value)}")
+            plain.append(f"{name} {_text(value)}")
     return clip(" · ".join(filter(None, [_title(record.fields) or record.inherited_title, *plain, *nested])), 180)

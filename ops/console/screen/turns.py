@@ -10,12 +10,12 @@ from secondpass.ops.console.screen.rows import Row
 from secondpass.schemas.base import clip
 from secondpass.schemas.verdict import Finding
 
-_TURNS, _EXCERPT = 3, 300
+_TURNS, _EXCERPT = 4, 240
 _WORD = re.compile(r"[^\W_]{3,}")
 
 
 def bearing_turns(turns: Sequence[Row], arguments: Sequence[Row], findings: Sequence[Finding]) -> list[dict[str, Any]]:
-    """In order: those that a finding points at, the user's last, and those that share most words with the case."""
+    """In order: those that a finding points at, the user's last and what it answers, and the closest in words."""
     words = [_words(turn["text"]) for turn in turns]
     spread = Counter(word for some in words for word in some)
     wanted = _words(" ".join(f"{row['json']} {row.get('names', '')}" for row in arguments[:50]))
@@ -27,14 +27,13 @@ def bearing_turns(turns: Sequence[Row], arguments: Sequence[Row], findings: Sequ
             (1 + (word in claimed)) * log(1 + len(turns) / max(spread[word], 1)) for word in some & (wanted | claimed)
         )
 
-    def best(role: str) -> list[int]:
-        own = (at for at, turn in enumerate(turns) if turn["role"] == role)
-        return sorted(own, key=lambda at: (weight(words[at]), at), reverse=True)
-
-    users = best("user")
+    users = [at for at, turn in enumerate(turns) if turn["role"] == "user"]
+    users.sort(key=lambda at: (weight(words[at]), at), reverse=True)
     pointed = [at for at, turn in enumerate(turns) if turn["findings"]]
-    picks = [*pointed, *sorted(users)[-1:], *users[:2], *best("assistant")[:1], *users, *reversed(range(len(turns)))]
-    chosen = range(len(turns)) if len(turns) <= _TURNS + 1 else sorted(list(dict.fromkeys(picks))[:_TURNS])
+    last = max(users, default=0)
+    answered = [at for at in range(last) if turns[at]["role"] == "assistant"][-1:]
+    picks = [*pointed, *sorted(users)[-1:], *users[:1], *answered, *users, *reversed(range(len(turns)))]
+    chosen = sorted(list(dict.fromkeys(picks))[:_TURNS])
     return [{"at": at, "excerpt": _excerpt(turns[at]["text"], weight)} for at in chosen]
 
 

@@ -14,26 +14,43 @@ export function value(json) {
   return h("bdi.text", /^$|^\s|\s$|^[-+\d.eE]+$|^(true|false|null)$|^["[{]/.test(text) ? json : text);
 }
 
-export function finding(found, ...more) {
+/** Findings that say the same, as when one missing fact stops six rules, stand together. The gate's own come first. */
+export function grouped(findings) {
+  const groups = new Map();
+  for (const found of findings.toSorted((one, other) => (other.kind === "gate") - (one.kind === "gate"))) {
+    const key = JSON.stringify([found.kind, found.claim, found.fix, found.blocking, found.then]);
+    groups.set(key, [...(groups.get(key) ?? []), found]);
+  }
+  return [...groups.values()];
+}
+
+export const ids = (findings) => [...new Set(findings.map((found) => found.id))].join(", ");
+
+/** One of `grouped`. */
+export function finding(group, ...more) {
+  const [found] = group;
   const marks = [
     found.then === "sign_off" && chip("Needs a sign-off", "info"),
-    found.overridable === false && chip("Cannot be overridden", "bad"),
+    group.some((one) => one.overridable === false) && chip("Cannot be overridden", "bad"),
     found.blocking === false && chip("Advisory"),
-    found.located === false && chip("Points at nothing in the proposal", "warn"),
+    group.some((one) => one.located === false) && chip("Points at nothing in the proposal", "warn"),
   ];
+  const where = group.length === 1 && found.location && h("code.quiet", found.location);
   return h(
     `div.finding.${found.blocking === false ? "advisory" : ""}`,
-    h("p.source", h("span.kind", KINDS[found.kind]), h("strong", found.id), found.location && h("code.quiet", found.location), marks),
+    h("p.source", h("span.kind", KINDS[found.kind]), h("strong", ids(group)), where, marks),
     h("p.prose", found.claim, found.fix && h("span.quiet", " Suggested: ", found.fix)),
     more,
   );
 }
 
 const names = (text) => text && h("bdi.names", text);
+const breakable = (path) => path.split(/(?=[.[])/).map((step) => [step, h("wbr")]);
 
 export function findings({ verdict, screen }) {
-  const mentioned = (at) => screen?.mentioned[at].map((one) => h("p.names", h("code", one.id), " is ", h("bdi", one.names)));
-  return verdict.findings.map((found, at) => finding(found, mentioned(at)));
+  const mentioned = (found) => screen?.mentioned[verdict.findings.indexOf(found)] ?? [];
+  const line = (one) => h("p.names", h("code", one.id), " is ", h("bdi", one.names));
+  return grouped(verdict.findings).map((group) => finding(group, mentioned(group[0]).map(line)));
 }
 
 function origin(places) {
@@ -46,17 +63,18 @@ export function fields(rows) {
   const line = (row) =>
     h(
       `div.row.${row.findings?.length ? "marked" : ""}`,
-      h("dt", row.label),
-      h("dd", h("span", row.edited ? change(row) : value(row.json)), origin(row.origin), names(row.names)),
+      h("dt", breakable(row.label)),
+      h("dd", h("span", row.edited ? change(row) : value(row.json)), origin(row.origin)),
+      row.names && h("dd.about", names(row.names)),
     );
   return rows.length ? h("dl.fields", rows.map(line)) : h("p.quiet", "None.");
 }
 
 /** Before and after, in two columns. */
-export function sideBySide(rows, before, after) {
-  const head = h("tr", ["Argument", before, after].map((title) => h("th", { scope: "col" }, title)));
+export function sideBySide(rows, ...titles) {
+  const head = h("tr", titles.map((title) => h("th", { scope: "col" }, title)));
   const line = (row) =>
-    h("tr", h("th", { scope: "row" }, row.label), h("td", h("del", value(row.was)), names(row.was_names)), h("td", h("ins", value(row.json)), names(row.names)));
+    h("tr", h("th", { scope: "row" }, breakable(row.label)), h("td", h("del", value(row.was)), names(row.was_names)), h("td", h("ins", value(row.json)), names(row.names)));
   return h("table.changes", h("thead", head), h("tbody", rows.map(line)));
 }
 

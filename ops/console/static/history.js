@@ -3,7 +3,7 @@ import { get, may } from "./api.js";
 import { ago, dated, due } from "./clock.js";
 import { clear, markIncident } from "./dialogs.js";
 import { button, card, chip, count, h, toast, words } from "./dom.js";
-import { fields, finding } from "./evidence.js";
+import { fields, finding, grouped } from "./evidence.js";
 import { queueLink, subjectLink } from "./route.js";
 
 const OUTCOMES = {
@@ -38,7 +38,7 @@ export function pastAction(subject, past) {
     past.edits.length > 0 && fields(past.edits),
     byGate && h("p.quiet", byGate),
     past.question && h("p.prose", past.question),
-    past.findings.map((found) => finding(found, past.overridden.includes(found.id) && h("p", chip("Overridden", "bad")))),
+    grouped(past.findings).map((group) => finding(group, past.overridden.includes(group[0].id) && h("p", chip("Overridden", "bad")))),
     past.decisions.map(decision),
     past.result_detail && h("p.prose.quiet", "Reported: ", past.result_detail),
     past.outcome === "execute" && !past.incident && may("incidents") && button("Mark as incident", incident, { kind: "link" }),

@@ -74,8 +74,8 @@ function drawRows(page, route, unjudged) {
       h(
         "a",
         { href: caseLink(item), "aria-current": same(item, route) && "true" },
-        h("span.head", h("strong", item.action ?? "Unreadable record"), h("bdi.subject", item.subject), item.due_at ? due(item.due_at) : ago(item.decided_at)),
-        item.summary && h("span.summary", item.summary),
+        h("span.head", h("strong", item.action ?? "Unreadable record"), item.due_at ? due(item.due_at) : ago(item.decided_at)),
+        h("span.summary", h("bdi.subject", item.subject), item.summary && ` · ${item.summary}`),
         h(
           "span.line",
           chip(item.reason === "approved" ? "approved with a doubt" : words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),

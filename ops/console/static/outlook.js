@@ -1,6 +1,6 @@
 // What the gate makes of an approval, shown before anyone confirms it.
 import { chip, h } from "./dom.js";
-import { fields, finding, sideBySide } from "./evidence.js";
+import { fields, finding, grouped, ids, sideBySide } from "./evidence.js";
 
 /** What the confirming button will really do. */
 export function approvalLabel({ approvals_needed: needed, overrides, edited }) {
@@ -9,16 +9,15 @@ export function approvalLabel({ approvals_needed: needed, overrides, edited }) {
   return needed > 1 ? `${verb}, for a second approver` : `${verb} and execute`;
 }
 
-const ids = (findings) => [...new Set(findings.map((found) => found.id))].join(", ");
-
 export function outlook(preview) {
   const barred = preview.barred_by.length > 0;
-  const accept = (found) => !barred && h("label", h("input", { type: "checkbox", required: true }), `I have read this, and override ${found.id}`);
+  const accept = (group) => !barred && h("label", h("input", { type: "checkbox", required: true }), `I have read this, and override ${ids(group)}`);
   const nothing = !preview.new.length && !preview.standing.length;
   return [
-    preview.changes.length > 0 && sideBySide(preview.changes, "Before", "After"),
-    preview.new.map((found) => finding(found, h("p.line", chip("New, or its figures have changed", "bad"), accept(found)))),
-    preview.standing.map((found) => finding(found)),
+    preview.changes.length > 0 && sideBySide(preview.changes, "Argument", "Before", "After"),
+    preview.changed_facts.length > 0 && sideBySide(preview.changed_facts, "Fact", "On the case", "Looked up just now"),
+    grouped(preview.new).map((group) => finding(group, h("p.line", chip("New, or its figures have changed", "bad"), accept(group)))),
+    grouped(preview.standing).map((group) => finding(group)),
     preview.shown.length > 0 && fields(preview.shown),
     h(
       "p.line",

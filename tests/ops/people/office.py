@@ -63,6 +63,15 @@ def naming(verdict):
     return {"subject": verdict["subject"], "id": verdict["id"]}
 
 
+def run_here(*arguments):
+    """A command in this process, which spares it its imports."""
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    if isinstance(result.exception, Failure):
+        return CompletedProcess(arguments, 2, result.stdout, str(result.exception))
+    assert isinstance(result.exception, SystemExit | None), result.exception
+    return CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+
+
 class _Ledger(BaseHTTPRequestHandler):
     def do_GET(self):
         vendor = self.server.vendors.get(self.path[1:])
@@ -132,12 +141,7 @@ class Office:
         return self.propose(action="pay", subject=subject, arguments={"iban": "DE01", "amount": amount}, **fields)
 
     def cli(self, *arguments):
-        """In this process, which spares each command its imports."""
-        result = CliRunner().invoke(app, [*map(str, arguments), *self.flags])
-        if isinstance(result.exception, Failure):
-            return CompletedProcess(arguments, 2, result.stdout, str(result.exception))
-        assert isinstance(result.exception, SystemExit | None), result.exception
-        return CompletedProcess(arguments, result.exit_code, result.stdout, result.stderr)
+        return run_here(*arguments, *self.flags)
 
     @contextmanager
     def console(self, *flags, env=None):

@@ -5,6 +5,7 @@ import pytest
 from tests.ops.people.office import GRANTS, Console, access_file, naming, token, unique
 from tests.support.kafka import create_topics
 from tests.support.processes import start_cli, wait_for
+from tests.support.released import released
 
 
 def session(console, name):
@@ -16,12 +17,13 @@ def session(console, name):
 def test_a_second_console_has_the_same_cases_claims_and_sessions_and_a_race_has_one_winner(office, console, tmp_path):
     claimed, *raced = [office.propose() for _ in range(5)]
     assert console.resolve(claimed, "claim").status == 200
-    ann, fay = session(console, "ann"), session(console, "fay")
+    ann, fay, signed_out = session(console, "ann"), session(console, "fay"), session(console, "bob")
+    assert console.post("/auth/logout", {}, None, signed_out).status == 200
     without_fay = access_file(tmp_path / "access.yaml", {name: GRANTS[name] for name in ("ann", "bob")})
     with office.console("--access", without_fay) as second, ThreadPoolExecutor() as pool:
         assert second.get("/api/case", **naming(claimed)).json["claimed_by"] == "ann"
         assert second.resolve(claimed, "approve", "bob").json["refusal"] == "claimed"
-        assert [second.get("/api/me", None, cookie).status for cookie in (ann, fay)] == [200, 401]
+        assert [second.get("/api/me", None, cookie).status for cookie in (ann, fay, signed_out)] == [200, 401, 401]
         for verdict in raced:
             racers = [pool.submit(at.resolve, verdict, "approve", by) for at, by in ((console, "ann"), (second, "bob"))]
             won, lost = sorted((racer.result() for racer in racers), key=lambda answer: answer.status)
@@ -51,6 +53,9 @@ def test_rights_bound_what_is_seen_and_what_is_done(office, console):
         console.get("/api/flagged", "fay"),
         console.get("/api/subject", "fay", subject=subject),
         console.get("/report", "fay"),
+        console.get("/api/unfinished", "fay"),
+        console.get("/api/names", "fay", kind="subject"),
+        console.post("/api/preview", naming(theirs), "fay"),
         console.post("/api/brake", {"brake": "pause"}, "fay"),
         console.post("/api/review", {"queue": "risk"}, "fay"),
         *(console.resolve(theirs, decision, "fay") for decision in ("approve", "reject", "claim", "incident")),
@@ -62,11 +67,69 @@ def test_rights_bound_what_is_seen_and_what_is_done(office, console):
     assert office.about("execute", theirs) == []
 
 
+def test_an_ended_case_is_read_only_with_rights_on_its_queue(office, console):
+    subject = unique()
+    theirs, by_the_gate = office.propose(6000, subject=subject), office.propose(45, subject=subject)
+    assert console.resolve(theirs, "approve", note="A secret.").status == 200
+    ours = office.propose(subject=subject)
+    wait_for(lambda: len(console.case(ours)["recent"]) == 2)
+    assert [past["id"] for past in console.case(ours, "fay")["recent"]] == [by_the_gate["id"]]
+    page = console.get("/api/subject", "ivy", subject=subject).json
+    assert [past["id"] for past in page["recent"]] == [ours["id"], by_the_gate["id"]]
+    assert [case["id"] for case in page["open"]] == [ours["id"]]
+    gone = console.get("/api/case", "fay", **naming(theirs)).json
+    assert (gone["ended"], gone["history"]) == (None, None)
+    for answer in (console.resolve(theirs, "reject", "fay"), console.resolve(theirs, "incident", "ivy")):
+        assert "secret" not in answer.text and "too-much" not in answer.text
+
+
+def test_a_subjects_history_comes_in_pages(office, console):
+    subject = unique()
+    ids = [office.propose(amount, subject=subject)["id"] for amount in (1, 2, 3)]
+    first = wait_for(lambda: (got := console.get("/api/subject", subject=subject, limit=2).json)["before"] and got)
+    rest = console.get("/api/subject", subject=subject, limit=2, before=first["before"]).json
+    assert ([past["id"] for past in first["recent"] + rest["recent"]], rest["before"]) == (ids[::-1], None)
+    assert console.get("/api/subject", subject=subject[:-1].upper()).json["similar"] == [subject]
+
+
+def test_search_puts_an_exact_subject_or_id_first_takes_a_part_and_counts(office, console):
+    name = unique()
+    urgent = office.propose(subject=f"{name}-2")
+    exact = [office.propose(6000, id=name.upper()), office.propose(6000, subject=name)]
+    for verdict in (urgent, *exact):
+        console.case(verdict)
+    first = console.get("/api/cases", q=name, limit=1).json
+    rest = console.get("/api/cases", q=name, after=first["after"]).json
+    assert [naming(case) for case in first["cases"] + rest["cases"]] == [naming(one) for one in (*exact, urgent)]
+    assert (first["matches"], console.get("/api/cases", q=name[3:-1]).json["matches"]) == (3, 3)
+
+
+def test_a_new_finding_is_overridden_only_with_its_key_and_a_note(office, console):
+    verdict, edit = office.propose(74000), {"arguments": {"amount": 740000}}
+    preview = console.post("/api/preview", naming(verdict) | edit).json
+    assert ([found["id"] for found in preview["new"]], preview["overrides"]) == (["too-much"], True)
+    assert console.resolve(verdict, "approve", seen=preview["seen"], **edit).status == 400
+    assert office.about("execute", verdict) == []
+    assert console.resolve(verdict, "approve", seen=preview["seen"], note="Agreed.", **edit).status == 200
+
+
+def test_nothing_is_sent_back_under_a_pause_and_no_clock_restarts(office, console):
+    agent = unique()
+    paused = console.post("/api/brake", {"brake": "pause", "agent": agent}).json
+    assert paused["warnings"][0].startswith(f"The gate has seen no agent named '{agent}'")
+    due = console.case(verdict := office.propose(98, agent=agent))["due_at"]
+    report = console.post("/api/review", {"agent": agent}).json
+    console.post("/api/brake", {"brake": "resume", "agent": agent})
+    assert (report["sent"], report["refused"], console.case(verdict)["due_at"]) == (0, {"busy": 1}, due)
+    assert report["lines"][0].startswith("1 not sent. It would only be stopped again")
+
+
 def test_nothing_is_served_without_a_sign_in(console):
     for by, headers in ((None, None), ("nobody", None), (None, {"Cookie": session(console, "ann")["Cookie"] + "x"})):
         paths = ("/api/me", "/api/queues", "/api/cases", "/api/case", "/api/flagged", "/api/subject", "/report")
+        paths += ("/api/unfinished", "/api/names")
         assert {console.get(path, by, headers).status for path in paths} == {401}
-        paths = ("/api/resolve", "/api/review", "/api/brake")
+        paths = ("/api/resolve", "/api/preview", "/api/review", "/api/brake")
         assert {console.post(path, {}, by, headers).status for path in paths} == {401}
     assert console.post("/auth/token", {"token": ""}, by=None).status == 401
 
@@ -129,10 +192,53 @@ def test_a_case_shows_what_the_subjects_recent_actions_were_for(office, console)
     wait_for(lambda: [past["arguments"] for past in console.case(verdict)["recent"]] == ['{"amount":45}'])
 
 
-def test_without_a_receipt_there_is_no_success(broker, prefix):
+def test_without_a_gate_or_its_newer_topics_nothing_is_called_a_success(broker, prefix, access):
     create_topics(broker, *(f"{prefix}.{name}" for name in ("state", "events", "resolutions")))
-    with start_cli("console", "--port", 0, "--broker", broker, "--prefix", prefix, "--timeout", 0.3) as process:
+    flags = ["--broker", broker, "--prefix", prefix, "--timeout", 0.5, "--access", access]
+    with start_cli("console", "--port", 0, *flags) as process:
         alone = Console(process.wait_for_line(r"The console is at (http://127.0.0.1:\d+)")[1])
-        answer = alone.resolve({"subject": "s", "id": "i", "digest": "d", "revision": 1}, "approve", by=None)
+        wait_for(lambda: alone.get("/api/queues").json["gate_is_down"])
+        answer = alone.resolve({"subject": "s", "id": "i", "digest": "d", "revision": 1}, "approve")
         assert (answer.status, answer.json["status"]) == (504, "unknown")
+        assert alone.post("/api/brake", {"brake": "pause"}).status == 504
+        wait_for(lambda: alone.get("/api/queues").json["pending_pauses"] == ["pause every action"])
+        wait_for(lambda: "cannot be read" in alone.get("/api/subject", subject="s").json["caveat"])
+
+        cookie = session(alone, "ann")
+        failed = alone.post("/auth/logout", {}, None, cookie)
+        assert (failed.status, failed.json["error"][:15], alone.get("/api/me", None, cookie).status) == (
+            502,
+            "Sign-out failed",
+            401,
+        )
         assert alone.get("/api/cases", None, {"Host": "other.example"}).status == 421
+
+
+def test_the_released_console_never_acts_wrongly_on_newer_outcomes_and_state(office, access):
+    """It may fail to show a case. It must not execute one that nobody could have seen, nor lift the wrong pause."""
+    agent, paused = unique(), unique()
+    sign_off, moved = office.payment(agent=agent), office.payment(agent=agent)
+    no_answer = office.propose(action="pay", arguments={"iban": "DE01", "amount": 1}, agent=agent)
+    office.vendors[blocked := unique()] = {"iban": "DE01", "cap": 1, "blocked": True}
+    denied = office.propose(action="pay", subject=blocked, arguments={"iban": "DE01", "amount": 1}, agent=agent)
+    assert [one["reason"] for one in (sign_off, no_answer, denied)] == ["sign_off", "lookup_failed", "rule"]
+    office.propose(action="send_mail", caller="c" * 16)
+    office.cli("pause", "--subject", paused)
+    ordinary = office.propose(74000)
+
+    with office.console("--access", access, env={"PYTHONPATH": released()}) as old:
+        assert old.get("/api/unfinished").status == 404
+        assert [old.get("/api/case", **naming(one)).status for one in (sign_off, no_answer, denied)] == [400, 400, 404]
+        assert old.post("/api/review", {"agent": agent}).json["sent"] == 0
+        assert old.resolve(denied, "approve").status == 409
+
+        office.vendors[moved["subject"]]["iban"] = "GB99"
+        assert old.resolve(moved, "approve").status == 202
+        assert old.resolve(ordinary, "approve", arguments={"amount": 740000}).status == 202
+        assert old.resolve(old.case(ordinary), "reject").status == 200
+
+        [shown] = old.get("/api/queues").json["pauses"]
+        old.post("/api/brake", {"brake": "resume", "action": shown.get("action"), "agent": shown.get("agent")})
+    assert office.propose(98, subject=paused)["reason"] == "paused"
+    office.cli("resume", "--subject", paused)
+    assert [office.about("execute", one) for one in (sign_off, moved, no_answer, denied, ordinary)] == [[]] * 5

@@ -211,6 +211,9 @@ def test_a_reviewer_sees_what_was_looked_up_and_what_has_changed_since(office, c
     person.sees("#notice", "Not executed")
     person.sees(".changed", "vendor.ibanwas DE01 → GB99")
     person.sees(".why", "other-account")
+    office.vendors[verdict["subject"]]["cap"] = 7000
+    person.button("Approve").click()
+    expect(page.locator(".changes tbody tr > *")).to_contain_text(["vendor.cap", "5000", "7000"])
     assert office.about("execute", verdict) == []
 
 

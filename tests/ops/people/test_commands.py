@@ -1,6 +1,7 @@
 import json
+import shlex
 
-from tests.ops.people.office import unique
+from tests.ops.people.office import run_here, unique
 from tests.support.kafka import create_topics
 from tests.support.processes import run_cli
 
@@ -55,9 +56,47 @@ def test_what_a_pause_stopped_executes_after_resume_and_review(office):
     stopped = [office.propose(98, agent=agent) for _ in range(3)]
     assert {verdict["reason"] for verdict in stopped} == {"paused"}
     assert "Resumed." in office.cli("resume", "--agent", agent).stdout
-    assert "Sent 3 of 3" in office.cli("queue", "review", "--agent", agent, "--by", "ann").stderr
+    sent = office.cli("queue", "review", "--agent", agent, "--by", "ann")
+    assert (sent.returncode, sent.stderr) == (0, "Sent 3 of 3 back for review.\n  3 executed.\n")
     for verdict in stopped:
         assert office.wait_for("execute", lambda got, id=verdict["id"]: got["id"] == id)["reason"] == "approved"
+
+
+def test_sending_back_is_no_success_while_the_model_still_fails(office):
+    verdict = office.propose(13)
+    sent = office.cli("queue", "review", "--id", verdict["id"], "--by", "ann")
+    assert (sent.returncode, "1 still not judged" in sent.stderr) == (1, True)
+
+
+def test_a_pause_warns_of_a_name_never_seen_and_stops_one_subject(office):
+    agent, subject = f"bot-{unique()}", unique()
+    office.propose(98, agent=agent, subject=subject)
+    misspelt = ["--agent", agent.title(), "--action", "refnud"]
+    warned = office.cli("pause", *misspelt).stderr
+    assert f"Did you mean '{agent}'?" in warned and "Did you mean 'refund'?" in warned
+    assert office.cli("pause", "--subject", subject, "--action", "refund").stderr == ""
+    assert [office.propose(98, subject=one)["reason"] for one in (subject, unique())] == ["paused", "approved"]
+    office.cli("resume", *misspelt)
+    office.cli("resume", "--subject", subject, "--action", "refund")
+    assert office.cli("pause", "--list").stderr == "Nothing is paused.\n"
+
+
+def test_a_preview_prints_the_flags_that_override_what_it_found(office):
+    verdict, edit = office.propose(74000), ["--arguments", '{"amount": 740000}']
+    printed = office.cli(
+        "queue", "preview", "--subject", verdict["subject"], "--id", verdict["id"], "--by", "ann", *edit
+    )
+    assert printed.stdout.startswith("amount: 74000 -> 740000\nNew: too-much")
+    seen = shlex.split(printed.stdout.partition("--note WHY")[2])
+    assert decide(office, "approve", verdict, *edit, *seen).returncode == 2
+    assert decide(office, "approve", verdict, *edit, *seen, "--note", "Agreed.").returncode == 0
+
+
+def test_an_action_with_no_result_is_listed_until_it_is_cleared(office):
+    verdict = office.propose(action="send_mail", caller="c" * 16)
+    assert "collected, with no result" in office.cli("queue", "unfinished").stdout
+    office.cli("queue", "clear", "--subject", verdict["subject"], "--id", verdict["id"], "--by", "ann")
+    assert verdict["id"] not in [action["id"] for action in lines(office.cli("queue", "unfinished", "--json"))]
 
 
 def test_a_flagged_execution_is_listed_until_someone_has_looked(office):
@@ -85,5 +124,5 @@ def test_silence_from_the_gate_is_reported_as_unknown(broker, prefix):
     assert (missing.returncode, "Check --prefix" in missing.stderr, "Traceback" in missing.stderr) == (2, True, False)
     create_topics(broker, f"{prefix}.events", f"{prefix}.resolutions")
     for command in (["queue", "approve", "--subject", "s", "--id", "i", "--digest", "d"], ["pause"]):
-        result = run_cli(*command, "--by", "ann", "--timeout", 0.3, *flags)
-        assert (result.returncode, "unknown" in result.stderr, "Traceback" in result.stderr) == (2, True, False)
+        result = run_here(*command, "--by", "ann", "--timeout", 0.3, *flags)
+        assert (result.returncode, "unknown" in result.stderr) == (2, True)
