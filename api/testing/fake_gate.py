@@ -15,7 +15,7 @@ from secondpass.schemas.resolution import Receipt, Resolution, request_id
 from secondpass.schemas.review import Brief, Review
 from secondpass.schemas.verdict import Result, Verdict
 from secondpass.streams.client import Embedded
-from secondpass.streams.client.transport import Hear, Outgoing
+from secondpass.streams.client.transport import OnVerdict, Outgoing
 
 __all__ = ["FakeGate"]
 
@@ -56,7 +56,7 @@ class FakeGate(Embedded):
         self._resolve(verdict, decision="reject", note=note)
 
     @asynccontextmanager
-    async def open(self, hear: Hear) -> AsyncIterator[None]:
+    async def open(self, hear: OnVerdict) -> AsyncIterator[None]:
         self._loop = asyncio.get_running_loop()
         async with super().open(hear):
             yield

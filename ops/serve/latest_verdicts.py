@@ -10,7 +10,7 @@ import orjson
 
 from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client.asynchronous import Until, reached
-from secondpass.streams.client.transport import Hear, Outgoing, Transport
+from secondpass.streams.client.transport import OnVerdict, Outgoing, Transport
 
 Key = tuple[str | None, str, str]
 """Agent, subject and id. Without tokens the agent is None: all callers are one."""
@@ -27,7 +27,7 @@ class LatestVerdicts:
         self._closing = False
 
     @asynccontextmanager
-    async def open(self, hear: Hear) -> AsyncIterator[None]:
+    async def open(self, hear: OnVerdict) -> AsyncIterator[None]:
         def both(data: dict[str, Any]) -> None:
             hear(data)
             self._note(data)

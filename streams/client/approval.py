@@ -13,7 +13,7 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import Message
 from secondpass.schemas.proposal import Proposal, action_digest
 from secondpass.schemas.verdict import Verdict
-from secondpass.streams.client.errors import Delegated, Repeated, Stopped
+from secondpass.streams.client.errors import Stopped, refusal
 
 Proposed = Proposal | Mapping[str, Any]
 
@@ -39,9 +39,13 @@ def plain(value: Any) -> Any:
     return plain(to_jsonable_python(value))
 
 
-def as_sent(proposal: Proposed, agent: str | None = None) -> Proposal:
+def as_sent(proposal: Proposed, agent: str | None = None, **overrides: Any) -> Proposal:
     """The proposal as the gate will read it, sharing nothing with the caller's. Raises ValueError if it is unsound."""
     fields = plain(proposal)
+    for name, value in overrides.items():
+        fields[name] = value
+        if value is None:
+            del fields[name]
     if agent is not None and fields.get("agent") is None:
         fields["agent"] = agent
     try:
@@ -54,7 +58,7 @@ def as_sent(proposal: Proposed, agent: str | None = None) -> Proposal:
 
 
 def approved_arguments(proposal: Proposed, verdict: Verdict) -> dict[str, Any]:
-    """The arguments to act with, which are a person's if one corrected them. Raises NotRun without leave to act."""
+    """The arguments to act with: a person's, if one corrected them. Raises NotRun unless this call may act."""
     proposal = as_sent(proposal)
     if verdict.outcome != "execute":
         raise Stopped(verdict)
@@ -62,10 +66,8 @@ def approved_arguments(proposal: Proposed, verdict: Verdict) -> dict[str, Any]:
     approved = verdict.subject, verdict.id, verdict.digest
     if approved != (proposal.subject, proposal.id, action_digest(proposal.action, arguments)):
         raise Stopped(verdict, "The approval is for another action, or for other arguments.")
-    if verdict.executed_by != "caller":
-        raise Delegated(verdict)
-    if verdict.repeat:
-        raise Repeated(verdict)
+    if why := refusal(verdict):
+        raise why
     if proposal.expires_at and proposal.expires_at <= datetime.now(UTC):
         raise Stopped(verdict, "It was approved, but has expired since.")
     return arguments

@@ -84,18 +84,20 @@ def by_schema(schema: Mapping[str, Any]) -> Read:
 
 def runnable(read: Read, asked: dict[str, Any], approved: dict[str, Any]) -> dict[str, Any]:
     """What to give the tool: the model's arguments with any corrections. Raises NothingHappened if none will do."""
-    try:
-        # An unchanged value goes as the model wrote it, since reading it twice may not give the same as once.
-        before = read(asked)
-        kept = {name: value for name, value in asked.items() if name in approved or name not in before}
-        arguments = kept | {name: value for name, value in approved.items() if not _same(before.get(name), value)}
-        require_approved(read(arguments), approved)
-    except InvalidArguments as error:
-        raise NothingHappened(f"The approved arguments do not fit the tool: {error.cause}") from error
+    # An unchanged value goes as the model wrote it, since reading it twice may not give the same as reading it once.
+    before = read(asked)
+    kept = {name: value for name, value in asked.items() if name in approved or name not in before}
+    arguments = kept | {name: value for name, value in approved.items() if not _same(before.get(name), value)}
+    require_approved(read, arguments, approved)
     return arguments
 
 
-def require_approved(values: dict[str, Any], approved: dict[str, Any]) -> None:
+def require_approved(read: Read, arguments: dict[str, Any], approved: dict[str, Any]) -> None:
+    """Raises NothingHappened unless the tool would read these arguments as the approved values."""
+    try:
+        values = read(arguments)
+    except InvalidArguments as error:
+        raise NothingHappened(f"The approved arguments do not fit the tool: {error.cause}") from error
     if differing := sorted(name for name in values | approved if not _same(values.get(name), approved.get(name))):
         raise NothingHappened(f"The tool would run with another value than was approved for: {', '.join(differing)}.")
 

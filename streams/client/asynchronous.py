@@ -3,8 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Literal, Self, get_args
 
 from aiokafka.errors import KafkaError
@@ -14,9 +13,9 @@ from secondpass.schemas.base import clip
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import DISMISS_ONLY, Result, Verdict
 from secondpass.streams.client.approval import Proposed, as_sent
-from secondpass.streams.client.errors import Unknown
-from secondpass.streams.client.pending_calls import Inbox, PendingCalls
-from secondpass.streams.client.transport import KafkaTransport, Transport, live_cluster
+from secondpass.streams.client.exchange import Exchange, Exchanges, as_repeat, awaits_its_caller, new_caller
+from secondpass.streams.client.outbox import Outbox
+from secondpass.streams.client.transport import KafkaTransport, Outgoing, Transport, live_cluster, trace_header
 from secondpass.streams.kafka.cluster import Cluster
 
 Until = Literal["verdict", "final", "result"]
@@ -49,12 +48,6 @@ def next_round(proposal: Proposal, revision: Mapping[str, Any] | Proposal) -> Pr
     return changed.model_copy(update={"id": id, "revises": proposal.id})
 
 
-@dataclass
-class _Progress:
-    sent: bool = False
-    verdict: Verdict | None = None
-
-
 class AsyncClient:
     """Connects on first use, and belongs to that event loop. Any number of calls may wait at once.
 
@@ -67,8 +60,8 @@ class AsyncClient:
         elif prefix is not None:
             raise TypeError("prefix goes with brokers' addresses")
         self.agent = agent
-        self._link = gate
-        self._ledger = PendingCalls()
+        self._transport = gate
+        self._exchanges, self._outbox = Exchanges(), Outbox(gate)
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -89,15 +82,21 @@ class AsyncClient:
             if self._closed:
                 raise RuntimeError("the client is closed")
             if self._loop is None:
-                await self._stack.enter_async_context(self._link.open(self._ledger.hear))
+                await self._stack.enter_async_context(self._transport.open(self._exchanges.deliver))
                 self._loop = asyncio.get_running_loop()
 
-    async def close(self) -> None:
-        """Calls that still wait raise Unknown. Their proposals stand."""
-        self._closed = True
-        self._ledger.close()
-        async with self._opening:
-            await self._stack.aclose()
+    async def close(self, timeout: float | None = TIMEOUT) -> None:
+        """Calls that still wait raise Unknown, and their proposals stand. Results get `timeout` to be stored."""
+        try:
+            await self._outbox.flush()
+            self._closed = True
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._exchanges.end(), 1)
+            await self._outbox.close(timeout)
+        finally:
+            self._closed = True
+            async with self._opening:
+                await self._stack.aclose()
 
     async def propose(
         self,
@@ -106,32 +105,55 @@ class AsyncClient:
         until: Until = "verdict",
         timeout: float | None = TIMEOUT,
         traceparent: str | None = None,
+        peek: bool = False,
+        on_wait: Callable[[Verdict], object] | None = None,
+        withdraw_on_cancel: bool = False,
     ) -> Verdict:
-        """Returns the gate's answer, or raises Unknown. To ask again, call this with the same proposal.
+        """Returns the gate's answer, or raises Unknown. Any process may ask again with the same id and arguments.
 
-        A verdict is not yet leave to act: `approved_arguments` checks that. Cancelling does not withdraw.
+        `approved_arguments` says whether this call may run the action. With `peek` it never may, and leaves an approval
+        for the next to ask. `on_wait` is given each verdict that does not end the wait.
         """
         if until not in get_args(Until):
             raise ValueError(f"until is one of {', '.join(get_args(Until))}, not {until!r}")
-        proposal = as_sent(proposal, self.agent)
-        subject, id = proposal.subject, proposal.id
-        async with self._exchange(subject, id, timeout) as (inbox, progress):
-            position = await self._link.send(proposal, self._ledger.stamp(subject, id, traceparent))
-            progress.sent = True
-            while True:
-                verdict = await _next(inbox)
-                if _answers(verdict, proposal, position):
-                    progress.verdict = verdict
-                    if reached(verdict, until):
-                        return self.hand_over(verdict)
+        exchange, proposal = self._prepare(proposal, peek)
+        try:
+            async with self._during(exchange, timeout):
+                exchange.may_be_runner = not peek
+                position = await self._transport.send(proposal, trace_header(traceparent))
+                exchange.sent = True
+                while True:
+                    if exchange.answers(verdict := await exchange.next(), proposal, position):
+                        exchange.verdict = verdict
+                        if reached(verdict, until):
+                            break
+                        if on_wait:
+                            on_wait(as_repeat(verdict))
+                if peek:
+                    return as_repeat(verdict)
+                if awaits_its_caller(verdict) and not exchange.settles(verdict):
+                    return await self._collect(exchange, proposal.agent)
+                exchange.may_be_runner = False
+                return exchange.conclude(verdict)
+        except asyncio.CancelledError:
+            if withdraw_on_cancel and self._loop and not self._closed:
+                self._outbox.start(self.withdraw(proposal.subject, proposal.id, agent=proposal.agent))
+            raise
 
     async def submit(
         self, proposal: Proposed, *, timeout: float | None = TIMEOUT, traceparent: str | None = None
     ) -> None:
-        """Returns once the proposal is stored, without waiting for a verdict."""
-        proposal = as_sent(proposal, self.agent)
-        async with self._exchange(proposal.subject, proposal.id, timeout):
-            await self._link.send(proposal, self._ledger.stamp(proposal.subject, proposal.id, traceparent))
+        """Returns once the proposal is stored. An approval that its caller is to run waits for the first to ask."""
+        exchange, proposal = self._prepare(proposal, peek=True)
+        async with self._during(exchange, timeout):
+            await self._transport.send(proposal, trace_header(traceparent))
+
+    async def collect(
+        self, subject: str, id: str, *, timeout: float | None = TIMEOUT, agent: str | None = None
+    ) -> Verdict:
+        """As asking again with `propose`, for a caller that has only the identity. An unknown one gets no answer."""
+        async with self._during(exchange := Exchange(subject, id), timeout):
+            return await self._collect(exchange, agent or self.agent)
 
     async def revise(
         self,
@@ -158,70 +180,92 @@ class AsyncClient:
     async def withdraw(
         self, subject: str, id: str, *, timeout: float | None = TIMEOUT, agent: str | None = None
     ) -> Verdict:
-        """Returns the final outcome: `reject` for the reason `withdrawn`, or else it was too late. Never leave to act.
+        """Returns the final outcome: `reject` for the reason `withdrawn`, or else it was too late. Never act on it.
 
-        With `agent`, the gate ignores it, and gives no answer, if the open case is another agent's.
+        An approval that no caller has collected is closed with the result `failed`. With `agent`, the gate ignores the
+        withdrawal, and gives no answer, if the open case is another agent's.
         """
         withdrawal = Withdrawal(withdraw=True, subject=subject, id=id, agent=agent)
-        async with self._exchange(subject, id, timeout) as (inbox, progress):
-            await self._link.send(withdrawal)
-            progress.sent = True
-            while not ((verdict := await _next(inbox)).final and verdict.id == id):
+        async with self._during(exchange := Exchange(subject, id), timeout):
+            await self._transport.send(withdrawal)
+            exchange.sent = True
+            while not ((verdict := await exchange.next()).final and verdict.id == id):
                 pass
-            if verdict.outcome != "execute":
-                return verdict
-            if verdict.executed_by == "caller" and not self.hand_over(verdict).repeat:
-                await self._link.send(result_of(verdict, "failed", "Withdrawn before it was run."))
-            return verdict.model_copy(update={"repeat": True})
+            if awaits_its_caller(verdict) and agent in (None, verdict.agent):
+                verdict = await self._collect(exchange, agent)
+                if not verdict.repeat:
+                    result = result_of(verdict, "failed", "Withdrawn before it was run.")
+                    await self._store(result)
+                    verdict = verdict.model_copy(update={"result": result})
+            return as_repeat(verdict)
 
     async def report(
         self, verdict: Verdict, status: Status, detail: str | None = None, *, timeout: float | None = TIMEOUT
     ) -> None:
-        """Says what came of acting. `failed` promises that nothing happened; if in doubt, it is `unknown`."""
+        """Says what came of acting. `failed` promises that nothing happened; if in doubt, it is `unknown`.
+
+        After a timeout, which raises Unknown, the client goes on trying until it is closed.
+        """
         result = result_of(verdict, status, detail)
-        async with self._exchange(verdict.subject, verdict.id, timeout):
-            await self._link.send(result)
+        async with self._during(Exchange(verdict.subject, verdict.id), timeout, in_order=False):
+            await self._store(result)
+
+    async def give_back(self, verdict: Verdict, *, timeout: float | None = TIMEOUT) -> None:
+        """Lets the next to ask run an action that this call collected. It promises that nothing has happened."""
+        if verdict.repeat or verdict.runner is None:
+            raise ValueError("only the call that was to run an action can give it back")
+        exchange = Exchange(verdict.subject, verdict.id, verdict.runner)
+        async with self._during(exchange, timeout, in_order=False):
+            await self._store(exchange.collection(False))
 
     async def take_over(self, escalation: Verdict) -> None:
-        """Gives this client the leave to act, should the case be approved from now on.
-
-        Only for a case whose proposer is surely gone, as after a restart: if it still runs, both may act.
-        """
-        if escalation.final or escalation.proposed_id or escalation.traceparent is None:
+        """Lets the first to ask run an action that a client of release 0.1 proposed. No other case needs it."""
+        if escalation.final or escalation.proposed_id:
             raise ValueError("only an open escalation that a client proposed can be taken over")
-        async with self._exchange(escalation.subject, escalation.id, TIMEOUT):
-            self._ledger.claim(escalation.subject, escalation.id, escalation.traceparent)
+        async with self._during(exchange := Exchange(escalation.subject, escalation.id), TIMEOUT):
+            exchange.may_be_runner = True  # So that it is given back at once, if it has been approved meanwhile.
+            await self._transport.send(exchange.collection(True))
 
     def hand_over(self, verdict: Verdict) -> Verdict:
-        """For a verdict read some other way: marks an approval as a repeat, unless this client still had its leave."""
-        return self._ledger.hand_over(verdict)
+        """Marks an approval that was read some other way as a repeat. To run its action, `collect` it."""
+        return as_repeat(verdict)
+
+    def _prepare(self, proposal: Proposed, peek: bool) -> tuple[Exchange, Proposal]:
+        caller = new_caller()
+        proposal = as_sent(proposal, self.agent, caller=caller, peek=peek or None)
+        return Exchange(proposal.subject, proposal.id, caller), proposal
+
+    async def _collect(self, exchange: Exchange, agent: str | None) -> Verdict:
+        exchange.may_be_runner = True
+        await self._transport.send(exchange.collection(True, agent))
+        exchange.sent = True
+        while True:
+            verdict = await exchange.next()
+            if verdict.proposed_id is None and exchange.settles(verdict):
+                return exchange.conclude(verdict)
+
+    async def _store(self, message: Outgoing) -> None:
+        if storing := self._outbox.post(message):
+            await asyncio.wait([storing])
+            if storing.cancelled():
+                raise ConnectionAbortedError("the client was closed")
+            storing.result()
 
     @asynccontextmanager
-    async def _exchange(self, subject: str, id: str, timeout: float | None) -> AsyncIterator[tuple[Inbox, _Progress]]:
-        progress = _Progress()
+    async def _during(self, exchange: Exchange, timeout: float | None, *, in_order: bool = True) -> AsyncIterator[None]:
+        """Bounds a call, turns its failures into Unknown, and gives back an action that it may have been handed."""
         try:
             async with asyncio.timeout(timeout):
                 await self.connect()
-                with self._ledger.listen(subject, id) as inbox:
-                    yield inbox, progress
+                with self._exchanges.listening(exchange):
+                    try:
+                        if in_order:
+                            await self._outbox.sent(exchange.subject, exchange.id)
+                        yield
+                    finally:
+                        if exchange.may_be_runner:
+                            self._outbox.post(exchange.collection(False))
         except TimeoutError:
-            waiting = progress.verdict.outcome if progress.verdict else None
-            who = {None: "the gate", "escalate": "a person"}.get(waiting, "its executor") if progress.sent else "Kafka"
-            cause = f"{who} has not answered in time."
-            raise Unknown(subject, id, cause, progress.verdict, sent=progress.sent) from None
+            raise exchange.unknown(f"{exchange.waits_for} has not answered in time.") from None
         except (KafkaError, ConnectionError) as error:
-            raise Unknown(subject, id, f"{str(error).rstrip('.')}.", progress.verdict, sent=progress.sent) from error
-
-
-async def _next(inbox: Inbox) -> Verdict:
-    if (verdict := await inbox.get()) is None:
-        raise ConnectionAbortedError("the client was closed")
-    return verdict
-
-
-def _answers(verdict: Verdict, proposal: Proposal, position: str) -> bool:
-    if verdict.proposed_id is None:
-        # A withdrawal that came first has closed the identity to any content.
-        return verdict.content == proposal.content or (verdict.content is None and verdict.outcome == "reject")
-    # A conflict is named after its record's position or, where the gate had used that name, after its case.
-    return verdict.id == position or (verdict.id.startswith("@case:") and verdict.content == proposal.content)
+            raise exchange.unknown(f"{str(error).rstrip('.')}.") from error

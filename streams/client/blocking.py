@@ -39,7 +39,7 @@ class Client:
         self.close()
 
     def connect(self) -> None:
-        self._wait(lambda client: client.connect())
+        self.call(lambda client: client.connect())
 
     def propose(
         self,
@@ -48,13 +48,17 @@ class Client:
         until: Until = "verdict",
         timeout: float | None = TIMEOUT,
         traceparent: str | None = None,
+        peek: bool = False,
     ) -> Verdict:
-        return self._wait(
-            lambda client: client.propose(proposal, until=until, timeout=timeout, traceparent=traceparent)
+        return self.call(
+            lambda client: client.propose(proposal, until=until, timeout=timeout, traceparent=traceparent, peek=peek)
         )
 
+    def collect(self, subject: str, id: str, *, timeout: float | None = TIMEOUT) -> Verdict:
+        return self.call(lambda client: client.collect(subject, id, timeout=timeout))
+
     def submit(self, proposal: Proposed, *, timeout: float | None = TIMEOUT, traceparent: str | None = None) -> None:
-        self._wait(lambda client: client.submit(proposal, timeout=timeout, traceparent=traceparent))
+        self.call(lambda client: client.submit(proposal, timeout=timeout, traceparent=traceparent))
 
     def revise(
         self,
@@ -74,15 +78,18 @@ class Client:
             proposal = next_round(proposal, revision)
 
     def withdraw(self, subject: str, id: str, *, timeout: float | None = TIMEOUT) -> Verdict:
-        return self._wait(lambda client: client.withdraw(subject, id, timeout=timeout))
+        return self.call(lambda client: client.withdraw(subject, id, timeout=timeout))
 
     def report(
         self, verdict: Verdict, status: Status, detail: str | None = None, *, timeout: float | None = TIMEOUT
     ) -> None:
-        self._wait(lambda client: client.report(verdict, status, detail, timeout=timeout))
+        self.call(lambda client: client.report(verdict, status, detail, timeout=timeout))
+
+    def give_back(self, verdict: Verdict, *, timeout: float | None = TIMEOUT) -> None:
+        self.call(lambda client: client.give_back(verdict, timeout=timeout))
 
     def take_over(self, escalation: Verdict) -> None:
-        self._wait(lambda client: client.take_over(escalation))
+        self.call(lambda client: client.take_over(escalation))
 
     def schedule(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> Future[T]:
         """Starts a call on the client's thread. Another event loop can await it through `asyncio.wrap_future`."""
@@ -98,28 +105,29 @@ class Client:
                 raise RuntimeError("this client was first used before a fork; make one in each process")
             return asyncio.run_coroutine_threadsafe(call(self._client), self._loop)
 
-    def close(self) -> None:
+    def call(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
+        """Like `schedule`, and waits for the result."""
+        future = self.schedule(call)
+        try:
+            return future.result()
+        finally:
+            future.cancel()  # After Ctrl-C, so that an abandoned call does not collect the approval.
+
+    def close(self, timeout: float | None = TIMEOUT) -> None:
         with self._lock:
             loop, self._loop, self._closed = self._loop, None, True
         if loop is None or self._pid != os.getpid():
             return
         atexit.unregister(self.close)
-        asyncio.run_coroutine_threadsafe(self._wind_down(), loop).result()
+        asyncio.run_coroutine_threadsafe(self._wind_down(timeout), loop).result()
         loop.call_soon_threadsafe(loop.stop)
         self._thread.join()
         loop.close()
 
-    async def _wind_down(self) -> None:
-        await self._client.close()
+    async def _wind_down(self, timeout: float | None) -> None:
+        await self._client.close(timeout)
         if rest := asyncio.all_tasks() - {asyncio.current_task()}:
             _, stuck = await asyncio.wait(rest, timeout=1)
             for task in stuck:
                 task.cancel()
             await asyncio.gather(*stuck, return_exceptions=True)
-
-    def _wait(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
-        future = self.schedule(call)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After Ctrl-C, so that an abandoned call does not take the leave to act.

@@ -12,7 +12,7 @@ import orjson
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Channel, Origin, Settings
 from secondpass.schemas.verdict import Result
-from secondpass.streams.client.transport import Hear, Outgoing
+from secondpass.streams.client.transport import OnVerdict, Outgoing
 
 if TYPE_CHECKING:
     from secondpass.agents.critic import Critic
@@ -44,7 +44,7 @@ class Embedded:
         self._offsets = count()
 
     @asynccontextmanager
-    async def open(self, hear: Hear) -> AsyncIterator[None]:
+    async def open(self, hear: OnVerdict) -> AsyncIterator[None]:
         from secondpass.agents.engine.local_gate import LocalGate
 
         def on_step(step: "Step") -> None:

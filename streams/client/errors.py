@@ -1,7 +1,9 @@
 """Why a caller may not act. Each message is written so that it can be handed to the agent's model as it is."""
 
+from typing import Any
+
 from secondpass.schemas import wire
-from secondpass.schemas.verdict import DISMISS_ONLY, Verdict
+from secondpass.schemas.verdict import DISMISS_ONLY, Reason, Verdict
 
 
 class NothingHappened(Exception):
@@ -12,11 +14,16 @@ class NothingHappened(Exception):
 
 
 class NotRun(Exception):
-    """This call has no leave to act."""
+    """This call may not run the action."""
 
     def __init__(self, message: str, subject: str, id: str, verdict: Verdict | None) -> None:
         super().__init__(message)
         self.subject, self.id, self.verdict = subject, id, verdict
+
+    @property
+    def pending(self) -> bool:
+        """Whether it is still undecided, so that asking again later may give another answer."""
+        return self.verdict is None or not (self.verdict.final or self.verdict.reason in DISMISS_ONLY)
 
 
 class Unknown(NotRun):
@@ -27,6 +34,10 @@ class Unknown(NotRun):
         super().__init__(message, subject, id, verdict)
         self.sent = sent
         """Whether Kafka acknowledged the record. False does not promise that it was not written."""
+
+    @property
+    def pending(self) -> bool:
+        return True
 
 
 class _Answered(NotRun):
@@ -55,10 +66,25 @@ class Delegated(_Answered):
 
 
 class Repeated(_Answered):
-    """It was approved for another call. `verdict.result` says what came of that, once it is reported."""
+    """Another call collected the approval. `verdict.result` says what came of that, once it is reported."""
 
     def __init__(self, verdict: Verdict) -> None:
-        super().__init__(verdict, f"Approved for an earlier call, so not run again.{_since(verdict)} Do not repeat it.")
+        since = _since(verdict)
+        if verdict.result is None and verdict.runner is None:
+            text = f"Approved, and no call has collected it yet.{since} Ask again under the same id to run it."
+        else:
+            unreported = "" if verdict.result else " That call has not reported, so it may or may not have run."
+            text = f"Approved for an earlier call, so not run again.{since}{unreported} Do not repeat it."
+        super().__init__(verdict, text)
+
+
+def refusal(verdict: Verdict) -> NotRun | None:
+    """Why a verdict, as a client returns it, does not let its caller run the action. None if it does."""
+    if verdict.outcome != "execute":
+        return Stopped(verdict)
+    if verdict.executed_by != "caller":
+        return Delegated(verdict)
+    return Repeated(verdict) if verdict.repeat else None
 
 
 def correction(verdict: Verdict) -> str:
@@ -66,6 +92,12 @@ def correction(verdict: Verdict) -> str:
     if verdict.arguments is None:
         return ""
     return f"A person corrected the arguments to {wire.dumps(verdict.arguments).decode()}."
+
+
+def suspension(why: NotRun) -> dict[str, Any]:
+    """What a suspended run holds about its undecided call, for the host that will resume it."""
+    queue = why.verdict.queue if why.verdict else None
+    return {"secondpass": {"subject": why.subject, "id": why.id, "queue": queue, "message": str(why)}}
 
 
 def _since(verdict: Verdict) -> str:
@@ -77,8 +109,15 @@ def _since(verdict: Verdict) -> str:
 def _next_step(verdict: Verdict) -> str:
     if verdict.reason in DISMISS_ONLY:
         return "It cannot be approved as it was sent."
+    if verdict.outcome == "reject" and verdict.reason == Reason.RULE:
+        return "This is final. The policy forbids it and no person can approve it, so do not try it another way."
+    if verdict.outcome == "escalate":
+        blameless = verdict.reason == Reason.LOOKUP_FAILED or (
+            verdict.reason == Reason.SIGN_OFF and all(finding.then == "sign_off" for finding in verdict.findings)
+        )
+        waiting = "It is waiting for a person to decide; do not propose it again."
+        return f"{waiting} No fault was found in the call itself." if blameless else waiting
     return {
-        "escalate": "It is waiting for a person to decide; do not propose it again.",
         "revise": "Correct it and try again.",
         "clarify": "Ask the user first.",
     }.get(verdict.outcome, "This is final.")

@@ -3,37 +3,25 @@
 import asyncio
 import functools
 import inspect
-import logging
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 from uuid import uuid4
 
+from secondpass.agents.review.attachments import without_base64
 from secondpass.schemas.proposal import Proposal, Stakes
 from secondpass.schemas.verdict import Verdict
-from secondpass.streams.client.approval import approved_arguments, as_sent
-from secondpass.streams.client.asynchronous import TIMEOUT, AsyncClient, Status, Until
+from secondpass.streams.client.approval import as_sent
+from secondpass.streams.client.asynchronous import TIMEOUT, AsyncClient, Until
+from secondpass.streams.client.attempt import Attempt, as_text
 from secondpass.streams.client.blocking import Client
-from secondpass.streams.client.errors import NothingHappened
+from secondpass.streams.client.errors import NotRun, Unknown, refusal
 from secondpass.streams.client.signature import Parameters
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
+Request: TypeAlias = Callable[[AsyncClient], Coroutine[Any, Any, T]]
 _FROM_HOST = ("subject", "facts", "stakes", "id", "conversation", "sources", "traceparent")
-_REPORT_TIMEOUT = 10
-_verdict: ContextVar[Verdict] = ContextVar("verdict")
-
-
-def current_verdict() -> Verdict:
-    """Inside a guarded tool, its approval. Give `idempotency_key` to whatever moves the money."""
-    try:
-        return _verdict.get()
-    except LookupError:
-        raise RuntimeError("no guarded tool is running") from None
 
 
 @dataclass(frozen=True)
@@ -57,7 +45,7 @@ FromHost: TypeAlias = T | Callable[[Call], T | Awaitable[T]]
 class Guard:
     """What the host program knows about a tool's calls, each as a value or a function of the `Call`.
 
-    As a decorator it runs the function only with leave, reports the result, and otherwise raises NotRun.
+    As a decorator it runs the function only if this call is approved, reports the result, and otherwise raises NotRun.
     """
 
     client: Client | AsyncClient
@@ -76,6 +64,10 @@ class Guard:
     timeout: float | None = TIMEOUT
     ignore: Collection[str] = ()
     """For the decorator: parameters that the host fills in, such as a database connection."""
+    report_output: bool = True
+    """Puts the start of the tool's output in its result, so that a repeated call learns it. The audit trail keeps it."""
+    withdraw_on_cancel: bool = False
+    """Withdraws the proposal if the call is cancelled while it waits. A timeout never does."""
 
     def __call__(self, function: Function) -> Function:
         parameters = Parameters(function, self.ignore)
@@ -107,94 +99,109 @@ class Guard:
         call: Call,
         invoke: Callable[[dict[str, Any]], Awaitable[T]],
         failed: Callable[[T], bool] = lambda _: False,
+        *,
+        text: Callable[[T], str | None] | None = None,
+        suspends: tuple[type[BaseException], ...] = (),
+        on_wait: Callable[[Verdict], object] | None = None,
     ) -> T:
-        """Calls `invoke` with the approved arguments. `failed` spots an error that it returns rather than raises."""
-        known = {}
-        for name in _FROM_HOST:
-            value = self._look_up(name, call)
-            known[name] = await value if inspect.isawaitable(value) else value
-        proposal, options = self._proposal(call, known)
-        verdict = await self._ask(lambda client: client.propose(proposal, **options))
-        attempt = _Attempt(verdict, approved_arguments(proposal, verdict))
+        """Calls `invoke` with the approved arguments, or raises NotRun.
+
+        `failed` spots an error that the tool returns rather than raises, and `text` words its output for the result.
+        `suspends` are the exceptions by which a tool asks to be run again later: they give the approval back.
+        `on_wait` is given each verdict that does not end the wait, on the client's event loop.
+        """
+        proposal, request = self._request(call, await self._known(call), on_wait=on_wait)
+        attempt = Attempt(await self._ask(request), suspends)
         try:
             with attempt:
-                return attempt.returned(await invoke(attempt.arguments), failed)
+                output = await invoke(attempt.arguments(proposal))
+                return attempt.returned(output, failed, (text or as_text) if self.report_output else None)
         finally:
             with attempt.reporting():
                 await self._ask(attempt.report)
 
     def run_blocking(
-        self, call: Call, invoke: Callable[[dict[str, Any]], T], failed: Callable[[T], bool] = lambda _: False
+        self,
+        call: Call,
+        invoke: Callable[[dict[str, Any]], T],
+        failed: Callable[[T], bool] = lambda _: False,
+        *,
+        text: Callable[[T], str | None] | None = None,
+        suspends: tuple[type[BaseException], ...] = (),
     ) -> T:
         client = self._blocking_client()
-        proposal, options = self._proposal(call, {name: self._look_up(name, call) for name in _FROM_HOST})
-        verdict = client.propose(proposal, **options)
-        attempt = _Attempt(verdict, approved_arguments(proposal, verdict))
+        proposal, request = self._request(call, self._from_host(call))
+        attempt = Attempt(client.call(request), suspends)
         try:
             with attempt:
-                return attempt.returned(invoke(attempt.arguments), failed)
+                output = invoke(attempt.arguments(proposal))
+                return attempt.returned(output, failed, (text or as_text) if self.report_output else None)
         finally:
             with attempt.reporting():
-                client.schedule(attempt.report).result()
+                client.call(attempt.report)
+
+    async def pending(self, call: Call) -> NotRun | None:
+        """Proposes the call without collecting its approval. Says why it is still undecided, or None if it is not."""
+        _, request = self._request(call, await self._known(call), peek=True)
+        return await self._ask(functools.partial(_pending, request))
+
+    def pending_blocking(self, call: Call) -> NotRun | None:
+        _, request = self._request(call, self._from_host(call), peek=True)
+        return self._blocking_client().call(functools.partial(_pending, request))
 
     def _blocking_client(self) -> Client:
         if not isinstance(self.client, Client):
             raise TypeError("a tool that is not async needs a Client, not an AsyncClient")
         return self.client
 
-    def _look_up(self, name: str, call: Call) -> Any:
+    def _from_host(self, call: Call) -> dict[str, Any]:
+        return {name: self._supplied(name, call) for name in _FROM_HOST}
+
+    async def _known(self, call: Call) -> dict[str, Any]:
+        known = {}
+        for name in _FROM_HOST:
+            value = self._supplied(name, call)
+            known[name] = await value if inspect.isawaitable(value) else value
+        return known
+
+    def _supplied(self, name: str, call: Call) -> Any:
         source = getattr(self, name)
         return source(call) if callable(source) else source
 
-    def _proposal(self, call: Call, known: dict[str, Any]) -> tuple[Proposal, dict[str, Any]]:
-        options = {"until": self.until, "timeout": self.timeout, "traceparent": known.pop("traceparent")}
+    def _request(self, call: Call, known: dict[str, Any], **options: Any) -> tuple[Proposal, Request[Verdict]]:
+        options |= {"until": self.until, "timeout": self.timeout, "traceparent": known.pop("traceparent")}
         fields = {
             "id": call.id or uuid4().hex,
             "action": self.action or call.action,
             "arguments": call.arguments,
             "conversation": call.conversation or None,
-        }
-        return as_sent(fields | {name: value for name, value in known.items() if value is not None}), options
+        } | {name: value for name, value in known.items() if value is not None}
+        proposal = as_sent(fields | {"conversation": _without_files(fields["conversation"])})
+        return proposal, lambda client: client.propose(proposal, withdraw_on_cancel=self.withdraw_on_cancel, **options)
 
-    async def _ask(self, call: Callable[[AsyncClient], Coroutine[Any, Any, T]]) -> T:
+    async def _ask(self, request: Request[T]) -> T:
         if isinstance(self.client, Client):
-            return await asyncio.wrap_future(self.client.schedule(call))
-        return await call(self.client)
+            return await asyncio.wrap_future(self.client.schedule(request))
+        return await request(self.client)
 
 
-class _Attempt:
-    """Notes what comes of acting."""
+async def _pending(request: Request[Verdict], client: AsyncClient) -> NotRun | None:
+    try:
+        why = refusal(await request(client))
+    except Unknown as unknown:
+        why = unknown
+    return why if why and why.pending else None
 
-    def __init__(self, verdict: Verdict, arguments: dict[str, Any]) -> None:
-        self._verdict, self.arguments = verdict, arguments
-        self._status: Status = "unknown"
-        self._detail: str | None = None
 
-    def __enter__(self) -> None:
-        self._token = _verdict.set(self._verdict)
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        _verdict.reset(self._token)
-        if isinstance(error, NothingHappened):
-            self._status, self._detail = "failed", str(error)
-        elif error is not None:  # Only its type: the text may hold secrets, and the audit keeps it for ever.
-            self._detail = f"The tool raised {type(error).__name__}."
-
-    def returned(self, output: T, failed: Callable[[T], bool]) -> T:
-        if failed(output):
-            self._detail = "The tool returned an error."
-        elif inspect.isawaitable(output):
-            self._detail = "The tool returned before it had finished."
-        else:
-            self._status = "succeeded"
-        return output
-
-    async def report(self, client: AsyncClient) -> None:
-        await client.report(self._verdict, self._status, self._detail, timeout=_REPORT_TIMEOUT)
-
-    @contextmanager
-    def reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # The tool has acted. Raising now would invite a second try.
-            log.warning("Could not report %r as %s: %s", self._verdict.id, self._status, error)
+def _without_files(value: Any) -> Any:
+    """The critic gets a placeholder for a picture or a file, and one photograph could make a proposal too large."""
+    match value:
+        case str():
+            return without_base64(value)
+        case bytes() | bytearray():
+            return "[not shown]"
+        case Mapping():
+            return {key: _without_files(item) for key, item in value.items()}
+        case list() | tuple():
+            return [_without_files(item) for item in value]
+    return value

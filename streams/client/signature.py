@@ -59,7 +59,7 @@ class Parameters:
                     bound.arguments[name] = self._type(name).validate_json(wire.dumps(value))
         except Exception as error:
             raise NothingHappened(f"The approved arguments do not fit the function: {error}") from error
-        require_approved(self.arguments(bound), approved)
+        require_approved(dict, self.arguments(bound), approved)
         return bound
 
     def _type(self, name: str) -> TypeAdapter[Any]:

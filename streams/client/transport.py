@@ -1,7 +1,8 @@
 """A client's way to the gate and back."""
 
 import asyncio
-import logging
+import re
+import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -11,25 +12,35 @@ import orjson
 from aiokafka import ConsumerRecord
 
 from secondpass.schemas import wire
-from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.verdict import Result
-from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.topics import Topics, partition_of
 
-log = logging.getLogger(__name__)
+log = retry_logger(__name__)
 
-Outgoing = Proposal | Withdrawal | Result
-Hear = Callable[[dict[str, Any]], None]
+Outgoing = Proposal | Withdrawal | Collection | Result
+OnVerdict = Callable[[dict[str, Any]], None]
 """Takes each verdict as plain JSON: most are other agents', and not worth validating."""
+_TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 
 
 class Transport(Protocol):
-    def open(self, hear: Hear) -> AbstractAsyncContextManager[None]:
-        """Once this is entered, every later verdict reaches `hear`: once, in order, and on the event loop."""
+    def open(self, on_verdict: OnVerdict, /) -> AbstractAsyncContextManager[None]:
+        """Once this is entered, every later verdict reaches `on_verdict`: once, in order, and on the event loop."""
 
     async def send(self, message: Outgoing, traceparent: str | None = None) -> str:
-        """Returns the record's position once it is stored. Its answer may be heard before that."""
+        """Returns the record's position once it is stored, however long that takes. Its answer may come first."""
+
+
+def trace_header(traceparent: str | None) -> str:
+    """As W3C asks, a missing or unsound trace context starts a new trace."""
+    if isinstance(traceparent, str) and _TRACEPARENT.fullmatch(traceparent):
+        return traceparent
+    return f"00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01"
 
 
 def live_cluster(gate: str | Cluster, prefix: str | None = None) -> Cluster:
@@ -39,7 +50,7 @@ def live_cluster(gate: str | Cluster, prefix: str | None = None) -> Cluster:
     elif prefix is not None:
         raise TypeError("prefix goes with brokers' addresses; a Cluster has its own")
     if gate.topics.shadow:
-        raise ValueError("a shadow gate's verdicts are never leave to act; use the live prefix")
+        raise ValueError("a shadow gate's verdicts must never be acted on; use the live prefix")
     return gate
 
 
@@ -50,53 +61,56 @@ class KafkaTransport:
         self._cluster, self._history = live_cluster(cluster), history
 
     @asynccontextmanager
-    async def open(self, hear: Hear) -> AsyncIterator[None]:
+    async def open(self, on_verdict: OnVerdict) -> AsyncIterator[None]:
         async with (
-            read(self._cluster, "feedback", from_end=not self._history) as reader,
-            running(self._cluster.producer()) as self._producer,
+            read(self._cluster, "feedback", from_end=not self._history) as self._reader,
+            Producer(self._cluster) as self._producer,
         ):
-            self._partitions = len(reader.ends)
+            reader = self._reader
             if self._history:
-                await self._replay(reader, hear)
-            following = asyncio.create_task(_follow(reader, hear))
+                await self._replay(reader, on_verdict)
+            following = asyncio.create_task(_follow(reader, on_verdict))
             try:
                 yield
             finally:
                 following.cancel()
 
     async def send(self, message: Outgoing, traceparent: str | None = None) -> str:
-        storing = await self._producer.send(
-            self._cluster.topics["results" if isinstance(message, Result) else "proposed"],
+        stored = await self._producer.send(
+            "results" if isinstance(message, Result) else "proposed",
             wire.dumps(message),
-            key=message.subject.encode(),
-            partition=partition_of(message.subject, self._partitions),
-            headers=[("traceparent", traceparent.encode())] if traceparent else None,
+            message.subject.encode(),
+            partition_of(message.subject, len(self._reader.ends)),
+            [("traceparent", traceparent.encode())] if traceparent else (),
         )
-        stored = await asyncio.shield(storing)  # A timeout must not cancel what the producer means to complete.
         return f"@{stored.topic}:{stored.partition}:{stored.offset}"
 
-    async def _replay(self, reader: Reader, hear: Hear) -> None:
+    def trouble(self) -> str | None:
+        """While it is open: why Kafka cannot be reached at the moment, or None."""
+        return self._producer.trouble or self._reader.trouble
+
+    async def _replay(self, reader: Reader, on_verdict: OnVerdict) -> None:
         since = max(0, int((time.time() - self._history) * 1000))
         for partition, found in (await reader.consumer.offsets_for_times(dict.fromkeys(reader.ends, since))).items():
             end = reader.ends[partition]
             reader.consumer.seek(partition, min(found.offset, end) if found else end)
         async for records in reader.to_end():
-            _pass_on(records, hear)
+            _pass_on(records, on_verdict)
 
 
-async def _follow(reader: Reader, hear: Hear) -> None:
+async def _follow(reader: Reader, on_verdict: OnVerdict) -> None:
     while True:
         try:
             async for records in reader.follow():
-                _pass_on(records, hear)
-        except Exception as error:  # The consumer keeps its positions, so nothing is missed or heard twice.
+                _pass_on(records, on_verdict)
+        except Exception as error:  # The consumer keeps its positions, so nothing is missed or read twice.
             log.error("Cannot read verdicts, and will try again: %r", error)
             await asyncio.sleep(1)
 
 
-def _pass_on(records: list[ConsumerRecord], hear: Hear) -> None:
+def _pass_on(records: list[ConsumerRecord], on_verdict: OnVerdict) -> None:
     for record in records:
         try:
-            hear(orjson.loads(record.value))
+            on_verdict(orjson.loads(record.value))
         except (ValueError, TypeError, KeyError):
             log.warning("Ignored %s:%d:%d, which is not a verdict.", record.topic, record.partition, record.offset)
