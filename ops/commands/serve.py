@@ -41,14 +41,26 @@ def serve(
     history: Annotated[
         str, typer.Option(envvar="SECONDPASS_HISTORY", help="How far back to read verdicts at start, for polling.")
     ] = "24h",
+    https_cert: Annotated[
+        Path | None,
+        typer.Option(envvar="SECONDPASS_HTTPS_CERT", metavar="PEM", help="Serve HTTPS, with this certificate chain."),
+    ] = None,
+    https_key: Annotated[
+        Path | None,
+        typer.Option(envvar="SECONDPASS_HTTPS_KEY", metavar="PEM", help="Its key, if that is in a file of its own."),
+    ] = None,
     openapi: Annotated[bool, typer.Option("--openapi", help="Print the OpenAPI document and exit.")] = False,
 ) -> None:
-    """Take proposals over HTTP, for agents that have no Kafka client."""
+    """Take proposals over HTTP, for agents that have no Kafka client.
+
+    Example: secondpass serve --tokens tokens --host 0.0.0.0 --https-cert cert.pem --https-key key.pem
+    """
     from aiohttp import web
 
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.serve.access import Tokens
     from secondpass.ops.serve.api import Limits, application
+    from secondpass.ops.serve.https import server_context
     from secondpass.ops.serve.openapi import document
     from secondpass.streams.client.transport import KafkaTransport
 
@@ -57,18 +69,22 @@ def serve(
         return
     if tokens is None and not is_loopback(host):
         raise Failure(f"anyone who can reach {host!r} could propose as any agent; give --tokens, or leave out --host")
-    link = KafkaTransport(cluster, history=seconds(history, "--history"))
+    https = server_context(https_cert, https_key)
+    transport = KafkaTransport(cluster, history=seconds(history, "--history"))
     known = Tokens(tokens) if tokens else None
 
     async def main(stop: "asyncio.Event") -> None:
-        app = application(link, known, Limits(max_bytes, rate, at_once))
+        app = application(transport, known, Limits(max_bytes, rate, at_once), transport.trouble)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=5)
         log.info("reading the verdicts of the last %s", history)
         await runner.setup()
         try:
-            site = web.TCPSite(runner, host, port)
+            site = web.TCPSite(runner, host, port, ssl_context=https)
             await site.start()
-            log.info("ready: http://%s:%d", f"[{host}]" if ":" in host else host, runner.addresses[0][1])
+            address = f"[{host}]" if ":" in host else host
+            log.info("ready: %s://%s:%d", "https" if https else "http", address, runner.addresses[0][1])
+            if not (https or is_loopback(host)):
+                log.warning("tokens cross the network as plain text: give --https-cert, or put a TLS proxy in front")
             await stop.wait()
         finally:
             await runner.cleanup()

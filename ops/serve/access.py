@@ -12,7 +12,7 @@ _TOKEN = re.compile(r"[!-~]{16,}")
 
 
 class Tokens:
-    """A file of `AGENT TOKEN` lines. An agent may have several, so that one can be replaced without a pause."""
+    """A file of `AGENT TOKEN` lines. An agent may have several, so that one can be replaced without downtime."""
 
     def __init__(self, path: Path) -> None:
         self._agents: dict[bytes, str] = {}
@@ -54,7 +54,7 @@ class Allowance:
         self._at, self._under_way = clock(), 0
 
     def enter(self) -> float:
-        """0, after which `leave` must be called; or else the seconds to wait."""
+        """0, after which `exit` must be called; or else the seconds to wait."""
         now = self._clock()
         self._left, self._at = min(self._full, self._left + (now - self._at) * self._rate), now
         if self._left < 1:
@@ -65,5 +65,5 @@ class Allowance:
         self._under_way += 1
         return 0
 
-    def leave(self) -> None:
+    def exit(self) -> None:
         self._under_way -= 1

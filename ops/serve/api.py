@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from secondpass.ops.serve.access import Allowance, Tokens
 from secondpass.ops.serve.latest_verdicts import Key, LatestVerdicts
-from secondpass.ops.serve.messages import Pending, Polling, Problem, Report, Waiting, Withdrawing
+from secondpass.ops.serve.messages import Answer, Pending, Polling, Problem, Report, Waiting, Withdrawing
 from secondpass.ops.serve.openapi import document
 from secondpass.schemas import wire
 from secondpass.schemas.base import explain
@@ -21,11 +21,14 @@ from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client import AsyncClient, Unknown
 from secondpass.streams.client.approval import as_sent
 from secondpass.streams.client.asynchronous import reached
+from secondpass.streams.client.errors import refusal
+from secondpass.streams.client.exchange import as_repeat, awaits_its_caller
 from secondpass.streams.client.transport import Transport
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _AGENT = web.RequestKey[str | None]("agent")
-_PUBLIC = ("/openapi.json", "/healthz")
+_PUBLIC = ("/openapi.json", "/healthz", "/readyz")
+_COLLECT_TIMEOUT = 10
 _NOT_FOUND = "No such proposal of yours is known here. Send it again, unchanged, to learn its verdict."
 
 
@@ -42,9 +45,19 @@ class _Refused(Exception):
         self.response = _json(Problem(error=error), status, headers)
 
 
-def application(link: Transport, tokens: Tokens | None, limits: Limits) -> web.Application:
-    """Run it with `handler_cancellation`, or a caller who has hung up may take the one leave to act."""
-    api = _Api(link, tokens, limits)
+def application(
+    transport: Transport, tokens: Tokens | None, limits: Limits, trouble: Callable[[], str | None] = lambda: None
+) -> web.Application:
+    """`trouble` says why Kafka cannot be reached, while that is so.
+
+    Run it with `handler_cancellation`, or a request whose sender has hung up may collect an approval.
+    """
+    api = _Api(transport, tokens, limits)
+
+    async def health(_: web.Request) -> web.Response:
+        # The cause is in the log: it names brokers, and this route needs no token.
+        return _json({"status": "Kafka cannot be reached"}, 503) if trouble() else _json({"status": "ok"})
+
     app = web.Application(middlewares=[api.admit], client_max_size=limits.max_bytes)
     one = "/v1/proposals/{subject:[^/]+}/{id:[^/]+}"
     app.router.add_post("/v1/proposals", api.propose)
@@ -52,17 +65,18 @@ def application(link: Transport, tokens: Tokens | None, limits: Limits) -> web.A
     app.router.add_delete(one, api.withdraw)
     app.router.add_post(f"{one}/result", api.report)
     app.router.add_get("/openapi.json", _always(document()))
-    app.router.add_get("/healthz", _always({"status": "ok"}))
+    app.router.add_get("/healthz", health)
+    app.router.add_get("/readyz", health)
     app.cleanup_ctx.append(api.connected)
     app.on_shutdown.append(api.end_waits)
     return app
 
 
 class _Api:
-    def __init__(self, link: Transport, tokens: Tokens | None, limits: Limits) -> None:
+    def __init__(self, transport: Transport, tokens: Tokens | None, limits: Limits) -> None:
         self._tokens, self._limits = tokens, limits
-        self._board = LatestVerdicts(link, tokens.agents if tokens else None)
-        self._client = AsyncClient(self._board)
+        self._verdicts = LatestVerdicts(transport, tokens.agents if tokens else None)
+        self._client = AsyncClient(self._verdicts)
         self._allowances: dict[str | None, Allowance] = defaultdict(lambda: Allowance(limits.rate, limits.at_once))
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
@@ -70,8 +84,8 @@ class _Api:
             yield
 
     async def end_waits(self, _: web.Application) -> None:
-        self._board.end_waits()
-        await self._client.close()
+        self._verdicts.end_waits()
+        await self._client.close(timeout=2)  # Whoever reports a result is told if it is not stored, and repeats it.
 
     @web.middleware
     async def admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -80,12 +94,12 @@ class _Api:
                 return await handler(request)
             request[_AGENT] = agent = self._identify(request)
             allowance = self._allowances[agent]
-            if pause := allowance.enter():
-                raise _Refused(429, "Too many requests.", {"Retry-After": str(math.ceil(pause))})
+            if wait := allowance.enter():
+                raise _Refused(429, "Too many requests.", {"Retry-After": str(math.ceil(wait))})
             try:
                 return await handler(request)
             finally:
-                allowance.leave()
+                allowance.exit()
         except _Refused as refused:
             return refused.response
         except Unknown as unknown:
@@ -106,37 +120,44 @@ class _Api:
         proposal = as_sent(await _body(request), agent)
         if agent not in (None, proposal.agent):
             raise _Refused(403, f"This token is for the agent {agent!r}.")
-        self._board.expect((agent, proposal.subject, proposal.id))
+        self._verdicts.expect((agent, proposal.subject, proposal.id))
         trace = request.headers.get("traceparent")
         if not query.wait:
             await self._client.submit(proposal, traceparent=trace)
             return _pending(proposal.subject, proposal.id, None)
-        return _json(await self._client.propose(proposal, until=query.until, timeout=query.wait, traceparent=trace))
+        return _answer(
+            await self._client.propose(
+                proposal, until=query.until, timeout=query.wait, traceparent=trace, peek=query.peek
+            )
+        )
 
     async def poll(self, request: web.Request) -> web.Response:
         query, key = Polling.model_validate(dict(request.query)), _key(request)
-        verdict = await self._board.wait(key, query.until, query.wait)
+        verdict = await self._verdicts.wait(key, query.until, query.wait)
         if verdict and reached(verdict, query.until):
-            return _json(self._client.hand_over(verdict) if verdict.executed_by == "caller" else verdict)
-        if key not in self._board:
+            if awaits_its_caller(verdict) and verdict.runner is None and not query.peek:
+                agent, subject, id = key
+                return _answer(await self._client.collect(subject, id, timeout=_COLLECT_TIMEOUT, agent=agent))
+            return _answer(as_repeat(verdict) if verdict.executed_by == "caller" else verdict)
+        if key not in self._verdicts:
             raise _Refused(404, _NOT_FOUND)
         return _pending(*key[1:], verdict)
 
     async def withdraw(self, request: web.Request) -> web.Response:
         query, key = Withdrawing.model_validate(dict(request.query)), _key(request)
         agent, subject, id = key
-        known = self._board.latest(key)
-        if key not in self._board or (known and known.proposed_id):
+        known = self._verdicts.latest(key)
+        if key not in self._verdicts or (known and known.proposed_id):
             raise _Refused(404, _NOT_FOUND)
         # Having sent this id does not make its case ours, so the gate checks the name too.
         verdict = await self._client.withdraw(subject, id, timeout=query.wait, agent=agent)
-        if (known := self._board.latest(key)) is None or known.proposed_id:
+        if (known := self._verdicts.latest(key)) is None or known.proposed_id:
             raise _Refused(404, _NOT_FOUND)
-        return _json(verdict)
+        return _answer(verdict)
 
     async def report(self, request: web.Request) -> web.Response:
         report = Report.model_validate(await _body(request))
-        if (verdict := self._board.latest(_key(request))) is None:
+        if (verdict := self._verdicts.latest(_key(request))) is None:
             raise _Refused(404, _NOT_FOUND)
         if verdict.outcome != "execute" or verdict.executed_by != "caller":
             raise _Refused(409, "Only an approved action with executed_by: caller has a result of yours.")
@@ -178,8 +199,13 @@ def _always(message: object) -> Handler:
     return handler
 
 
+def _answer(verdict: Verdict) -> web.Response:
+    why = refusal(verdict)
+    return _json(Answer(**dict(verdict), message=why and str(why)))
+
+
 def _pending(subject: str, id: str, verdict: Verdict | None) -> web.Response:
-    if verdict and verdict.outcome == "execute":
-        verdict = verdict.model_copy(update={"repeat": True})
+    verdict = verdict and as_repeat(verdict)
+    why = (verdict and refusal(verdict)) or Unknown(subject, id, "the gate has not answered yet.", sent=True)
     location = f"/v1/proposals/{quote(subject, safe='')}/{quote(id, safe='')}"
-    return _json(Pending(subject=subject, id=id, verdict=verdict), 202, {"Location": location})
+    return _json(Pending(subject=subject, id=id, verdict=verdict, message=str(why)), 202, {"Location": location})

@@ -17,26 +17,26 @@ Key = tuple[str | None, str, str]
 
 
 class LatestVerdicts:
-    """A link that notes what passes through it. Beyond `size`, it forgets what has been quiet for longest."""
+    """A transport that notes what passes through it. Beyond `size`, it forgets what has been quiet for longest."""
 
-    def __init__(self, link: Transport, agents: Collection[str] | None, size: int = 200_000) -> None:
-        self._link, self._agents, self._size = link, agents, size
+    def __init__(self, transport: Transport, agents: Collection[str] | None, size: int = 200_000) -> None:
+        self._transport, self._agents, self._size = transport, agents, size
         self._latest: OrderedDict[Key, bytes | None] = OrderedDict()
-        self._owners: dict[tuple[str, str], Key] = {}
+        self._proposers: dict[tuple[str, str], Key] = {}
         self._watchers: dict[Key, set[asyncio.Event]] = {}
         self._closing = False
 
     @asynccontextmanager
-    async def open(self, hear: OnVerdict) -> AsyncIterator[None]:
+    async def open(self, on_verdict: OnVerdict, /) -> AsyncIterator[None]:
         def both(data: dict[str, Any]) -> None:
-            hear(data)
+            on_verdict(data)
             self._note(data)
 
-        async with self._link.open(both):
+        async with self._transport.open(both):
             yield
 
     async def send(self, message: Outgoing, traceparent: str | None = None) -> str:
-        return await self._link.send(message, traceparent)
+        return await self._transport.send(message, traceparent)
 
     def __contains__(self, key: Key) -> bool:
         return key in self._latest
@@ -76,18 +76,18 @@ class LatestVerdicts:
         identity = data["subject"], data.get("proposed_id") or data["id"]
         key: Key = (None if self._agents is None else data.get("agent"), *identity)
         if data.get("proposed_id"):
-            if self._owners.get(identity) == key:
+            if self._proposers.get(identity) == key:
                 return  # A conflict never answers for the original.
-        elif data.get("repeat"):  # What the gate recalls no longer names the agent.
-            key = self._owners.get(identity, key)
-            if self._owners.get(identity) and not data.get("result"):
-                return
+        elif data.get("repeat"):
+            key = self._proposers.get(identity, key)  # What release 0.1 remembered does not name the agent.
+            if identity in self._proposers and not data.get("result") and data.get("executed_by") != "caller":
+                return  # A repeat says less than the first verdict, and has news only of a result or a runner.
         else:
-            self._owners.pop(identity, None)  # The gate may have forgotten the id, and another agent used it since.
+            self._proposers.pop(identity, None)  # The gate may have forgotten the id, and another agent used it since.
         if self._agents is not None and key[0] not in self._agents:
             return
         if not data.get("proposed_id"):
-            self._owners[identity] = key
+            self._proposers[identity] = key
         self._put(key, orjson.dumps(data))
         for changed in self._watchers.get(key, ()):
             changed.set()
@@ -97,5 +97,5 @@ class LatestVerdicts:
         self._latest.move_to_end(key)
         if len(self._latest) > self._size:
             oldest, _ = self._latest.popitem(last=False)
-            if self._owners.get(oldest[1:]) == oldest:
-                del self._owners[oldest[1:]]
+            if self._proposers.get(oldest[1:]) == oldest:
+                del self._proposers[oldest[1:]]

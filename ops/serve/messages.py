@@ -17,6 +17,8 @@ class Waiting(Request):
     """How many seconds to wait."""
     until: Literal["verdict", "final", "result"] = "verdict"
     """What to wait for: `final` waits for a person too, and `result` for an executor."""
+    peek: bool = False
+    """Only looks: an approval that its caller is to run stays for the next request to collect."""
 
 
 class Polling(Waiting):
@@ -37,14 +39,23 @@ class Report(Request):
     detail: str | None = Field(default=None, max_length=2000)
 
 
+class Answer(Verdict):
+    """Run the action only if `outcome` is `execute`, `executed_by` is `caller` and `repeat` is false."""
+
+    message: str | None = None
+    """Why the action is not this request's to run, in words for the agent's model. Absent if it is."""
+
+
 class Pending(Message):
-    """Stored, but what was waited for has not come. Never leave to act."""
+    """Stored, but what was waited for has not come. Never act on it."""
 
     status: Literal["pending"] = "pending"
     subject: str
     id: str
     verdict: Verdict | None = None
     """The latest so far, such as an escalation."""
+    message: str
+    """Where it stands, in words for the agent's model."""
 
 
 class Problem(Message):

@@ -6,9 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from secondpass.ops.serve.messages import Pending, Polling, Problem, Report, Waiting, Withdrawing
+from secondpass.ops.serve.messages import Answer, Pending, Polling, Problem, Report, Waiting, Withdrawing
 from secondpass.schemas.proposal import Proposal
-from secondpass.schemas.verdict import Verdict
 
 ONE = "/v1/proposals/{subject}/{id}"
 _PROBLEMS = {
@@ -16,7 +15,7 @@ _PROBLEMS = {
     401: "The token is missing or unknown.",
     403: "The body names another agent than the token does.",
     404: "No such proposal of this agent's is known here.",
-    409: "The action is not one that the caller had leave to carry out.",
+    409: "The action is not one that was approved for its caller to run.",
     413: "The body is too large.",
     415: "The body is not application/json.",
     429: "Too many requests: see Retry-After.",
@@ -25,9 +24,9 @@ _PROBLEMS = {
 
 
 def document() -> dict[str, Any]:
-    models: list[type[BaseModel]] = [Proposal, Verdict, Pending, Report, Problem]
+    models: list[type[BaseModel]] = [Proposal, Answer, Pending, Report, Problem]
     _, schemas = models_json_schema([(m, "validation") for m in models], ref_template="#/components/schemas/{model}")
-    answers = {200: _answer("What was waited for.", Verdict), 202: _answer("Not yet.", Pending)}
+    answers = {200: _answer("What was waited for.", Answer), 202: _answer("Not yet.", Pending)}
     identity = [{"name": n, "in": "path", "required": True, "schema": {"type": "string"}} for n in ("subject", "id")]
     traceparent = {"name": "traceparent", "in": "header", "schema": {"type": "string"}}
     return {
@@ -42,7 +41,7 @@ def document() -> dict[str, Any]:
             },
             ONE: {
                 "parameters": identity,
-                "get": _operation("poll", "The latest verdict", answers, (404,), Polling),
+                "get": _operation("poll", "The latest verdict; collects an approval", answers, (404, 503), Polling),
                 "delete": _operation("withdraw", "Take it back", answers, (404, 503), Withdrawing),
             },
             f"{ONE}/result": {
