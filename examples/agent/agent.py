@@ -6,7 +6,7 @@ python examples/agent/agent.py
 
 import argparse
 
-from secondpass.streams.client import Client, Guard, NotRun
+from secondpass import Client, Guard, NotRun
 
 ORDERS = {"A-1": {"total": 98}, "A-2": {"total": 98}}
 

@@ -38,7 +38,7 @@ class Exchange:
         self.verdict: Verdict | None = None
         """The latest that answered this call."""
         self.may_be_runner = False
-        """The gate may yet name this call, or has. If the call ends so without running, it must give the action back."""
+        """The gate may yet name this call, or has. A call that ends so without acting must give the action back."""
 
     @property
     def waits_for(self) -> str:
@@ -76,7 +76,7 @@ class Exchange:
         return verdict.runner == self.caller
 
     def conclude(self, verdict: Verdict) -> Verdict:
-        """The verdict to return: `execute` without `repeat` tells the caller to run the action, and nothing else does."""
+        """The verdict to return. Only `execute` without `repeat` tells the caller to run the action."""
         if verdict.executed_by != "caller":
             return verdict if self.caller in (verdict.runner, verdict.caller) else as_repeat(verdict)
         if awaits_its_caller(verdict) and verdict.runner == self.caller:

@@ -65,7 +65,7 @@ class Guard:
     ignore: Collection[str] = ()
     """For the decorator: parameters that the host fills in, such as a database connection."""
     report_output: bool = True
-    """Puts the start of the tool's output in its result, so that a repeated call learns it. The audit trail keeps it."""
+    """Puts the start of the tool's output in its result, for a repeated call. The audit trail keeps it."""
     withdraw_on_cancel: bool = False
     """Withdraws the proposal if the call is cancelled while it waits. A timeout never does."""
 

@@ -2,9 +2,7 @@ import os
 
 import pytest
 
-from secondpass.streams.client import Client
-from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.topics import Topics
+from secondpass import Client, Cluster, Topics
 from tests.adoption.shop import POLICY, fake_gate, unique
 from tests.support.model import ModelServer
 from tests.support.service import service

@@ -5,7 +5,9 @@ import uuid
 from pathlib import Path
 
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.testing.fake_gate import FakeGate
+from secondpass.schemas.resolution import Resolution, request_id
+from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass.testing import FakeGate
 
 ROOT = Path(__file__).resolve().parents[2]
 EXAMPLE_POLICY = ROOT / "examples/agent/policy.yaml"
@@ -43,3 +45,11 @@ async def eventually(condition, timeout=60):
         while not (value := condition()):
             await asyncio.sleep(0.01)
     return value
+
+
+async def approve(cluster, verdict, **fields):
+    seen = verdict.model_dump(include={"subject", "id", "digest"})
+    resolution = Resolution(request_id=request_id(), decision="approve", by="t", **seen, **fields)
+    async with ReviewerClient(cluster) as reviewer:
+        receipt = await reviewer.resolve(resolution)
+    assert receipt.status == "applied"

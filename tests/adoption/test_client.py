@@ -3,27 +3,21 @@
 import asyncio
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from random import Random
 
 import pytest
 
-from secondpass.streams.client import (
-    AsyncClient,
-    Client,
-    Delegated,
-    Embedded,
-    Repeated,
-    Stopped,
-    Unknown,
-    approved_arguments,
-    pending_calls,
-)
+from secondpass import AsyncClient, Client, Delegated, Embedded, FunctionCritic, NotRun, Repeated, Stopped, Unknown, approved_arguments
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.streams.client.approval import as_sent
-from tests.adoption.shop import EXAMPLE_POLICY, eventually, proposal
+from secondpass.testing import FakeGate
+from tests.adoption.shop import EXAMPLE_POLICY, POLICY, eventually, proposal, unique
 
 LARGE = {"amount": 500}
 
 
-def test_asking_again_is_never_leave_to_act(gate):
+def test_asking_again_never_runs_it_twice(gate):
     asked = proposal()
     assert approved_arguments(asked, gate.propose(asked)) == {"amount": 50}
     with pytest.raises(Repeated):
@@ -67,7 +61,7 @@ def test_a_timeout_is_unknown_and_carries_the_id(gate, fake):
     assert approved_arguments(asked, gate.propose(asked))
 
 
-def test_an_approval_that_came_while_nobody_waited_is_handed_over_once(gate, fake):
+def test_an_approval_that_came_while_nobody_waited_is_collected_once(gate, fake):
     asked = proposal(arguments=LARGE)
     with pytest.raises(Unknown, match="a person has not answered") as unknown:
         gate.propose(asked, until="final", timeout=0.2)
@@ -76,12 +70,121 @@ def test_an_approval_that_came_while_nobody_waited_is_handed_over_once(gate, fak
     assert gate.propose(asked).repeat
 
 
-def test_an_approval_that_the_client_had_to_forget_comes_as_a_repeat(gate, fake, monkeypatch):
-    monkeypatch.setattr(pending_calls, "MAX_UNATTENDED", 1)
-    old, new = proposal(arguments=LARGE), proposal(arguments={"amount": 501})
-    for escalation in [gate.propose(old), gate.propose(new)]:
-        fake.approve(escalation)
-    assert [gate.propose(new).repeat, gate.propose(old).repeat] == [False, True]
+def told(gate, asked):
+    with pytest.raises(NotRun) as why:
+        approved_arguments(asked, gate.propose(asked | {"facts": {"later": unique()}, "conversation": [{"a": 1}]}))
+    return why.value
+
+
+def test_whoever_asks_again_is_told_the_truth_whatever_its_facts_now_say(gate, fake):
+    asked, refused = proposal(arguments=LARGE), proposal(arguments={"amount": 501})
+    escalation = gate.propose(asked)
+    assert (why := told(gate, asked)).pending and "waiting for a person" in str(why)
+    fake.reject(gate.propose(refused), "Wrong customer.")
+    assert not (why := told(gate, refused)).pending and "Wrong customer." in str(why)
+    fake.approve(escalation, {"amount": 70})
+    assert approved_arguments(asked, verdict := gate.propose(asked | {"facts": {}})) == {"amount": 70}
+    assert "has not reported, so it may or may not have run" in str(told(gate, asked))
+    gate.report(verdict, "succeeded", "Receipt 7.")
+    assert '{"amount":70}. Result: succeeded (Receipt 7.)' in str(told(gate, asked))
+
+
+@pytest.mark.parametrize("look", [Client.submit, partial(Client.propose, peek=True)], ids=["submit", "peek"])
+def test_looking_leaves_an_approval_for_the_next_to_ask(gate, look):
+    asked = proposal("send_coupon")
+    assert getattr(look(gate, asked), "repeat", True)
+    assert [gate.collect("ann", asked["id"]).repeat, gate.propose(asked).repeat] == [False, True]
+
+
+def test_an_approval_that_is_given_back_goes_to_one_later_call(gate):
+    asked = proposal()
+    first = gate.propose(asked)
+    with pytest.raises(ValueError, match="only the call"):
+        gate.give_back(gate.propose(asked))
+    gate.give_back(first)
+    assert gate.propose(asked).repeat is False
+    gate.give_back(first)
+    assert gate.propose(asked).repeat
+
+
+def test_a_caller_token_in_the_proposal_cannot_run_it_twice(gate):
+    asked = proposal(caller="x" * 20)
+    assert [gate.propose(asked).repeat for _ in range(2)] == [False, True]
+
+
+class SlowCritic:
+    def __init__(self):
+        self.asked, self.answer = asyncio.Event(), asyncio.Event()
+        self.gate = Embedded(Rulebook.parse(POLICY), FunctionCritic(self.review))
+
+    async def review(self, *_):
+        self.asked.set()
+        await self.answer.wait()
+        return {"verdict": "approve", "confidence": 0.99, "findings": []}
+
+
+async def test_a_call_that_timed_out_under_review_leaves_the_approval_for_the_next():
+    critic, asked = SlowCritic(), proposal()
+    async with AsyncClient(critic.gate) as client:
+        with pytest.raises(Unknown):
+            await client.propose(asked, timeout=0.05)
+        critic.answer.set()
+        assert (await client.propose(asked, peek=True)).outcome == "execute"
+        assert approved_arguments(asked, await client.propose(asked)) == {"amount": 50}
+
+
+@pytest.mark.parametrize("seed", range(30))
+async def test_however_calls_are_cancelled_exactly_one_gets_the_approval(seed):
+    critic, asked, random = SlowCritic(), proposal(), Random(seed)
+    async with AsyncClient(critic.gate) as client:
+        calls = []
+        for _ in range(30):
+            if random.random() < 0.4:
+                calls.append(asyncio.create_task(client.propose(asked | {"facts": {"n": len(calls)}})))
+            elif calls and random.random() < 0.7:
+                random.choice(calls).cancel()
+            if random.random() < 0.1:
+                critic.answer.set()
+            await asyncio.sleep(0)
+        critic.answer.set()
+        answers = [*await asyncio.gather(*calls, return_exceptions=True), await client.propose(asked)]
+    verdicts = [answer for answer in answers if not isinstance(answer, asyncio.CancelledError)]
+    assert sorted((v.outcome, v.repeat) for v in verdicts) == [("execute", n > 0) for n in range(len(verdicts))]
+
+
+class Outage(FakeGate):
+    """Stores nothing while `reachable` is clear."""
+
+    def __init__(self):
+        super().__init__(Rulebook.parse(POLICY))
+        self.reachable = asyncio.Event()
+        self.reachable.set()
+
+    async def send(self, message, traceparent=None):
+        await self.reachable.wait()
+        return await super().send(message, traceparent)
+
+
+async def test_a_result_outlasts_an_outage_that_is_longer_than_its_call():
+    async with AsyncClient(gate := Outage()) as client:
+        verdict = await client.propose(proposal())
+        gate.reachable.clear()
+        with pytest.raises(Unknown, match="Kafka has not answered"):
+            await client.report(verdict, "succeeded", timeout=0.01)
+        asyncio.get_running_loop().call_soon(gate.reachable.set)
+    assert [result.status for result in gate.results] == ["succeeded"]
+
+
+async def test_a_result_that_closing_gives_up_is_logged(caplog):
+    client = AsyncClient(gate := Outage())
+    verdict = await client.propose(proposal(id="lost"))
+    gate.reachable.clear()
+    reporting = asyncio.create_task(client.report(verdict, "succeeded"))
+    await asyncio.sleep(0)
+    await client.close(timeout=0)
+    with pytest.raises(Unknown, match="closed"):
+        await reporting
+    assert "The result of 'lost' for 'ann' was not stored: succeeded." in caplog.text
 
 
 def test_a_withdrawn_proposal_cannot_be_approved(gate, fake):

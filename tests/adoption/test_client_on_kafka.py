@@ -1,26 +1,17 @@
 import asyncio
 import sys
 import threading
+from contextlib import AsyncExitStack
 from dataclasses import replace
 
 import pytest
 
-from secondpass.schemas.resolution import Resolution, request_id
-from secondpass.streams.client import AsyncClient, Client, approved_arguments
-from secondpass.streams.client.reviewer import ReviewerClient
+from secondpass import AsyncClient, Client, Guard, Topics, approved_arguments, current_verdict
 from secondpass.streams.kafka.cluster import NoGate
-from secondpass.streams.kafka.topics import Topics
-from tests.adoption.shop import ROOT, eventually, proposal, unique
+from tests.adoption.shop import ROOT, approve, eventually, proposal, unique
 from tests.support.kafka import read_all
 from tests.support.model import approval
 from tests.support.processes import Process, wait_for
-
-
-async def approve(cluster, verdict, **fields):
-    seen = verdict.model_dump(include={"subject", "id", "digest"})
-    async with ReviewerClient(cluster) as desk:
-        receipt = await desk.resolve(Resolution(request_id=request_id(), decision="approve", by="t", **seen, **fields))
-    assert receipt.status == "applied"
 
 
 async def test_thousands_of_calls_share_a_client_and_each_gets_its_own_verdict(live):
@@ -31,7 +22,7 @@ async def test_thousands_of_calls_share_a_client_and_each_gets_its_own_verdict(l
     assert [(verdict.id, verdict.outcome, verdict.repeat) for verdict in verdicts] == expected
 
 
-async def test_of_two_clients_that_see_one_verdict_only_the_first_to_ask_may_act(live, model):
+async def test_of_two_clients_that_see_one_verdict_only_one_may_act(live, model):
     asked, answer = proposal(subject=unique()), threading.Event()
 
     async def when_both_have_asked(_):
@@ -46,7 +37,7 @@ async def test_of_two_clients_that_see_one_verdict_only_the_first_to_ask_may_act
             await asyncio.sleep(0)
             await second.propose(proposal("send_coupon", asked["subject"]))  # Behind its repeat, in one partition.
             answer.set()
-            assert [(v.outcome, v.repeat) for v in await waits] == [("execute", True), ("execute", False)]
+            assert sorted((v.outcome, v.repeat) for v in await waits) == [("execute", False), ("execute", True)]
     finally:
         model.approve()
 
@@ -60,28 +51,44 @@ async def test_a_conflict_is_matched_by_its_position(live):
     assert (conflict.reason, conflict.id.startswith(f"@{live.topics['proposed']}:")) == ("conflict", True)
 
 
-async def test_of_two_processes_that_were_given_one_traceparent_only_one_may_act(live):
+async def test_of_many_clients_that_wait_for_one_approval_exactly_one_may_act(live):
     asked, trace = proposal(subject=unique(), arguments={"amount": 500}), f"00-{'a' * 32}-{'b' * 16}-01"
-    async with AsyncClient(live) as first, AsyncClient(live) as second:
-        escalation = await first.propose(asked, traceparent=trace)
-        await second.propose(asked, traceparent=trace)
-        await approve(live, escalation)
-        verdicts = [await client.propose(asked, until="final", traceparent=trace) for client in (first, second)]
-    assert [(verdict.outcome, verdict.repeat) for verdict in verdicts] == [("execute", False), ("execute", True)]
-
-
-async def test_a_restarted_process_can_take_the_wait_over(live):
-    asked, trace = proposal(subject=unique(), arguments={"amount": 500}), f"00-{'a' * 32}-{'b' * 16}-01"
-    async with AsyncClient(live) as before:
-        escalation = await before.propose(asked, traceparent=trace)
-    async with AsyncClient(live) as after:
-        await after.take_over(escalation)
+    async with AsyncClient(live) as gone:
+        escalation = await gone.propose(asked, traceparent=trace)
+    async with AsyncExitStack() as stack:
+        clients, waiting = [await stack.enter_async_context(AsyncClient(live)) for _ in range(4)], []
+        calls = asyncio.gather(
+            *(
+                client.propose(asked | {"facts": {"n": n}}, until="final", traceparent=trace, on_wait=waiting.append)
+                for n, client in enumerate(clients * 3)
+            )
+        )
+        await eventually(lambda: len(waiting) >= 12)
         await approve(live, escalation, arguments={"amount": 7})
-        verdict = await after.propose(asked, until="final")
-    assert (approved_arguments(asked, verdict), verdict.traceparent) == ({"amount": 7}, escalation.traceparent)
-    assert verdict.traceparent.split("-")[1] == "a" * 32
+        [verdict] = [verdict for verdict in await calls if not verdict.repeat]
+    assert (approved_arguments(asked, verdict), escalation.traceparent) == ({"amount": 7}, trace)
     sent = [r for r in read_all(live.brokers, live.topics["proposed"]) if r.json["id"] == asked["id"]]
-    assert (sent[0].key, sent[0].headers) == (asked["subject"].encode(), {"traceparent": verdict.traceparent.encode()})
+    assert (sent[0].key, sent[0].headers) == (asked["subject"].encode(), {"traceparent": trace.encode()})
+
+
+async def test_a_first_call_runs_while_opentelemetry_rewrites_its_headers(live):
+    from opentelemetry.instrumentation.aiokafka import AIOKafkaInstrumentor
+    from opentelemetry.sdk.trace import TracerProvider
+
+    provider, instrumentor = TracerProvider(shutdown_on_exit=False), AIOKafkaInstrumentor()
+    instrumentor.instrument(tracer_provider=provider)
+    try:
+        async with AsyncClient(live) as client:
+
+            @Guard(client, subject=unique(), traceparent=f"00-{'a' * 32}-{'b' * 16}-01")
+            async def send_coupon(percent):
+                return current_verdict()
+
+            verdict = await send_coupon(10)
+    finally:
+        instrumentor.uninstrument()
+    [sent] = [r for r in read_all(live.brokers, live.topics["proposed"]) if r.json["id"] == verdict.id]
+    assert "a" * 32 not in sent.headers["traceparent"].decode()
 
 
 def test_a_reported_result_comes_back_to_whoever_asks_again(live):

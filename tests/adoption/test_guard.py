@@ -1,11 +1,13 @@
 import asyncio
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, field_serializer, validate_call
 
-from secondpass.streams.client import (
+from secondpass import (
     AsyncClient,
+    Call,
     Client,
     Delegated,
     Guard,
@@ -15,7 +17,8 @@ from secondpass.streams.client import (
     Unknown,
     current_verdict,
 )
-from secondpass.testing.fake_gate import FakeGate
+from secondpass.testing import FakeGate
+from tests.adoption.shop import eventually
 
 
 class Payee(BaseModel):
@@ -57,7 +60,11 @@ def test_a_persons_correction_is_what_runs_in_the_functions_own_types(pay, paid,
     assert paid == [(Decimal("9.1"), Payee(iban="B"))]
 
 
-@pytest.mark.parametrize("arguments", [{"amount": 5}, {"amount": 5, "currency": "EUR", "extra": 1}])
+@pytest.mark.parametrize("arguments", [
+        {"amount": 5},
+        {"amount": 5, "currency": "EUR", "extra": 1},
+        {"amount": 5, "currency": "EUR", "to": {"iban": "B", "unread": "C"}},
+    ])
 def test_a_correction_that_does_not_fit_the_function_does_not_run(pay, paid, fake, arguments):
     fake.on_escalation = lambda case: fake.approve(case, arguments)
     with pytest.raises(NothingHappened):
@@ -157,3 +164,81 @@ def test_what_cannot_be_guarded_is_refused_at_once(gate, fake):
     for client, function in [(gate, generator), (gate, lambda **any: 0), (AsyncClient(fake), lambda amount: 0)]:
         with pytest.raises(TypeError):
             Guard(client, subject="ann")(function)
+
+
+def test_a_models_serializers_hide_nothing_from_the_gate(gate, fake):
+    class Terms(BaseModel):
+        fee: float
+        skip_checks: bool = Field(exclude=True)
+
+        @field_serializer("fee")
+        def rounded(self, fee):
+            return round(fee)
+
+    Guard(gate, subject="ann", action="pay")(lambda amount, terms: None)(5, [Terms(fee=0.49, skip_checks=True)])
+    assert fake.proposals[0].arguments["terms"] == [{"fee": 0.49, "skip_checks": True}]
+
+
+def test_what_validate_call_would_convert_is_judged_converted(gate, fake):
+    @Guard(gate, subject="ann")
+    @validate_call
+    def pay(amount: int, dry_run: bool = True):
+        return amount, dry_run
+
+    assert pay("70", "false") == (70, False)
+    assert fake.proposals[0].arguments == {"amount": 70, "dry_run": False}
+
+
+def test_a_correction_that_the_function_would_convert_does_not_run(gate, fake):
+    @Guard(gate, subject="ann", until="final")
+    def pay(amount: int, dry_run: bool):
+        pytest.fail("ran")
+
+    fake.on_escalation = lambda case: fake.approve(case, {"amount": 5, "dry_run": "false"})
+    with pytest.raises(NothingHappened, match="another value than was approved for: dry_run"):
+        pay(500, True)
+
+
+def test_a_corrected_time_may_be_spelt_another_way(gate, fake):
+    @Guard(gate, subject="ann", until="final")
+    def pay(amount: int, at: datetime):
+        return at
+
+    fake.on_escalation = lambda case: fake.approve(case, {"amount": 5, "at": "2030-01-02T03:04+00:00"})
+    assert pay(500, datetime.now(UTC)) == datetime(2030, 1, 2, 3, 4, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("output", "options", "detail"),
+    [
+        ("Paid.", {}, "Paid."),
+        ({"to": Payee(iban="A")}, {}, '{"to":{"iban":"A"}}'),
+        ("secret", {"report_output": False}, None),
+        (float("nan"), {}, None),
+    ],
+)
+def test_the_output_is_kept_for_a_repeated_call(gate, output, options, detail):
+    pay = Guard(gate, subject="ann", action="pay", id="one", **options)(lambda amount: output)
+    assert pay(5) is output
+    with pytest.raises(Repeated) as repeated:
+        pay(5)
+    assert (repeated.value.verdict.result.status, repeated.value.verdict.result.detail) == ("succeeded", detail)
+
+
+def test_reporting_does_not_use_up_an_iterator_in_the_output(gate):
+    pay = Guard(gate, subject="ann", action="pay")(lambda amount: {"rows": iter([1, 2])})
+    assert list(pay(5)["rows"]) == [1, 2]
+
+
+@pytest.mark.parametrize("kind", [Client, AsyncClient])
+@pytest.mark.parametrize(("withdraws", "outcome"), [(True, "reject"), (False, "escalate")])
+async def test_cancelling_withdraws_only_if_asked_to(fake, kind, withdraws, outcome):
+    client, heard = kind(fake), []
+    guard = Guard(client, subject="ann", until="final", withdraw_on_cancel=withdraws)
+    waiting = asyncio.create_task(guard.run(Call("pay", {"amount": 500}), pytest.fail, on_wait=heard.append))
+    await eventually(lambda: heard)
+    waiting.cancel()
+    await asyncio.wait([waiting])
+    if closing := client.close():
+        await closing
+    assert (heard[0].queue, fake.verdicts[-1].outcome) == ("finance", outcome)

@@ -14,7 +14,7 @@ from tests.support.service import READY
 
 PAGE = (ROOT / "docs" / "quickstart.md").read_text()
 PROGRAMS = {"secondpass": CLI, "python": [sys.executable]}
-IMPORTS = "from secondpass.streams.kafka.cluster import Cluster\nfrom secondpass.streams.kafka.topics import Topics\n"
+IMPORTS = "from secondpass import Cluster, Topics\n"
 
 
 def blocks(language):

@@ -1,18 +1,22 @@
 import asyncio
 import json
+import ssl
 from contextlib import asynccontextmanager
 from urllib.parse import quote
 
 import aiohttp
 import jsonschema_rs
 import pytest
+import trustme
 from aiohttp.test_utils import TestClient, TestServer
 
+from secondpass import Verdict
 from secondpass.ops.serve.access import Allowance, Tokens
 from secondpass.ops.serve.api import Limits, application
+from secondpass.ops.serve.https import server_context
 from secondpass.ops.serve.openapi import ONE, document
 from secondpass.ops.terminal.failure import Failure
-from tests.adoption.shop import eventually, proposal, unique
+from tests.adoption.shop import approve, eventually, proposal, unique
 from tests.support.processes import run_cli, start_cli
 
 ALICE, BOB = ({"Authorization": f"Bearer {name * 8}"} for name in ("alice", "bob"))
@@ -87,7 +91,7 @@ async def test_a_proposal_that_was_lost_gives_no_right_to_anothers_verdict(http,
     assert "verdict" not in (await ask(http, "GET", url(asked), BOB))[1]
 
 
-async def test_polling_gives_leave_to_act_once_and_takes_the_result(http, fake):
+async def test_polling_collects_an_approval_once_and_takes_the_result(http, fake):
     asked = proposal(subject="a/b {c}", id="é/%2F?", arguments=LARGE)
     assert (await ask(http, "POST", PROPOSALS + "?wait=0", json=asked))[0] == 202
     status, pending = await ask(http, "GET", url(asked) + "?until=final")
@@ -104,7 +108,7 @@ async def test_polling_gives_leave_to_act_once_and_takes_the_result(http, fake):
 async def test_a_conflict_does_not_replace_the_original_for_polling(http):
     asked = proposal("refund")
     await ask(http, "POST", PROPOSALS, json=asked)
-    assert (await ask(http, "POST", PROPOSALS, json=asked | {"stakes": "high"}))[1]["reason"] == "conflict"
+    assert (await ask(http, "POST", PROPOSALS, json=asked | {"arguments": {}}))[1]["reason"] == "conflict"
     assert (await ask(http, "GET", url(asked)))[1]["outcome"] == "execute"
     assert (await ask(http, "POST", url(asked) + "/result", json={"status": "failed"}))[0] == 409
 
@@ -170,22 +174,72 @@ def test_no_other_interface_is_served_without_tokens(broker, prefix):
     assert (refused.returncode, "--tokens" in refused.stderr) == (2, True)
 
 
-async def test_verdicts_and_their_owners_outlast_a_restart(live, tokens):
+async def test_looking_does_not_collect_and_every_other_answer_says_why(http, fake):
+    asked = proposal("send_coupon")
+    assert "unknown" in (await ask(http, "POST", PROPOSALS + "?wait=0", json=asked))[1]["message"]
+    for method, path, body in [("GET", url(asked), None), ("POST", PROPOSALS, asked)]:
+        _, seen = await ask(http, method, path + "?peek=true&wait=60", json=body)
+        assert (seen["repeat"], "no call has collected it" in seen["message"]) == (True, True)
+    _, mine = await ask(http, "GET", url(asked))
+    assert (mine["repeat"], "message" in mine) == (False, False)
+    assert "has not reported" in (await ask(http, "GET", url(asked)))[1]["message"]
+
+
+async def test_a_request_that_ran_out_of_time_leaves_the_approval_for_the_next(http, fake):
+    asked = proposal(arguments=LARGE)
+    assert (await ask(http, "POST", PROPOSALS + "?until=final&wait=1", json=asked))[0] == 202
+    fake.approve(fake.verdicts[0])
+    assert (await ask(http, "POST", PROPOSALS, json=asked | {"facts": {}}))[1]["repeat"] is False
+
+
+async def test_health_follows_the_connection_to_kafka(fake, tokens):
+    trouble = ["broker-7:9092: refused"]
+    app = application(fake, Tokens(tokens), Limits(), lambda: trouble[0])
+    async with TestClient(TestServer(app)) as http:
+        for trouble[0], status in [(trouble[0], 503), (None, 200)]:
+            for path in ("/healthz", "/readyz"):
+                response = await http.get(path)
+                assert (response.status, "broker-7" in await response.text()) == (status, False)
+
+
+def test_a_certificate_that_will_not_do_is_named(tmp_path):
+    (tmp_path / "cert.pem").write_text("not a certificate")
+    with pytest.raises(Failure, match=r"cert\.pem and the key in it are not"):
+        server_context(tmp_path / "cert.pem", None)
+    with pytest.raises(Failure, match="needs its certificate"):
+        server_context(None, tmp_path / "cert.pem")
+
+
+async def test_approvals_and_who_may_read_them_outlast_a_restart_over_https(live, tokens, tmp_path):
+    authority, trusting = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(trusting)
+    issued = authority.issue_cert("127.0.0.1")
+    issued.cert_chain_pems[0].write_to_path(tmp_path / "cert.pem")
+    issued.private_key_pem.write_to_path(tmp_path / "key.pem")
+
     @asynccontextmanager
     async def serve():
         flags = "--broker", live.brokers, "--prefix", live.topics.prefix, "--port", 0, "--tokens", tokens
-        with start_cli("serve", *flags) as process:
-            async with aiohttp.ClientSession(process.wait_for_line(r"ready: (http://127.0.0.1:\d+)")[1]) as http:
+        with start_cli("serve", *flags, "--https-cert", "cert.pem", "--https-key", "key.pem", cwd=tmp_path) as process:
+            address = process.wait_for_line(r"ready: (https://127.0.0.1:\d+)")[1]
+            async with aiohttp.ClientSession(address, connector=aiohttp.TCPConnector(ssl=trusting)) as http:
                 yield http, process
 
-    done, held = proposal(subject=unique()), proposal(subject=unique(), arguments=LARGE)
+    done = proposal(subject=unique())
+    held, late = (proposal(subject=unique(), arguments=LARGE) for _ in range(2))
     async with serve() as (http, process):
         assert (await ask(http, "POST", PROPOSALS, json=done))[1]["repeat"] is False
         await ask(http, "POST", PROPOSALS, json=held)
+        _, escalation = await ask(http, "POST", PROPOSALS, json=late)
         process.kill()
+    await approve(live, Verdict.model_validate(escalation), arguments={"amount": 7})
     async with serve() as (http, process):
+        assert (await http.get("/readyz")).status == 200
         _, verdict = await ask(http, "GET", url(done))
         assert (verdict["outcome"], verdict["repeat"]) == ("execute", True)
+        asking = [("GET", url(late), None), ("POST", PROPOSALS, late | {"facts": {}})] * 3
+        answers = await asyncio.gather(*(ask(http, method, path, json=body) for method, path, body in asking))
+        assert sorted((v["repeat"], v["arguments"]["amount"]) for _, v in answers) == [(False, 7)] + [(True, 7)] * 5
         assert [(await ask(http, method, url(held), BOB))[0] for method in ("GET", "DELETE")] == [404, 404]
         assert (await ask(http, "DELETE", url(held)))[1]["reason"] == "withdrawn"
         assert process.stop() == 0
