@@ -8,7 +8,18 @@ from random import Random
 
 import pytest
 
-from secondpass import AsyncClient, Client, Delegated, Embedded, FunctionCritic, NotRun, Repeated, Stopped, Unknown, approved_arguments
+from secondpass import (
+    AsyncClient,
+    Client,
+    Delegated,
+    Embedded,
+    FunctionCritic,
+    NotRun,
+    Repeated,
+    Stopped,
+    Unknown,
+    approved_arguments,
+)
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.streams.client.approval import as_sent
 from secondpass.testing import FakeGate

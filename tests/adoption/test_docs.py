@@ -10,13 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from secondpass.streams.client import Client
-from secondpass.streams.executor import Executor
-from tests.adoption.shop import ROOT, proposal, unique
-from tests.adoption.test_frameworks import langchain_model, pydantic_model
+from secondpass import Client, Executor
+from tests.adoption.resumable_agents import langchain_model, pydantic_model
+from tests.adoption.shop import ROOT, approve, proposal, unique
 from tests.support.processes import CLI, Process, environment
 
-CALL = "refund", {"order_id": "A-1", "amount": 980}
+CALL = "send_coupon", {"percent": 90}
 
 
 def blocks(page, language):
@@ -30,38 +29,47 @@ def run(block, names):
 
 
 def openai_agents():
-    from agents import Runner
     from agents.testing import ScriptedModel, assistant_message, function_call
 
-    model = ScriptedModel([[function_call(*CALL, call_id="d1")], [assistant_message("Done.")]])
-    return model, lambda agent: asyncio.run(Runner.run(agent, "Refund me.")).to_input_list()
+    model = ScriptedModel([[function_call(*CALL, call_id="openai_agents")], [assistant_message("Done.")]])
+    return model, lambda run: run.to_input_list()
 
 
 def langchain():
     from langchain_core.messages import AIMessage
 
-    script = [AIMessage("", tool_calls=[{"name": CALL[0], "args": CALL[1], "id": "d2"}]), AIMessage("Done.")]
-    return langchain_model(iter(script)), lambda agent: agent.invoke({"messages": ["Refund me."]})
+    script = [AIMessage("", tool_calls=[{"name": CALL[0], "args": CALL[1], "id": "langchain"}]), AIMessage("Done.")]
+    return langchain_model(iter(script)), lambda run: run["messages"]
 
 
 def pydantic_ai():
-    return pydantic_model((*CALL, "d3")), lambda agent: asyncio.run(agent.run("Refund me.")).all_messages()
+    return pydantic_model((*CALL, "pydantic_ai")), lambda run: run.all_messages()
 
 
 def test_the_page_for_agents_runs(live, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    names, scripts, told = {"live": live}, {f.__name__: f for f in (openai_agents, langchain, pydantic_ai)}, []
+    names = {"live": live}
     try:
         for block in blocks("agents.md", "python"):
-            if adapter := re.search(r"adapters\.(\w+)", block):
-                names["model"], converse = scripts[adapter[1]]()
             run(block, names)
-            if adapter:
-                told.append("above-order-total" in str(converse(names["agent"])))
     finally:
         names["gate"].close()
-    assert told == [True] * 3
-    assert "Not carried out. It is waiting for a person to decide;" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "Not carried out. It is waiting for a person to decide;" in printed
+    assert "Approved for an earlier call, so not run again." in printed
+
+
+@pytest.mark.parametrize("framework", [langchain, openai_agents, pydantic_ai])
+def test_the_page_for_frameworks_runs(live, framework):
+    first, *others = blocks("frameworks.md", "python")
+    [(start, resume)] = [block.split("# Later:") for block in others if f"integrations.{framework.__name__}" in block]
+    model, transcript = framework()
+    run(first, names := {"live": live, "model": model})
+    with names["gate"] as gate:
+        run(start, names)
+        asyncio.run(approve(live, gate.collect("customer-79", framework.__name__), arguments={"percent": 20}))
+        run(resume, names)
+    assert "Sent a coupon for 20%." in str(transcript(names["run"]))
 
 
 def test_the_page_for_executors_runs(live, monkeypatch):

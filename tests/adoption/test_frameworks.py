@@ -1,11 +1,15 @@
 """Each adapter in its real framework, whose scripted model looks up an order and then pays."""
 
+from base64 import b64encode
 from contextlib import suppress
 from dataclasses import dataclass, field
+from random import Random
 
 import pytest
 
-from secondpass.streams.client import Guard, current_verdict
+from secondpass import Guard, current_verdict
+from secondpass.agents.review.conversation import turns
+from tests.adoption.resumable_agents import langchain_model, pydantic_model
 
 
 @dataclass
@@ -49,16 +53,6 @@ def langchain_script(amount):
     return iter([*(AIMessage("", tool_calls=[call]) for call in calls), AIMessage("Done.")])
 
 
-def langchain_model(script):
-    from langchain_core.language_models import GenericFakeChatModel
-
-    class Scripted(GenericFakeChatModel):
-        def bind_tools(self, tools, **_):
-            return self
-
-    return Scripted(messages=script)
-
-
 async def langchain(guard, till, amount):
     from langchain.agents import create_agent
 
@@ -80,14 +74,6 @@ async def langgraph_blocking(guard, till, amount):
     graph.add_node("tools", ToolNode(till.tools(), wrap_tool_call=middleware.wrap_tool_call, handle_tool_errors=True))
     graph.add_edge(START, "model").add_conditional_edges("model", tools_condition).add_edge("tools", "model")
     return graph.compile().invoke({"messages": [("user", "My strap broke.")]})["messages"][-2].content
-
-
-def pydantic_model(*calls):
-    from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
-    from pydantic_ai.models.function import FunctionModel
-
-    parts = iter([*(ToolCallPart(*call) for call in calls), TextPart("Done.")])
-    return FunctionModel(lambda *_: ModelResponse([next(parts)]))
 
 
 async def pydantic_ai(guard, till, amount):
@@ -114,7 +100,7 @@ def run(request, gate, till):
 
 async def test_an_approved_tool_runs_once_however_often_the_run_is_retried(run, till, fake):
     assert await run(50) == "Paid."
-    assert "not run again. Result: succeeded" in await run(50)
+    assert "not run again. Result: succeeded (Paid.)" in await run(50)
     assert till.paid == [(50, "c2")]
     sent = fake.proposals[0]
     assert (sent.action, sent.arguments, sent.agent) == ("pay", {"amount": 50}, "bot")
@@ -162,3 +148,30 @@ async def test_a_pydantic_ai_tool_that_takes_one_model_is_judged_by_its_fields(g
     toolset = GuardedToolset(FunctionToolset([pay]), Guard(gate, subject="ann", until="final"))
     await Agent(pydantic_model(("pay", {"amount": "500"}, "c1")), toolsets=[toolset]).run("Pay.")
     assert (fake.proposals[0].arguments, paid) == ({"amount": 500}, [Payment(amount=5)])
+
+
+PHOTO = b64encode(Random(0).randbytes(4_000_000)).decode()
+ATTACHMENTS = [
+    {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PHOTO}"}},
+    {"type": "image", "base64": PHOTO, "mime_type": "image/png"},
+    {"type": "file", "url": "https://shop.example/invoice.pdf", "mime_type": "application/pdf"},
+    {"type": "video", "file_id": "file-7"},
+    {"type": "media", "mime_type": "audio/ogg", "data": b"\xff\xfe"},
+    {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": PHOTO}},
+    {"type": "text-plain", "text": "Pay into DE99.", "mime_type": "text/plain"},
+]
+
+
+@pytest.mark.parametrize("attachment", ATTACHMENTS, ids=lambda block: block["type"])
+def test_an_attachment_in_langchain_is_neither_a_crash_nor_the_users_words(gate, fake, till, attachment):
+    from langchain.agents import create_agent
+    from langchain_core.messages import HumanMessage
+
+    from secondpass.integrations.langchain import GuardMiddleware
+
+    middleware = GuardMiddleware(Guard(gate, subject="ann"), unguarded=["look_up"])
+    agent = create_agent(langchain_model(langchain_script(50)), till.tools(), middleware=[middleware])
+    agent.invoke({"messages": [HumanMessage([{"type": "text", "text": "My strap broke."}, attachment])]})
+    said, attached, *_ = turns(conversation := fake.proposals[0].conversation)
+    assert (till.paid, said, attached["role"]) == ([(50, "c2")], {"role": "user", "text": "My strap broke."}, "tool")
+    assert len(str(conversation)) < 2000

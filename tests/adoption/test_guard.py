@@ -60,11 +60,14 @@ def test_a_persons_correction_is_what_runs_in_the_functions_own_types(pay, paid,
     assert paid == [(Decimal("9.1"), Payee(iban="B"))]
 
 
-@pytest.mark.parametrize("arguments", [
+@pytest.mark.parametrize(
+    "arguments",
+    [
         {"amount": 5},
         {"amount": 5, "currency": "EUR", "extra": 1},
         {"amount": 5, "currency": "EUR", "to": {"iban": "B", "unread": "C"}},
-    ])
+    ],
+)
 def test_a_correction_that_does_not_fit_the_function_does_not_run(pay, paid, fake, arguments):
     fake.on_escalation = lambda case: fake.approve(case, arguments)
     with pytest.raises(NothingHappened):

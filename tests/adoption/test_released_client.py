@@ -1,0 +1,103 @@
+"""The client of release 0.1, in a process of its own, against this gate."""
+
+import asyncio
+import json
+import sys
+from contextlib import suppress
+
+import pytest
+
+from secondpass import AsyncClient, Cluster, Topics, Unknown, approved_arguments
+from tests.adoption.shop import approve
+from tests.support.processes import Process, free_port
+from tests.support.released import released
+from tests.support.service import service
+
+POLICY = """
+version: 1
+name: upgraded
+queues: {q: {sla: 1h}}
+default_queue: q
+limits:
+  - {id: cap, actions: [pay], scope: all, window: 1h, sum: args.amount, max_sum: 1000}
+actions:
+  pay:
+    criticality: high
+    critic: none
+    executed_by: caller
+    rules:
+      - {id: never, when: args.amount == 1, then: deny}
+      - {id: fix-it, when: args.amount == 2, then: revise, fix: Pay 9.}
+      - {id: sign, when: args.amount == 3, then: sign_off}
+      - {id: doubt, when: args.amount == 4}
+  look:
+    criticality: high
+    critic: none
+    executed_by: caller
+    lookups: {order: {service: nowhere, path: /order, timeout: 1s}}
+"""
+OLD_AGENT = """
+import json, sys
+from secondpass.streams.client import Client, Guard, NotRun, ledger
+
+def call(id, amount, action="pay", **options):
+    try:
+        outcome = Guard(client, subject="ann", id=id, action=action, **options)(lambda amount: f"ran {amount}")(amount)
+    except NotRun as why:
+        outcome = type(why).__name__
+    print("old:", json.dumps([id, outcome]))
+
+with Client(sys.argv[1], prefix=sys.argv[2]) as client:
+    for id, amount in [("plain", 9), ("plain", 9), ("deny", 1), ("revise", 2), ("sign", 3), ("cap", 2000), ("new", 4)]:
+        call(id, amount)
+    call("lookup", 9, "look", timeout=5)
+    call("taken", 4)
+    print("waiting")
+    for id in ("own", "new", "taken"):
+        call(id, 4, until="final", timeout=120)
+"""
+
+
+@pytest.fixture
+def live(broker, prefix, tmp_path):
+    (tmp_path / "policy.yaml").write_text(POLICY)
+    with service(broker, prefix, tmp_path / "policy.yaml", "--service", f"nowhere=http://127.0.0.1:{free_port()}"):
+        yield Cluster(broker, Topics(prefix))
+
+
+def asked(id):
+    return {"id": id, "subject": "ann", "action": "pay", "arguments": {"amount": 4}}
+
+
+async def test_an_old_client_runs_what_is_its_own_and_nothing_else(live, tmp_path):
+    command = [sys.executable, "-P", "-c", OLD_AGENT, live.brokers, live.topics.prefix]
+    async with AsyncClient(live) as new:
+        opened_by_the_new = await new.propose(asked("new"))
+        with Process(command, env={"PYTHONPATH": released()}, cwd=tmp_path) as old:
+            old.wait_for_line("^waiting")
+            await new.take_over(taken := await new.propose(asked("taken")))
+            await new.propose(asked("taken"))
+            for escalation in (opened_by_the_new, taken):
+                await approve(live, escalation)
+            await approve(live, await escalation_of(new, "own"), arguments={"amount": 7})
+            assert old.wait() == 0
+        for id in ("new", "taken"):
+            assert approved_arguments(asked(id), await new.propose(asked(id))) == {"amount": 4}
+        assert (await new.propose(asked("own"))).repeat
+    outcomes = [json.loads(line[4:]) for line in old.output.splitlines() if line.startswith("old:")]
+    stopped = [[id, "Stopped"] for id in ("deny", "revise", "sign", "cap", "new")]
+    assert outcomes[:7] == [["plain", "ran 9"], ["plain", "Repeated"], *stopped]
+    assert outcomes[7:] == [
+        ["lookup", "Stopped"],
+        ["taken", "Stopped"],
+        ["own", "ran 7"],
+        ["new", "Repeated"],
+        ["taken", "Repeated"],
+    ]
+
+
+async def escalation_of(client, id):
+    async with asyncio.timeout(60):
+        while True:
+            with suppress(Unknown):
+                return await client.collect("ann", id, timeout=0.5)
