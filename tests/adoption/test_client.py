@@ -94,7 +94,8 @@ def test_whoever_asks_again_is_told_the_truth_whatever_its_facts_now_say(gate, f
     fake.reject(gate.propose(refused), "Wrong customer.")
     assert not (why := told(gate, refused)).pending and "Wrong customer." in str(why)
     fake.approve(escalation, {"amount": 70})
-    assert approved_arguments(asked, verdict := gate.propose(asked | {"facts": {}})) == {"amount": 70}
+    verdict = gate.propose(asked | {"facts": {}})
+    assert approved_arguments(asked, verdict) == {"amount": 70}
     assert "has not reported, so it may or may not have run" in str(told(gate, asked))
     gate.report(verdict, "succeeded", "Receipt 7.")
     assert '{"amount":70}. Result: succeeded (Receipt 7.)' in str(told(gate, asked))

@@ -34,7 +34,7 @@ actions:
     criticality: high
     critic: none
     executed_by: caller
-    lookups: {order: {service: nowhere, path: /order, timeout: 1s}}
+    lookups: {order: {service: nowhere, path: /order}}
 """
 OLD_AGENT = """
 import json, sys
@@ -50,7 +50,7 @@ def call(id, amount, action="pay", **options):
 with Client(sys.argv[1], prefix=sys.argv[2]) as client:
     for id, amount in [("plain", 9), ("plain", 9), ("deny", 1), ("revise", 2), ("sign", 3), ("cap", 2000), ("new", 4)]:
         call(id, amount)
-    call("lookup", 9, "look", timeout=5)
+    call("lookup", 9, "look")
     call("taken", 4)
     print("waiting")
     for id in ("own", "new", "taken"):

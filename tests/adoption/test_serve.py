@@ -193,10 +193,11 @@ async def test_a_request_that_ran_out_of_time_leaves_the_approval_for_the_next(h
 
 
 async def test_health_follows_the_connection_to_kafka(fake, tokens):
-    trouble = ["broker-7:9092: refused"]
-    app = application(fake, Tokens(tokens), Limits(), lambda: trouble[0])
+    trouble = []
+    app = application(fake, Tokens(tokens), Limits(), lambda: trouble[-1])
     async with TestClient(TestServer(app)) as http:
-        for trouble[0], status in [(trouble[0], 503), (None, 200)]:
+        for cause, status in [("broker-7:9092: refused", 503), (None, 200)]:
+            trouble.append(cause)
             for path in ("/healthz", "/readyz"):
                 response = await http.get(path)
                 assert (response.status, "broker-7" in await response.text()) == (status, False)
