@@ -42,12 +42,12 @@ class GuardMiddleware(AgentMiddleware):
 
             # A task's result is checkpointed, so on a resume each of our interrupts is replayed and takes its own
             # resume value. None is left over to pass for the answer to the tool's own `interrupt()`.
-            @task(name="secondpass")
-            def pending() -> dict[str, Any] | None:
+            @task
+            def ask_gate() -> dict[str, Any] | None:
                 return suspension(why) if (why := self._guard.pending_blocking(call)) else None
 
             while True:
-                while self._suspend and (reason := pending().result()):
+                while self._suspend and (reason := ask_gate().result()):
                     interrupt(reason)
                 try:
                     return self._guard.run_blocking(
@@ -70,12 +70,12 @@ class GuardMiddleware(AgentMiddleware):
             async def invoke(arguments: dict[str, Any]) -> Output:
                 return _noted(await handler(approved(arguments)))
 
-            @task(name="secondpass")
-            async def pending() -> dict[str, Any] | None:
+            @task
+            async def ask_gate() -> dict[str, Any] | None:
                 return suspension(why) if (why := await self._guard.pending(call)) else None
 
             while True:
-                while self._suspend and (reason := await pending()):
+                while self._suspend and (reason := await ask_gate()):
                     interrupt(reason)
                 try:
                     return await self._guard.run(call, invoke, _failed, **_OPTIONS)

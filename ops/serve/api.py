@@ -201,7 +201,7 @@ def _always(message: object) -> Handler:
 
 def _answer(verdict: Verdict) -> web.Response:
     why = refusal(verdict)
-    return _json(Answer(**dict(verdict), message=why and str(why)))
+    return _json(Answer(**dict(verdict), message=str(why) if why else None))
 
 
 def _pending(subject: str, id: str, verdict: Verdict | None) -> web.Response:
