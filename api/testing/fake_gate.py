@@ -12,7 +12,7 @@ from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.lookups import Target
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
-from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.resolution import Receipt, Resolution, request_id
 from secondpass.schemas.review import Brief, Review
 from secondpass.schemas.verdict import Result, Verdict
@@ -91,6 +91,8 @@ class FakeGate(Embedded):
                 self.proposals.append(proposal)
             case Result() as result:
                 self.results.append(result)
+            case Withdrawal() if step.verdict and (closed := step.verdict.result) and closed not in self.results:
+                self.results.append(closed)
         if isinstance(step.notice, Receipt):
             self.receipts.append(step.notice)
             if awaited := self._awaited.pop(step.notice.request_id, None):

@@ -13,7 +13,7 @@ from secondpass.schemas.base import clip
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import DISMISS_ONLY, Result, Verdict
 from secondpass.streams.client.approval import Proposed, as_sent
-from secondpass.streams.client.exchange import Exchange, Exchanges, as_repeat, awaits_its_caller, new_caller
+from secondpass.streams.client.exchange import Exchange, Exchanges, as_repeat, new_caller
 from secondpass.streams.client.outbox import Outbox
 from secondpass.streams.client.transport import KafkaTransport, Outgoing, Transport, live_cluster, trace_header
 from secondpass.streams.kafka.cluster import Cluster
@@ -131,7 +131,7 @@ class AsyncClient:
                             on_wait(as_repeat(verdict))
                 if peek:
                     return as_repeat(verdict)
-                if awaits_its_caller(verdict) and not exchange.settles(verdict):
+                if not exchange.settles(verdict):
                     return await self._collect(exchange, proposal.agent)
                 exchange.may_be_runner = False
                 return exchange.conclude(verdict)
@@ -191,12 +191,6 @@ class AsyncClient:
             exchange.sent = True
             while not ((verdict := await exchange.next()).final and verdict.id == id):
                 pass
-            if awaits_its_caller(verdict) and agent in (None, verdict.agent):
-                verdict = await self._collect(exchange, agent)
-                if not verdict.repeat:
-                    result = result_of(verdict, "failed", "Withdrawn before it was run.")
-                    await self._store(result)
-                    verdict = verdict.model_copy(update={"result": result})
             return as_repeat(verdict)
 
     async def report(

@@ -23,7 +23,9 @@ class NotRun(Exception):
     @property
     def pending(self) -> bool:
         """Whether it is still undecided, so that asking again later may give another answer."""
-        return self.verdict is None or not (self.verdict.final or self.verdict.reason in DISMISS_ONLY)
+        if self.verdict is None or self.verdict.reason == Reason.PAUSED:
+            return True
+        return not (self.verdict.final or self.verdict.reason in DISMISS_ONLY)
 
 
 class Unknown(NotRun):
@@ -82,6 +84,8 @@ def refusal(verdict: Verdict) -> NotRun | None:
     """Why a verdict, as a client returns it, does not let its caller run the action. None if it does."""
     if verdict.outcome != "execute":
         return Stopped(verdict)
+    if verdict.reason in (Reason.PAUSED, Reason.EXPIRED):  # The gate hands it to nobody, for now or for good.
+        return Stopped(verdict, verdict.detail)
     if verdict.executed_by != "caller":
         return Delegated(verdict)
     return Repeated(verdict) if verdict.repeat else None

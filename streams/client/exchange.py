@@ -70,15 +70,14 @@ class Exchange:
         return verdict.agent == proposal.agent and proposal.digest in (verdict.digest, verdict.original_digest)
 
     def settles(self, verdict: Verdict) -> bool:
-        """Whether it says who runs the action. One that was only overheard may be older than this call's request."""
-        if verdict.caller == self.caller:
-            return verdict.runner is not None or not awaits_its_caller(verdict)
-        return verdict.runner == self.caller
+        """False for an approval that was only overheard: the gate must be asked whether it is this call's to run."""
+        direct = verdict.repeat and verdict.caller == self.caller
+        return direct or verdict.runner == self.caller or not awaits_its_caller(verdict)
 
     def conclude(self, verdict: Verdict) -> Verdict:
         """The verdict to return. Only `execute` without `repeat` tells the caller to run the action."""
         if verdict.executed_by != "caller":
-            return verdict if self.caller in (verdict.runner, verdict.caller) else as_repeat(verdict)
+            return verdict if verdict.caller == self.caller else as_repeat(verdict)
         if awaits_its_caller(verdict) and verdict.runner == self.caller:
             self.may_be_runner = False
             return verdict.model_copy(update={"repeat": False})

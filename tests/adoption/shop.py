@@ -4,8 +4,9 @@ import asyncio
 import uuid
 from pathlib import Path
 
+from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.schemas.resolution import Resolution, request_id
+from secondpass.schemas.resolution import Brake, Resolution, request_id
 from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.testing import FakeGate
 
@@ -53,3 +54,10 @@ async def approve(cluster, verdict, **fields):
     async with ReviewerClient(cluster) as reviewer:
         receipt = await reviewer.resolve(resolution)
     assert receipt.status == "applied"
+
+
+def pause(client, fake, order):
+    async def apply(_):
+        fake.gate.apply(Event.of(Brake(request_id=request_id(), brake=order, by="t")))
+
+    client.call(apply)

@@ -23,7 +23,7 @@ from secondpass import (
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.streams.client.approval import as_sent
 from secondpass.testing import FakeGate
-from tests.adoption.shop import EXAMPLE_POLICY, POLICY, eventually, proposal, unique
+from tests.adoption.shop import EXAMPLE_POLICY, POLICY, eventually, pause, proposal, unique
 
 LARGE = {"amount": 500}
 
@@ -213,9 +213,11 @@ def test_a_withdrawal_that_came_first_answers_the_proposal(gate):
     assert gate.propose(proposal(id="early")).reason == "withdrawn"
 
 
-def test_withdrawing_an_approval_that_nobody_took_gives_it_up(gate, fake):
+@pytest.mark.parametrize("order", ["pause", "resume"])
+def test_withdrawing_an_approval_that_nobody_collected_closes_it(gate, fake, order):
     asked = proposal(arguments=LARGE)
     fake.approve(gate.propose(asked))
+    pause(gate, fake, order)
     assert gate.withdraw("ann", asked["id"]).repeat
     assert [result.status for result in fake.results] == ["failed"]
     assert gate.propose(asked).repeat

@@ -75,9 +75,9 @@ async def test_an_old_client_runs_what_is_its_own_and_nothing_else(live, tmp_pat
         opened_by_the_new = await new.propose(asked("new"))
         with Process(command, env={"PYTHONPATH": released()}, cwd=tmp_path) as old:
             old.wait_for_line("^waiting")
-            await new.take_over(taken := await new.propose(asked("taken")))
-            await new.propose(asked("taken"))
-            for escalation in (opened_by_the_new, taken):
+            for escalation in (opened_by_the_new, await new.propose(asked("taken"))):
+                await new.take_over(escalation)
+                await new.collect("ann", escalation.id)  # Its answer shows that the gate has read the take-over.
                 await approve(live, escalation)
             await approve(live, await escalation_of(new, "own"), arguments={"amount": 7})
             assert old.wait() == 0

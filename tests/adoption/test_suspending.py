@@ -12,7 +12,7 @@ from pydantic_ai import ApprovalRequired, RunContext
 from secondpass import Client, Guard
 from tests.adoption import resumable_agents
 from tests.adoption.resumable_agents import langgraph, langgraph_blocking, openai_agents, paid, payer, pydantic_ai
-from tests.adoption.shop import approve, unique
+from tests.adoption.shop import approve, pause, unique
 from tests.support.processes import Process
 
 FRAMEWORKS = [langgraph, langgraph_blocking, openai_agents, pydantic_ai]
@@ -142,3 +142,13 @@ def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, guard, fake
             fake.approve(case)
         run = agent.invoke(Command(resume={each.id: True for each in interrupts}), thread)
     assert (run.get("__interrupt__"), sorted(paid(tmp_path))) == (None, [5, 500, 600])
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+async def test_an_approval_waits_out_a_pause(framework, gate, guard, fake, tmp_path):
+    assert await framework(guard, payer(tmp_path), tmp_path) is None
+    fake.approve(fake.verdicts[0], {"amount": 50})
+    pause(gate, fake, "pause")
+    assert await framework(guard, payer(tmp_path), tmp_path) is None
+    pause(gate, fake, "resume")
+    assert (await framework(guard, payer(tmp_path), tmp_path), paid(tmp_path)) == (CORRECTED, [50])
