@@ -1,5 +1,6 @@
 """For LangChain and LangGraph: `create_agent(model, tools, middleware=[GuardMiddleware(guard)])`."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from secondpass.streams.client.attempt import as_text, with_correction
 from secondpass.streams.client.errors import suspension
 
 Output = ToolMessage | Command[Any]
+Why = dict[str, Any] | None
 
 
 class GuardMiddleware(AgentMiddleware):
@@ -37,26 +39,18 @@ class GuardMiddleware(AgentMiddleware):
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Output]) -> Output:
         if request.tool_call["name"] in self._unguarded:
             return handler(request)
+
+        def invoke(arguments: dict[str, Any]) -> Output:
+            if self._suspend:
+                _interrupt_while(None)
+            return _noted(handler(approved(arguments)))
+
         try:
             call, approved = _prepare(request)
-
-            # A task's result is checkpointed, so on a resume each of our interrupts is replayed and takes its own
-            # resume value. None is left over to pass for the answer to the tool's own `interrupt()`.
-            @task
-            def ask_gate() -> dict[str, Any] | None:
-                return suspension(why) if (why := self._guard.pending_blocking(call)) else None
-
-            while True:
-                while self._suspend and (reason := ask_gate().result()):
-                    interrupt(reason)
-                try:
-                    return self._guard.run_blocking(
-                        call, lambda arguments: _noted(handler(approved(arguments))), _failed, **_OPTIONS
-                    )
-                except NotRun as why:
-                    if not (self._suspend and why.pending):
-                        raise
+            return self._guard.run_blocking(call, invoke, _failed, text=_text, suspends=(GraphInterrupt,))
         except (NotRun, InvalidArguments) as why:
+            while self._suspend and isinstance(why, NotRun) and why.pending:
+                _interrupt_while(suspension(why))
             return _instead(request, why)
 
     async def awrap_tool_call(
@@ -64,26 +58,43 @@ class GuardMiddleware(AgentMiddleware):
     ) -> Output:
         if request.tool_call["name"] in self._unguarded:
             return await handler(request)
+
+        async def invoke(arguments: dict[str, Any]) -> Output:
+            if self._suspend:
+                await _ainterrupt_while(None, request)
+            return _noted(await handler(approved(arguments)))
+
         try:
             call, approved = _prepare(request)
-
-            async def invoke(arguments: dict[str, Any]) -> Output:
-                return _noted(await handler(approved(arguments)))
-
-            @task
-            async def ask_gate() -> dict[str, Any] | None:
-                return suspension(why) if (why := await self._guard.pending(call)) else None
-
-            while True:
-                while self._suspend and (reason := await ask_gate()):
-                    interrupt(reason)
-                try:
-                    return await self._guard.run(call, invoke, _failed, **_OPTIONS)
-                except NotRun as why:
-                    if not (self._suspend and why.pending):
-                        raise
+            return await self._guard.run(call, invoke, _failed, text=_text, suspends=(GraphInterrupt,))
         except (NotRun, InvalidArguments) as why:
+            while self._suspend and isinstance(why, NotRun) and why.pending:
+                await _ainterrupt_while(suspension(why), request)
             return _instead(request, why)
+
+
+# LangGraph runs a resumed node from its start, and hands out the resume values by the order of the `interrupt()` calls.
+# So each of our past interrupts must be made again, or its value would pass for the answer to the tool's own. A task's
+# result is checkpointed, so this one counts them: it returns what it was given the first time.
+@task
+def secondpass_waiting(reason: Why) -> Why:
+    return reason
+
+
+def _interrupt_while(reason: Why) -> None:
+    """Replays our past interrupts, and then makes a new one if there is a `reason`."""
+    # A replayed task is done at once. Waiting for a new one could deadlock, since it needs one of the graph's threads.
+    while earlier := (noted.result() if (noted := secondpass_waiting(reason)).done() else reason):
+        interrupt(reason or earlier)
+
+
+async def _ainterrupt_while(reason: Why, request: ToolCallRequest) -> None:
+    patience = 0.25 if request.runtime.config.get("max_concurrency") else None
+    while True:
+        await asyncio.wait([noted := asyncio.ensure_future(secondpass_waiting(reason))], timeout=patience)
+        if not (earlier := noted.result() if noted.done() else reason):
+            return
+        interrupt(reason or earlier)
 
 
 def _prepare(request: ToolCallRequest) -> tuple[Call, Callable[[dict[str, Any]], ToolCallRequest]]:
@@ -141,6 +152,3 @@ def _noted(output: Output) -> Output:
 def _instead(request: ToolCallRequest, why: Exception) -> ToolMessage:
     status = "success" if isinstance(why, Delegated | Repeated) else "error"
     return ToolMessage(str(why), tool_call_id=request.tool_call["id"], name=request.tool_call["name"], status=status)
-
-
-_OPTIONS: dict[str, Any] = {"text": _text, "suspends": (GraphInterrupt,)}

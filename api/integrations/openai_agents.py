@@ -3,6 +3,7 @@
 import inspect
 from copy import copy
 from typing import Any
+from weakref import WeakSet
 
 # By submodule: to a type checker run from the project's root, a bare `agents` is our own folder.
 from agents.agent import Agent
@@ -10,6 +11,7 @@ from agents.function_schema import function_schema
 from agents.items import TResponseInputItem
 from agents.lifecycle import AgentHooksBase
 from agents.run_context import RunContextWrapper
+from agents.run_state import RunState
 from agents.tool import (
     FunctionTool,
     maybe_invoke_function_tool_failure_error_function,
@@ -21,6 +23,8 @@ from secondpass.schemas import wire
 from secondpass.streams.client import Call, Guard, NotRun
 from secondpass.streams.client.arguments import InvalidArguments, Read, by_model, by_schema, runnable
 from secondpass.streams.client.attempt import with_correction
+
+_asking_the_gate: WeakSet[Any] = WeakSet()
 
 
 class WholeConversation(AgentHooksBase[Any, Agent[Any]]):
@@ -39,8 +43,8 @@ class WholeConversation(AgentHooksBase[Any, Agent[Any]]):
 def guarded(tool: FunctionTool, guard: Guard, *, suspend: bool = False) -> FunctionTool:
     """A copy of the tool that runs only if the gate approves the call. `Call.context` is the SDK's `ToolContext`.
 
-    With `suspend`, an undecided call is one of the run's `interruptions`. Run the saved state again without approving
-    it: the gate is asked again, and its answer alone counts.
+    With `suspend`, an undecided call is one of the run's `interruptions`. Give the saved state to `approve_decided`
+    before you run it again. An approval there only resumes the run: the gate's answer alone counts.
     """
     # The SDK turns a tool's exception into text for the model, which would pass for success. So it does that later.
     raising = set_function_tool_failure_error_function(copy(tool), None)
@@ -91,7 +95,28 @@ def guarded(tool: FunctionTool, guard: Guard, *, suspend: bool = False) -> Funct
     outer.on_invoke_tool = on_invoke_tool
     if suspend or callable(tool.needs_approval):
         outer.needs_approval = needs_approval
+    if suspend:
+        _asking_the_gate.add(needs_approval)
     return outer
+
+
+async def approve_decided(state: RunState[Any, Any]) -> None:
+    """Lets those interrupted calls go on that the gate has decided since. The others interrupt the run again.
+
+    It leaves a call alone if the tool's own `needs_approval` asks for an approval, which is the host's to give.
+    """
+    for item in state.get_interruptions():
+        for tool in item.agent.tools:
+            if not (isinstance(tool, FunctionTool) and tool.qualified_name == item.qualified_name and item.call_id):
+                continue
+            ask, context = tool.needs_approval, state._context  # The SDK has no public way to a saved run's context.
+            if callable(ask) and ask in _asking_the_gate and context:
+                try:
+                    undecided = await ask(context, wire.loads((item.arguments or "{}").encode()), item.call_id)
+                except wire.NotJson:
+                    undecided = False  # Invoking it meets the same fault, and tells the model.
+                if not undecided:
+                    state.approve(item)
 
 
 def _reader(tool: FunctionTool) -> Read:

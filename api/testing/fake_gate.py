@@ -9,10 +9,11 @@ from typing import Any, Self
 
 from secondpass.agents.critic import FunctionCritic
 from secondpass.agents.engine.events import Event, Step
-from secondpass.agents.lookups import Target
+from secondpass.agents.lookups import Services, Target
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas import wire
 from secondpass.schemas.proposal import Proposal, Withdrawal
+from secondpass.schemas.questions import LookupAnswer, LookupRequest
 from secondpass.schemas.resolution import Receipt, Resolution, request_id
 from secondpass.schemas.review import Brief, Review
 from secondpass.schemas.verdict import Result, Verdict
@@ -35,8 +36,9 @@ class FakeGate(Embedded):
         *,
         services: Mapping[str, Target | Mapping[str, Any]] | None = None,
     ) -> None:
-        targets = {name: _service(each) for name, each in (services or {}).items()}
-        super().__init__(policy, FunctionCritic(self._answer), on_step=self._note, services=targets)
+        super().__init__(
+            policy, FunctionCritic(self._answer), on_step=self._note, services=_FakeServices(services or {})
+        )
         self.proposals: list[Proposal] = []
         self.verdicts: list[Verdict] = []
         self.results: list[Result] = []
@@ -125,13 +127,14 @@ class FakeGate(Embedded):
             raise AssertionError(f"The gate did not take the resolution: {receipt.detail}")
 
 
-def _service(service: Target | Mapping[str, Any]) -> Target:
-    if not isinstance(service, Mapping):
-        return service
+class _FakeServices(Services):
+    """Fails at once where the test says so, rather than after retrying until the deadline."""
 
-    async def answer(path: str) -> Any:
-        if isinstance(value := service.get(path), Exception):
-            raise value
-        return value
+    def __init__(self, services: Mapping[str, Target | Mapping[str, Any]]) -> None:
+        self._answers = {name: each for name, each in services.items() if isinstance(each, Mapping)}
+        super().__init__({name: each.get if isinstance(each, Mapping) else each for name, each in services.items()})
 
-    return answer
+    async def look_up(self, request: LookupRequest) -> LookupAnswer:
+        if isinstance(error := self._answers.get(request.service, {}).get(request.path), Exception):
+            return LookupAnswer.to(request, "failed", error=f"the service raised {type(error).__name__}")
+        return await super().look_up(request)

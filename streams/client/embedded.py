@@ -44,7 +44,7 @@ class Embedded:
         from secondpass.agents.rules.rulebook import Rulebook
 
         self._rulebook = policy if isinstance(policy, Rulebook) else Rulebook.load(policy)
-        for warning in getattr(self._rulebook, "warnings", ()):
+        for warning in self._rulebook.warnings:
             log.warning("%s", warning)
         self._services = services if isinstance(services, Services) else Services(services)
         self._services.require(self._rulebook)

@@ -73,13 +73,15 @@ async def openai_agents(guard, pay, folder, approve=False, **options):
     from agents import Agent, RunConfig, Runner, RunState, function_tool
     from agents.testing import ScriptedModel, assistant_message, function_call
 
-    from secondpass.integrations.openai_agents import WholeConversation, guarded
+    from secondpass.integrations.openai_agents import WholeConversation, approve_decided, guarded
 
     saved = folder / "state"
     model = ScriptedModel([[function_call(*CALL, call_id="c1")], [assistant_message("Done.")]][saved.exists() :])
     tool = guarded(function_tool(pay, **options), guard, suspend=True)
     agent = Agent("bot", model=model, tools=[tool], hooks=WholeConversation())
     input = await RunState.from_string(agent, saved.read_text()) if saved.exists() else "Pay me."
+    if saved.exists():
+        await approve_decided(input)
     for item in input.get_interruptions() if approve else ():
         input.approve(item)
     run = await Runner.run(agent, input, run_config=RunConfig(tracing_disabled=True))

@@ -106,7 +106,7 @@ def test_a_service_that_was_not_given_is_named_at_once():
 
 def test_an_embedded_gate_logs_what_is_wrong_with_its_policy(caplog):
     policy = "{version: 1, name: t, queues: {q: {sla: 1h}}, default_queue: q, actions: {act: {criticality: high, "
-    policy += "arguments: {type: object, properties: {env: {enum: [staging, production]}}},"
+    policy += "critic: none, arguments: {type: object, properties: {env: {enum: [staging, production]}}},"
     policy += " rules: [{id: live, when: 'args.env == \"prod\"'}]}}}"
     Client(Embedded(Rulebook.parse(policy))).close()
     assert "prod" in caplog.text

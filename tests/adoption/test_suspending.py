@@ -112,8 +112,8 @@ async def test_approving_in_the_sdk_does_not_stand_for_the_gate(guard, tmp_path)
 
 
 @pytest.mark.parametrize("graph", ["agent", "one node"])
-@pytest.mark.parametrize("concurrency", [None, 1])
-def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, guard, fake, tmp_path):
+@pytest.mark.parametrize(("concurrency", "blocking"), [(None, True), (1, True), (1, False)])
+def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, blocking, guard, fake, tmp_path):
     from langchain.agents import create_agent
     from langchain_core.messages import AIMessage
     from langgraph.checkpoint.memory import InMemorySaver
@@ -130,17 +130,21 @@ def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, guard, fake
         agent = create_agent(model, tools, middleware=[middleware], checkpointer=InMemorySaver())
     else:
         builder = StateGraph(MessagesState).add_node("model", lambda _: {"messages": [says]}).add_edge(START, "model")
-        builder.add_node("tools", ToolNode(tools, wrap_tool_call=middleware.wrap_tool_call)).add_edge("model", "tools")
+        builder.add_node(
+            "tools",
+            ToolNode(tools, wrap_tool_call=middleware.wrap_tool_call, awrap_tool_call=middleware.awrap_tool_call),
+        ).add_edge("model", "tools")
         agent = builder.compile(checkpointer=InMemorySaver())
     thread = {"configurable": {"thread_id": "t"}, "max_concurrency": concurrency}
-    run = agent.invoke({"messages": ["Pay."]}, thread)
+    invoke = agent.invoke if blocking else lambda *arguments: asyncio.run(agent.ainvoke(*arguments))
+    run = invoke({"messages": ["Pay."]}, thread)
     for _ in range(9):
         if not (interrupts := run.get("__interrupt__")):
             break
         waiting = interrupts[0].value["secondpass"]
         if not (case := guard.client.collect(waiting["subject"], waiting["id"])).final:
             fake.approve(case)
-        run = agent.invoke(Command(resume={each.id: True for each in interrupts}), thread)
+        run = invoke(Command(resume={each.id: True for each in interrupts}), thread)
     assert (run.get("__interrupt__"), sorted(paid(tmp_path))) == (None, [5, 500, 600])
 
 
