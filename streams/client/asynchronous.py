@@ -151,7 +151,10 @@ class AsyncClient:
     async def collect(
         self, subject: str, id: str, *, timeout: float | None = TIMEOUT, agent: str | None = None
     ) -> Verdict:
-        """As asking again with `propose`, for a caller that has only the identity. An unknown one gets no answer."""
+        """As asking again with `propose`, for a caller that has only the identity. An unknown one gets no answer.
+
+        On an open case of a client of release 0.1, it is also a `take_over`.
+        """
         async with self._during(exchange := Exchange(subject, id), timeout):
             return await self._collect(exchange, agent or self.agent)
 

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from secondpass import AsyncClient, Client, Guard, Topics, approved_arguments, current_verdict
-from secondpass.streams.kafka.cluster import NoGate
+from secondpass import AsyncClient, Client, Guard, Proposal, Topics, approved_arguments, current_verdict
+from secondpass.schemas import wire
+from secondpass.streams.client.transport import KafkaTransport
+from secondpass.streams.kafka.cluster import NoGate, running
 from tests.adoption.shop import ROOT, approve, eventually, proposal, unique
 from tests.support.kafka import read_all
 from tests.support.model import approval
@@ -71,14 +73,32 @@ async def test_of_many_clients_that_wait_for_one_approval_exactly_one_may_act(li
     assert (sent[0].key, sent[0].headers) == (asked["subject"].encode(), {"traceparent": trace.encode()})
 
 
-async def test_a_first_call_runs_while_opentelemetry_rewrites_its_headers(live):
+class RecordByRecord(KafkaTransport):
+    """Sends by the method to which OpenTelemetry adds a traceparent of its own. Our producer sends batches."""
+
+    async def send(self, message, traceparent=None):
+        if not isinstance(message, Proposal):
+            return await super().send(message)
+        async with running(self._cluster.producer()) as producer:
+            topic, key = self._cluster.topics["proposed"], message.subject.encode()
+            await producer.send_and_wait(
+                topic, wire.dumps(message), key, headers=[("traceparent", traceparent.encode())]
+            )
+        return ""
+
+
+@pytest.mark.parametrize("transport", [KafkaTransport, RecordByRecord])
+async def test_a_first_call_runs_under_opentelemetrys_aiokafka_instrumentation(live, transport):
     from opentelemetry.instrumentation.aiokafka import AIOKafkaInstrumentor
     from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+    from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-    provider, instrumentor = TracerProvider(shutdown_on_exit=False), AIOKafkaInstrumentor()
+    provider, spans, instrumentor = TracerProvider(), InMemorySpanExporter(), AIOKafkaInstrumentor()
+    provider.add_span_processor(SimpleSpanProcessor(spans))
     instrumentor.instrument(tracer_provider=provider)
     try:
-        async with AsyncClient(live) as client:
+        async with AsyncClient(transport(live)) as client:
 
             @Guard(client, subject=unique(), traceparent=f"00-{'a' * 32}-{'b' * 16}-01")
             async def send_coupon(percent):
@@ -87,8 +107,9 @@ async def test_a_first_call_runs_while_opentelemetry_rewrites_its_headers(live):
             verdict = await send_coupon(10)
     finally:
         instrumentor.uninstrument()
+    assert spans.get_finished_spans()
     [sent] = [r for r in read_all(live.brokers, live.topics["proposed"]) if r.json["id"] == verdict.id]
-    assert "a" * 32 not in sent.headers["traceparent"].decode()
+    assert (b"a" * 32 in sent.headers["traceparent"]) == (transport is KafkaTransport)
 
 
 def test_a_reported_result_comes_back_to_whoever_asks_again(live):

@@ -1,15 +1,13 @@
 """The client of release 0.1, in a process of its own, against this gate."""
 
-import asyncio
 import json
 import sys
-from contextlib import suppress
 
 import pytest
 
-from secondpass import AsyncClient, Cluster, Topics, Unknown, approved_arguments
+from secondpass import AsyncClient, Cluster, Topics, approved_arguments
 from tests.adoption.shop import approve
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process
 from tests.support.released import released
 from tests.support.service import service
 
@@ -34,7 +32,7 @@ actions:
     criticality: high
     critic: none
     executed_by: caller
-    lookups: {order: {service: nowhere, path: /order}}
+    lookups: {order: {service: broken, path: /order}}
 """
 OLD_AGENT = """
 import json, sys
@@ -52,6 +50,7 @@ with Client(sys.argv[1], prefix=sys.argv[2]) as client:
         call(id, amount)
     call("lookup", 9, "look")
     call("taken", 4)
+    call("own", 4)
     print("waiting")
     for id in ("own", "new", "taken"):
         call(id, 4, until="final", timeout=120)
@@ -61,7 +60,8 @@ with Client(sys.argv[1], prefix=sys.argv[2]) as client:
 @pytest.fixture
 def live(broker, prefix, tmp_path):
     (tmp_path / "policy.yaml").write_text(POLICY)
-    with service(broker, prefix, tmp_path / "policy.yaml", "--service", f"nowhere=http://127.0.0.1:{free_port()}"):
+    # A set is not JSON, so that look-up fails without being retried until its deadline.
+    with service(broker, prefix, tmp_path / "policy.yaml", "--service", "broken=builtins:set"):
         yield Cluster(broker, Topics(prefix))
 
 
@@ -79,7 +79,7 @@ async def test_an_old_client_runs_what_is_its_own_and_nothing_else(live, tmp_pat
                 await new.take_over(escalation)
                 await new.collect("ann", escalation.id)  # Its answer shows that the gate has read the take-over.
                 await approve(live, escalation)
-            await approve(live, await escalation_of(new, "own"), arguments={"amount": 7})
+            await approve(live, await new.propose(asked("own")), arguments={"amount": 7})
             assert old.wait() == 0
         for id in ("new", "taken"):
             assert approved_arguments(asked(id), await new.propose(asked(id))) == {"amount": 4}
@@ -90,14 +90,8 @@ async def test_an_old_client_runs_what_is_its_own_and_nothing_else(live, tmp_pat
     assert outcomes[7:] == [
         ["lookup", "Stopped"],
         ["taken", "Stopped"],
+        ["own", "Stopped"],
         ["own", "ran 7"],
         ["new", "Repeated"],
         ["taken", "Repeated"],
     ]
-
-
-async def escalation_of(client, id):
-    async with asyncio.timeout(60):
-        while True:
-            with suppress(Unknown):
-                return await client.collect("ann", id, timeout=0.5)
