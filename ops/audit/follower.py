@@ -42,6 +42,8 @@ class IndexFollower:
         self.trouble: str | None = None
         self.done = self.total = 0
         """How far the current update is, in offsets."""
+        self.long_read = asyncio.Lock()
+        """Held while a report is counted, so that many at once cannot take every thread from short reads."""
         self._cluster, self._connection = cluster, AsyncExitStack()
         self._consumer: AIOKafkaConsumer | None = None
         self._checked: dict[int, tuple[int, int, LastRecord | None]] = {}

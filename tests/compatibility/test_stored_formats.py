@@ -8,8 +8,8 @@ import pytest
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.state import LogMeta, Table
+from tests.ops.audit.commands import output_of
 from tests.support.core import SECOND, START, Gate, answer, said
-from tests.support.processes import run_cli
 
 V1 = Path(__file__).with_name("v1")
 AUDIT = [AuditRecord.model_validate_json(line) for line in (V1 / "audit.jsonl").read_bytes().splitlines()[1:-1]]
@@ -60,12 +60,18 @@ def test_limits_rounds_stopped_actions_and_pauses_still_bind(gate):
     assert "total 6410.5" in gate.propose("more", 4000).findings[-1].claim
 
 
-@pytest.mark.parametrize("command", ["verify", "replay"])
-def test_the_exported_audit_verifies_and_replays(command):
-    result = run_cli("audit", command, "--file", V1 / "audit.jsonl")
-    assert result.returncode == 0, result.stdout + result.stderr
+@pytest.mark.parametrize(("command", "says"), [("verify", "is whole"), ("replay", "the same")])
+def test_the_exported_audit_verifies_and_replays(command, says):
+    assert says in output_of("audit", command, "--file", V1 / "audit.jsonl")
+
+
+def test_the_exported_audit_backtests_and_reports():
+    tried = json.loads(output_of("backtest", "--policy", V1 / "policy.yaml", "--file", V1 / "audit.jsonl", "--json"))
+    assert tried["changes"] == []
+    report = json.loads(output_of("report", "--file", V1 / "audit.jsonl", "--json"))
+    assert report["actions"] == sum(bool(r.verdict and r.verdict.revision == 1 and not r.verdict.repeat) for r in AUDIT)
 
 
 def test_the_eval_set_is_graded():
-    report = json.loads(run_cli("eval", "--policy", V1 / "policy.yaml", V1 / "eval.jsonl", "--json").stdout)
+    report = json.loads(output_of("eval", "--policy", V1 / "policy.yaml", V1 / "eval.jsonl", "--json", code=1))
     assert (report["miss_rate"], report["over_escalation_rate"], report["failure_rate"]) == (0, 1, 1)

@@ -11,6 +11,7 @@ from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.story import find_story, tell
 from secondpass.ops.report import build_report
 from secondpass.schemas import wire
+from tests.ops.audit.commands import output_of
 from tests.ops.audit.history import APPROVE, resealed, source
 from tests.ops.audit.payments import Payments, a_busy_day, a_changed_account, payments
 from tests.ops.audit.test_export import lines_of, rows_of
@@ -18,7 +19,6 @@ from tests.ops.audit.test_report_simulation import compare
 from tests.support.core import seeds
 from tests.support.data import ROOT
 from tests.support.model import ModelServer
-from tests.support.processes import run_cli
 
 VENDOR = """      vendor: {service: ledger, path: "/vendors/{facts.invoice.vendor_id}"}\n"""
 
@@ -186,8 +186,8 @@ async def test_eval_judges_the_rows_on_the_recorded_facts_and_history(tmp_path):
     (path := tmp_path / "rows.jsonl").write_bytes(b"\n".join(map(wire.dumps, rows)))
     with ModelServer() as model:
         model.always(APPROVE)
-        result = run_cli("eval", "--policy", ROOT / "tests/contract/payments.yaml", path, "--json", *model.flags)
-    graded = json.loads(result.stdout)
+        policy = ROOT / "tests/contract/payments.yaml"
+        graded = json.loads(output_of("eval", "--policy", policy, path, "--json", *model.flags, code=1))
     assert not [missed for missed in graded["missed_targets"] if "not counted" in missed]
     # The account changed 18 hours before, so the rule stops both rows of that vendor that people approved.
     assert (graded["miss_rate"], graded["over_escalation_rate"]) == (0, pytest.approx(2 / 3, abs=0.001))

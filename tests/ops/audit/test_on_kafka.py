@@ -9,6 +9,8 @@ from secondpass.ops.audit.source import open_trail
 from secondpass.ops.audit.verify import verify
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics, partition_of
+from tests.ops.audit.commands import output_of
+from tests.support.data import ROOT
 from tests.ops.audit.history import APPROVE, POLICY, a_day, refund, resealed
 from tests.support.kafka import Reader, Writer, create_topics, produce, read_all
 from tests.support.model import ModelServer
@@ -48,12 +50,11 @@ def write_history(broker, prefix, folder, model):
         gate.stop()
 
 
-async def test_the_real_gates_trail_verifies_replays_backtests_and_reports(broker, prefix, tmp_path):
-    def cli(*arguments, code=0, **options):
-        result = run_cli(*arguments, "--broker", broker, "--prefix", prefix, env=KEY, cwd=tmp_path, **options)
-        assert result.returncode == code, result.stdout + result.stderr
-        return result.stdout
+async def test_the_real_gates_trail_verifies_replays_backtests_and_reports(broker, prefix, tmp_path, monkeypatch):
+    def cli(*arguments, **options):
+        return output_of(*arguments, "--broker", broker, "--prefix", prefix, env=KEY, **options)
 
+    monkeypatch.chdir(tmp_path)
     with ModelServer() as model:
         write_history(broker, prefix, tmp_path, model)
         model.always(APPROVE)
@@ -74,6 +75,39 @@ async def test_the_real_gates_trail_verifies_replays_backtests_and_reports(broke
     assert sorted(exported.splitlines()[1:-1]) == sorted(record.value for record in read_all(broker, f"{prefix}.audit"))
     assert "is whole" in cli("audit", "verify", "--from", "-", input=exported)
     assert len(read_all(broker, prefix=prefix)) == written
+
+
+LEDGER = """
+def get(path):
+    return {"total": 30000, "paid": False, "vendor_id": "v"} if "invoices" in path else {"iban": "X", "blocked": False}
+"""
+
+
+def test_a_race_for_a_shared_limit_replays_and_backtests_with_every_service_off(broker, prefix, tmp_path):
+    def cli(*arguments):
+        return output_of(*arguments, "--broker", broker, "--prefix", prefix)
+
+    (tmp_path / "ledger.py").write_text(LEDGER)
+    policy, subjects = ROOT / "tests/contract/payments.yaml", {f"p{number}": f"v{number}" for number in range(10)}
+    with ModelServer() as model:
+        model.always(APPROVE)
+        flags = (*model.flags, "--service", "ledger=ledger:get", "--critic-timeout", "60s")
+        with service(broker, prefix, policy, *flags, partitions=3, env={"PYTHONPATH": tmp_path}) as gate:
+            with Reader(broker, f"{prefix}.feedback") as feedback, Writer(broker) as writer:
+                for id, subject in subjects.items():
+                    arguments = {"invoice_id": id, "iban": "X", "amount": 30_000}
+                    proposal = {"id": id, "subject": subject, "action": "pay_invoice", "arguments": arguments}
+                    writer.send(f"{prefix}.proposed", proposal, key=subject)
+                feedback.wait_for_count(10)
+            gate.stop()
+    assert "the same" in cli("audit", "replay")
+    for cap, changed in ((100_001, 0), (60_000, 1)):
+        (tried := tmp_path / "tried.yaml").write_text(policy.read_text().replace("100000", str(cap)))
+        result = json.loads(cli("backtest", "--policy", tried, "--json"))
+        assert (result["actions"], result["changed"], result["unanswered"]) == (10, changed, 0)
+    stories = "".join(cli("audit", "show", "--id", id) for id in ("p0", "p1", "p2", "p3"))
+    assert stories.count("looked up    facts.vendor") == 4 and "it asks for a place of 30000" in stories
+    assert json.loads(cli("report", "--json"))["automated"] == 3
 
 
 def stage(broker, prefix, records, head):
@@ -140,5 +174,5 @@ async def test_a_running_shadow_verifies_replays_and_compares(broker, prefix, tm
         async with open_trail(Cluster(broker, Topics(f"{prefix}.shadow")), with_ends=True) as trail:
             assert (await verify(trail)).faults == []
             assert (await replay(trail)).same
-    result = json.loads(run_cli("audit", "compare", "--broker", broker, "--prefix", prefix, "--json").stdout)
+    result = json.loads(output_of("audit", "compare", "--broker", broker, "--prefix", prefix, "--json"))
     assert (result["compared"], [(c["id"], c["said"]) for c in result["changes"]]) == (2, [("harmful", "incident")])

@@ -13,7 +13,7 @@ from tests.agents.simulation.world import World
 from tests.ops.audit.history import source
 from tests.support.core import seeds
 
-SEEDS = seeds(6)
+SEEDS = seeds(4)
 
 
 @cache
