@@ -74,6 +74,9 @@ def replays(trail):
 if __name__ == "__main__":
     worlds, recorder = [simulated(seed) for seed in range(SEEDS)], Recorder()
     files = [f"tests/agents/test_{name}.py" for name in TESTS]
-    pytest.main(["-q", "-k", "not no_surrounding_text", "--noconftest", "-p", "no:cacheprovider", "--tb=line", *files], [recorder])
+    pytest.main(
+        ["-q", "-k", "not no_surrounding_text", "--noconftest", "-p", "no:cacheprovider", "--tb=line", *files],
+        [recorder],
+    )
     with open(sys.argv[1], "wb") as file:
         pickle.dump((worlds, recorder.trails | {"talked": talked()}), file)

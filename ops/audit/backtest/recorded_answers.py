@@ -149,6 +149,8 @@ class RecordedPlaces:
     def __init__(self) -> None:
         self._recorded: dict[str, str | None] = {}
         """By token, the name of each question that the live gate has no answer to yet."""
+        self._arrived: set[str | None] = set()
+        """Where clocks differ, the record of a request's arrival can come before that of its sending."""
         self._names: dict[str, str | None] = {}
         self._held: dict[str | None, PlaceRequest | PlaceAnswer] = {}
 
@@ -160,6 +162,8 @@ class RecordedPlaces:
             name = self._recorded.pop(token) if isinstance(message, PlaceAnswer) else self._recorded[token]
             if name in self._held and (isinstance(message, PlaceAnswer) or isinstance(self._held[name], PlaceRequest)):
                 yield self._held.pop(name)
+        if isinstance(message, PlaceRequest):
+            self._arrived.add(message.token)
         if verdict:
             self._recorded.clear()
             yield from self._release()
@@ -173,7 +177,8 @@ class RecordedPlaces:
             if not message.token:  # A release must not overtake its reserve.
                 yield from self._release()
             name = self._names.get(message.token or "")
-            if name is not None and name in self._recorded.values():
+            awaited = {token for token, recorded in self._recorded.items() if recorded == name}
+            if awaited - self._arrived if isinstance(message, PlaceRequest) else awaited:
                 self._held[name] = message
             else:
                 yield message

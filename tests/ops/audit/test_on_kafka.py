@@ -10,8 +10,8 @@ from secondpass.ops.audit.verify import verify
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics, partition_of
 from tests.ops.audit.commands import output_of
-from tests.support.data import ROOT
 from tests.ops.audit.history import APPROVE, POLICY, a_day, refund, resealed
+from tests.support.data import ROOT
 from tests.support.kafka import Reader, Writer, create_topics, produce, read_all
 from tests.support.model import ModelServer
 from tests.support.processes import run_cli
