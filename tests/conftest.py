@@ -63,6 +63,11 @@ def broker():
 
 
 @pytest.fixture
-def prefix():
-    """A topic prefix that no other test has."""
-    return f"test-{uuid.uuid4().hex[:12]}"
+def prefix(request):
+    """A topic prefix that no other test has. Its topics go afterwards, since thousands slow every listing down."""
+    address = request.getfixturevalue("broker") if "broker" in request.fixturenames else None
+    yield (name := f"test-{uuid.uuid4().hex[:12]}")
+    if address:
+        from tests.support.kafka import delete_topics_under
+
+        delete_topics_under(address, name)

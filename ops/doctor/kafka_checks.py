@@ -26,7 +26,7 @@ async def check_kafka(cluster: Cluster, roles: list[str], policy: Policy | None)
     try:
         refuse_event_hubs(cluster)
         async with asyncio.timeout(_PATIENCE), running(cluster.admin()) as admin:
-            count = len((await admin.describe_cluster())["brokers"])
+            count = admin.broker_count
             notes.append(Note("broker", "ok", f"{cluster.brokers} over {cluster.security.protocol}; brokers: {count}"))
             await require_apis(admin)
             notes += await _rights(admin, cluster, roles, policy)

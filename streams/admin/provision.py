@@ -69,7 +69,7 @@ async def provision(
         require_one_count(counts, partitions)
         if missing := topics.keys() - counts.keys():
             count = next(iter(counts.values()), partitions or DEFAULT_PARTITIONS)
-            replicas = replication or await _usual_replicas(admin)
+            replicas = replication or min(3, admin.broker_count)
             await _create(admin, [new_topic(topic, topics[topic], count, replicas) for topic in sorted(missing)])
             log.info("made %d topics", len(missing))
             async with asyncio.timeout(60):
@@ -87,14 +87,10 @@ async def provision(
 async def validate_missing(admin: Any, cluster: Cluster, policy: Policy) -> list[str]:
     """The topics that are missing. Raises Incompatible if the broker would refuse to make them, and makes none."""
     topics = {cluster.topics[name]: name for name in names(policy)}
-    counts, replicas = await partition_counts(admin, topics), await _usual_replicas(admin)
+    counts, replicas = await partition_counts(admin, topics), min(3, admin.broker_count)
     missing, count = sorted(topics.keys() - counts.keys()), next(iter(counts.values()), DEFAULT_PARTITIONS)
     await _create(admin, [new_topic(topic, topics[topic], count, replicas) for topic in missing], validate_only=True)
     return missing
-
-
-async def _usual_replicas(admin: Any) -> int:
-    return min(3, len((await admin.describe_cluster())["brokers"]))
 
 
 async def topic_settings(admin: Any, topics: Iterable[str]) -> dict[str, dict[str, str]]:

@@ -72,6 +72,11 @@ class PatchedAdmin(AIOKafkaAdminClient):  # type: ignore[misc]
         """Sends any request to any broker."""
         return await self._send_request(request)
 
+    @property
+    def broker_count(self) -> int:
+        """aiokafka's `describe_cluster` would fetch every topic of the cluster as well."""
+        return len(self._client.cluster.brokers())
+
     async def api_keys(self) -> set[int]:
         """The kinds of request that the broker offers."""
         return {key for key, *_ in (await self.send(ApiVersionRequest())).api_versions}

@@ -56,6 +56,25 @@ def crash_half_written():
     AIOKafkaClient.send = sending
 
 
+def crash_carrying(when, word):
+    """Dies `before` or `after` it commits a message to another partition that has this word in it, such as reserve."""
+    send, carrying = AIOKafkaClient.send, set()
+
+    async def sending(self, node_id, request, **options):
+        for topic, partitions in request._topics if isinstance(request, ProduceRequest) else ():
+            if topic.endswith(".rerouted") and any(f'"{word}"'.encode() in pack for _, pack in partitions):
+                carrying.add(self)
+        fatal = self in carrying and type(request).__name__.startswith("EndTxn")
+        if fatal and when == "before":
+            _die()
+        response = await send(self, node_id, request, **options)
+        if fatal:
+            _die()
+        return response
+
+    AIOKafkaClient.send = sending
+
+
 def slow_partition(number):
     """Takes three seconds longer to become that partition's writer."""
     start = AIOKafkaProducer.start

@@ -1,6 +1,7 @@
 """The long run, which pytest collects only when it is named: `pytest tests/faults/long.py -s`.
 
 Three brokers, and every fault of process and broker in a seeded order. FAULT_SEEDS=4,5,6 chooses other seeds.
+Then one broker, stopped for longer than any timeout of the clients.
 """
 
 import os
@@ -11,9 +12,10 @@ from collections import Counter
 import pytest
 from confluent_kafka import Producer
 
-from secondpass.ops.local import LocalCluster
+from secondpass.ops.local import LocalCluster, LocalKafka
+from tests.faults.outage import everything_comes_back
 from tests.faults.rig import Rig
-from tests.faults.scenarios import crash_at_each_step, freeze, kill_at_random, start_all
+from tests.faults.scenarios import PLACE_STEPS, STEPS, crash_at_each_step, freeze, kill_at_random, start_all
 from tests.support.kafka import admin
 from tests.support.processes import wait_for
 
@@ -48,7 +50,7 @@ class Storm:
 
     def crash_at_each_step(self):
         assert [gate.stop() for gate in self._gates] == [0, 0]
-        crash_at_each_step(self._rig)
+        crash_at_each_step(self._rig, STEPS + PLACE_STEPS)
         self._gates = start_all(self._rig, "gate", "all")
 
     def lose_leader(self):
@@ -92,6 +94,7 @@ class Storm:
 @pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("FAULT_SEEDS", "1,2,3").split(",")])
 def test_one_verdict_through_every_fault_on_three_brokers(cluster, prefix, tmp_path, seed):
     with Rig(cluster.address, prefix, tmp_path, partitions=3, seed=seed) as rig:
+        rig.share_limits()
         storm = Storm(rig, cluster)
         faults = [name for name in vars(Storm) if not name.startswith("_")] + ["kill_gate"] * 2
         rig.random.shuffle(faults)
@@ -106,3 +109,9 @@ def test_one_verdict_through_every_fault_on_three_brokers(cluster, prefix, tmp_p
         f"seed {seed}: {len(history.verdicts)} proposals, {len(history['resolutions'])} resolutions, "
         f"{len(history['audit'])} audit records, {len(history.open_cases)} open, endings {dict(endings)}, no violation"
     )
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_clients_serve_executors_and_the_console_come_back_after_a_long_outage(prefix, how):
+    with LocalKafka() as node:
+        everything_comes_back(node, prefix, getattr(node, how), seconds=int(os.environ.get("OUTAGE", 70)))

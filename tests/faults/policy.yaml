@@ -3,7 +3,7 @@ version: 1
 name: faults
 
 queues:
-  general: {sla: 2s, expires_after: 4s}
+  general: {sla: 1s, expires_after: 2s}
   finance: {sla: 1h}
 default_queue: general
 
@@ -16,6 +16,7 @@ actions:
       properties:
         order_id: {type: string}
         amount: {type: number}
+        shop: {type: string}
     rules:
       - {id: large, when: args.amount > 200, message: Large refunds need a person., queue: finance}
     limits:

@@ -15,10 +15,12 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from secondpass.testing.mock_model import Reply
-from tests.faults.checker import History, millis, name, violations
+from tests.faults.checker import History, millis, name, places, violations
+from tests.faults.orders import OrderService
 from tests.support import kafka
 from tests.support.model import ModelServer, approval, rejection
-from tests.support.processes import CLI, Process, start_cli
+from tests.support.processes import CLI, Process, run_cli
+from tests.support.released import released
 from tests.support.service import READY
 
 _HERE = Path(__file__).parent
@@ -36,14 +38,25 @@ class Rig:
         """Where workers connect, if not where the test does."""
         self.policy = yaml.safe_load((_HERE / "policy.yaml").read_text())
         self.random, self.proposals, self.workers = random.Random(seed), [], []
-        self._directory, self._seed, self._numbers, self._stack = directory, seed, itertools.count(), ExitStack()
+        self.directory, self._seed, self._numbers, self._stack = directory, seed, itertools.count(), ExitStack()
 
     def __enter__(self):
         self.model = self._stack.enter_context(ModelServer())
         self.answer_at_random()
         self._reader = self._stack.enter_context(self._read(r"(?!reviews|proposed|rerouted).+"))
-        self._writer = kafka.Writer(self.broker)
+        self.orders = self._stack.enter_context(OrderService(self._seed))
+        self.reconnect()
         return self
+
+    def reconnect(self):
+        self._writer = kafka.Writer(self.broker)
+
+    def share_limits(self):
+        """Adds shared.yaml to the policy."""
+        more = yaml.safe_load((_HERE / "shared.yaml").read_text())
+        refund = self.policy["actions"]["refund"]
+        refund |= {"lookups": more.pop("lookups"), "rules": refund["rules"] + more.pop("rules")}
+        self.policy |= more
 
     def __exit__(self, *_):
         self._stack.close()
@@ -55,15 +68,20 @@ class Rig:
     def answer_at_random(self, max_delay=0.2):
         self.model.random(self._seed, _ANSWERS, max_delay)
 
-    def launch(self, role="all", *flags, fault=None, session="3s", timeout="3s"):
-        """A worker under `policy` as it now stands, not yet ready. `fault` names functions of launcher.py."""
-        path = self._directory / f"policy-{len(self.workers)}.yaml"
+    def launch(self, role="all", *flags, fault=None, old=False, session="3s", timeout="3s"):
+        """A worker under `policy` as it now stands, not yet ready.
+
+        `fault` names functions of launcher.py, and `old` runs the first release.
+        """
+        path = self.directory / f"policy-{len(self.workers)}.yaml"
         path.write_text(yaml.safe_dump(self.policy))
         program = [sys.executable, "-P", _HERE / "launcher.py", fault] if fault else CLI
         where = ["--broker", self.gate_broker, "--prefix", self.prefix, "--partitions", self.partitions]
         times = ["--session-timeout", session, "--critic-timeout", timeout]
         command = [*program, "run", "--policy", path, "--role", role, *where, *times, *self.model.flags, *flags]
-        self.workers.append(self._stack.enter_context(Process(command)))
+        if "lookups" in str(self.policy) and not old:
+            command += ["--service", f"orders={self.orders.url}"]
+        self.workers.append(self._stack.enter_context(Process(command, env={"PYTHONPATH": released()} if old else {})))
         return self.workers[-1]
 
     def start(self, *arguments, **options):
@@ -80,7 +98,7 @@ class Rig:
 
     def refund(self, subject=None, amount=50, **fields):
         number = next(self._numbers)
-        arguments = {"order_id": f"order-{number}", "amount": amount}
+        arguments = {"order_id": f"order-{number}", "amount": amount, "shop": f"shop-{number % 3}"}
         subject = subject or f"alone-{number}"
         return {"id": f"r-{number}", "subject": subject, "action": "refund", "arguments": arguments, **fields}
 
@@ -136,7 +154,7 @@ class Rig:
 
     @property
     def history(self):
-        return History(self.prefix, self._reader.records, self.model.answered)
+        return History(self.prefix, self._reader.records, self.model.answered, self.orders.served)
 
     @contextmanager
     def traffic(self, rate=30):
@@ -173,7 +191,7 @@ class Rig:
         self._writer.flush()
         self.verdicts_on(self.proposals)
         self._reader.read_to_end()
-        self.wait_until(_nothing_is_owed)
+        self.wait_until(lambda history: _nothing_is_owed(history) and not any(places(history, self.policy)))
         self.stop_workers()
 
     def stop_workers(self):
@@ -193,8 +211,9 @@ class Rig:
         assert not [worker.command for worker in self.workers if "Traceback" in worker.output]
         if replay:
             where = "--broker", self.broker, "--prefix", self.prefix
-            with start_cli("audit", "verify", *where) as verifying, start_cli("audit", "replay", *where) as replaying:
-                assert (verifying.wait(300), replaying.wait(300)) == (0, 0)
+            for command in ("verify", "replay"):
+                done = run_cli("audit", command, *where, timeout=300)
+                assert done.returncode == 0, done.stdout + done.stderr
         return self.history
 
     def _read(self, pattern):
@@ -225,7 +244,8 @@ class Rig:
 
 def _nothing_is_owed(history):
     cases = history.open_cases.values()
-    receipts = sum(event["event"] == "receipt" for event in history["events"])
+    answered = {event.get("request_id") for event in history["events"]}
+    read = sum(record["event"] == "resolution" for record in history["audit"]) >= len(history["resolutions"])
     now = max(millis(record["at"]) for record in history["audit"][-100:])
     lasting = all(case["phase"] == "escalated" and case["expires_at"] > now + _SOON for case in cases)
-    return lasting and receipts >= len(history["resolutions"])
+    return lasting and read and all(each["request_id"] in answered for each in history["resolutions"])

@@ -16,15 +16,21 @@ STEPS = [
     "crash:after:EndTxn:{nth}",
 ]
 """Two steps of a take-over, then each step of a batch."""
+PLACE_STEPS = [
+    f"crash_carrying:{when}:{word}"
+    for word in ("reserve", "granted", "release", "spend")
+    for when in ("before", "after")
+]
+"""Each message of a shared limit, lost with its transaction and then just committed."""
 
 
 def takeovers(*workers):
     return sum(worker.output.count("took over partition") for worker in workers)
 
 
-def crash_at_each_step(rig):
+def crash_at_each_step(rig, steps=STEPS):
     """Needs a critic running, and no gate."""
-    for step in STEPS:
+    for step in steps:
         # Outside the group, it need not wait for the last one's session to run out.
         worker = rig.launch("gate", fault="split_brain," + step.format(nth=rig.random.randint(8, 20)))
         assert worker.wait(120) == -signal.SIGKILL, step

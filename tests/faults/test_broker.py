@@ -1,13 +1,19 @@
 """The broker restarts, compacts, and is cut off in the middle of commits. These tests have one of their own."""
 
+import os
 from collections import Counter
 
 import pytest
 
 from secondpass.ops.local import LocalKafka
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.fetcher import open_fetchers
+from secondpass.streams.kafka.topics import Topics
+from tests.faults.outage import everything_comes_back
 from tests.faults.proxy import Proxy
 from tests.faults.rig import Rig
-from tests.support.kafka import FAST_CLEANING, read_all
+from tests.streams.test_fetcher import read_through
+from tests.support.kafka import FAST_CLEANING, create_topics, produce, read_all
 from tests.support.processes import free_port, wait_for
 
 pytestmark = [pytest.mark.kafka, pytest.mark.timeout(600)]
@@ -55,13 +61,12 @@ def test_a_commit_that_arrives_late_cannot_commit_half_of_the_next_batch(rig, pr
     rig.check()
 
 
-def test_gate_and_faust_critic_outlive_a_broker_that_crashes_and_restarts(rig, proxied):
+def test_workers_clients_serve_executors_and_the_console_outlive_a_broker_that_crashes(rig, proxied):
     node, _, _ = proxied
     worker = rig.start()
-    with rig.traffic():
+    with rig.traffic(rate=10):
         rig.wait_for_progress()
-        node.kill()
-        node.start()
+        everything_comes_back(node, f"users-{rig.prefix}", node.kill)
         rig.wait_for_progress()
     assert worker.running
     rig.check()
@@ -94,3 +99,23 @@ def test_limits_identities_and_open_cases_are_restored_from_a_compacted_topic(ri
     rig.resolve(waiting, "approve")
     executed = Counter(each["subject"] for each in rig.check()["execute"])
     assert (executed["regular"], executed[waiting["subject"]]) == (5, 1)
+
+
+async def test_a_truncated_input_topic_is_read_on_from_the_cut_even_if_it_has_grown_again(proxied, prefix):
+    node, _, _ = proxied
+    broker, topic, log_ids = node.internal_address, f"{prefix}.proposed", {}
+    cluster, segment = Cluster(broker, Topics(prefix)), node.directory / f"kafka-data/{topic}-0/{0:020}.log"
+    create_topics(broker, topic)
+    produce(broker, topic, ["a", "b"])
+    kept = segment.stat().st_size
+    produce(broker, topic, ["c", "d"])
+    async with open_fetchers(cluster, ["proposed"], 0, {}, log_ids) as fetchers:
+        await read_through(fetchers["proposed"], b"d")
+    node.stop()
+    os.truncate(segment, kept)  # As a power cut would, or the election of a replica that was behind.
+    (node.directory / "kafka-data/.kafka_cleanshutdown").unlink()
+    (node.directory / "kafka-data/recovery-point-offset-checkpoint").unlink()
+    node.start()
+    produce(broker, topic, ["e", "f", "g"])
+    async with open_fetchers(cluster, ["proposed"], 0, {topic: 4}, log_ids) as fetchers:
+        assert await read_through(fetchers["proposed"], b"g") == [(4, 2), b"e", b"f", b"g"]

@@ -3,11 +3,10 @@
 from collections import Counter
 
 import pytest
-from confluent_kafka import TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.faults.scenarios import takeovers
-from tests.support.kafka import admin, create_topics, partition_counts, produce, read_all
+from tests.support.kafka import admin, create_topics, delete_records, delete_topic, partition_counts, produce, read_all
 from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.timeout(600)
@@ -40,13 +39,25 @@ def test_input_that_expired_unread_raises_an_alarm(rig):
     rig.start("gate").stop()
     produce(rig.broker, rig.topic("proposed"), [rig.refund() for _ in range(7)])
     kept = rig.send([rig.refund() for _ in range(3)])
-    client = admin(rig.broker)
-    [deleted] = client.delete_records([TopicPartition(rig.topic("proposed"), 0, 7)]).values()
-    deleted.result(60)
+    delete_records(rig.broker, rig.topic("proposed"), before=7)
     rig.start(timeout="1m")
     assert rig.reasons(kept) == Counter(approved=3)
     [alarm] = [event for event in rig.check()["events"] if event["event"] == "input_lost"]
-    assert "no longer had offset 0, so the gate went on from 7" in alarm["verdict"]["detail"]
+    assert "had read to offset 0, and went on from 7" in alarm["verdict"]["detail"]
+
+
+def test_an_input_topic_made_anew_raises_an_alarm_each_time_and_none_of_it_is_skipped(rig):
+    rig.partitions = 1
+    for generation in range(3):
+        if generation:
+            rig.workers[-1].stop()
+            delete_topic(rig.broker, rig.topic("proposed"))
+            rig.reconnect()
+        create_topics(rig.broker, rig.topic("proposed"))
+        sent = rig.send([rig.refund(amount=250) for _ in range(3)])  # As long as the last, so the offset is in range.
+        rig.start("gate")
+        assert rig.reasons(sent) == Counter(rule=3)
+    assert [event["event"] for event in rig.check()["events"]].count("input_lost") == 2
 
 
 def grow(rig, topics, count):
@@ -74,22 +85,16 @@ def test_a_changed_partition_count_is_refused_before_any_new_partition_decides(r
     assert takeovers(rig.workers[-1]) == 0
 
 
-def delete_state(rig):
-    client = admin(rig.broker)
-    client.delete_topics([rig.topic("state")])[rig.topic("state")].result(60)
-    wait_for(lambda: rig.topic("state") not in partition_counts(rig.broker))
-
-
 def test_a_deleted_state_topic_is_refused_while_running_and_at_the_next_start(rig):
     rig.partitions = 1
     worker = rig.start("gate")
     rig.decide(3, amount=250)
-    delete_state(rig)
+    delete_topic(rig.broker, rig.topic("state"))
     # As another worker would on starting. Written to, it would pass for the whole state.
     create_topics(rig.broker, rig.topic("state"), settings={"cleanup.policy": "compact"})
     rig.send([rig.refund(amount=250)])
     assert worker.wait(60) == 2
     assert "has an audit trail but" in worker.output
-    delete_state(rig)
+    delete_topic(rig.broker, rig.topic("state"))
     assert "has an audit trail but" in rig.refusal("gate")
     assert len(read_all(rig.broker, rig.topic("feedback"))) == 3

@@ -7,6 +7,7 @@ import json
 import re
 import time
 import uuid
+from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,6 +65,12 @@ def delete_topic(broker, name):
     client = admin(broker)
     client.delete_topics([name])[name].result(_TIMEOUT)
     wait_for(lambda: name not in client.list_topics(timeout=_TIMEOUT).topics, what=f"{name} to go")
+
+
+def delete_topics_under(broker, prefix):
+    client = admin(broker)
+    if names := [name for name in client.list_topics(timeout=_TIMEOUT).topics if name.startswith(prefix)]:
+        wait(client.delete_topics(names).values(), _TIMEOUT)
 
 
 def delete_records(broker, topic, partition=0, before=-1):

@@ -11,6 +11,7 @@ from pathlib import Path
 from signal import SIGINT, SIGKILL, SIGTERM, default_int_handler, signal
 
 from secondpass.ops.local import free_port
+from tests.support.forking import Forked, can_fork
 
 __all__ = ["CLI", "Process", "environment", "free_port", "run_cli", "start_cli", "wait_for"]
 
@@ -41,16 +42,28 @@ def environment(extra=None):
 
 def run_cli(*arguments, input="", env=None, cwd=None, timeout=120):
     """Run `secondpass ARGUMENTS` to its end. Returns the CompletedProcess, with text output, whatever the exit code."""
-    result = subprocess.run(
-        [*CLI, *map(str, arguments)],
-        input=input.encode() if isinstance(input, str) else input,
-        capture_output=True,
-        env=environment(env),
-        cwd=cwd,
-        timeout=timeout,
-    )
+    command, env = [*CLI, *map(str, arguments)], environment(env)
+    input = input.encode() if isinstance(input, str) else input
+    if can_fork(command, env):
+        result = _run_forked(command, input, env, cwd, timeout)
+    else:
+        result = subprocess.run(command, input=input, capture_output=True, env=env, cwd=cwd, timeout=timeout)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     return result
+
+
+def _run_forked(command, input, env, cwd, timeout):
+    with tempfile.TemporaryDirectory(prefix="secondpass-test-") as folder:
+        _, stdout, stderr = streams = [Path(folder, name) for name in ("stdin", "stdout", "stderr")]
+        for path, content in zip(streams, (input or b"", b"", b""), strict=True):
+            path.write_bytes(content)
+        child = Forked(command, env, cwd, *streams)
+        try:
+            if child.wait(timeout) is None:
+                raise subprocess.TimeoutExpired(command, timeout, stdout.read_bytes(), stderr.read_bytes())
+        finally:
+            child.send_signal(SIGKILL)
+        return subprocess.CompletedProcess(command, child.returncode, stdout.read_bytes(), stderr.read_bytes())
 
 
 def start_cli(*arguments, env=None, cwd=None):
@@ -67,15 +80,12 @@ class Process:
         self.log = Path(name)
         self._last_output = None
         with open(descriptor, "wb") as log:
-            self.popen = subprocess.Popen(
-                self.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env=environment({"PYTHONUNBUFFERED": 1, **(env or {})}),
-                cwd=cwd,
-                start_new_session=True,
-            )
+            if can_fork(self.command, env := environment(env)):
+                self.popen = Forked(self.command, env, cwd, os.devnull, name, name)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
+                env = {"PYTHONUNBUFFERED": "1"} | env
+                self.popen = subprocess.Popen(self.command, **streams, env=env, cwd=cwd, start_new_session=True)
         self.pid = self.popen.pid
 
     def __enter__(self):
@@ -124,6 +134,7 @@ class Process:
             return
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, SIGKILL)
+        self.popen.send_signal(SIGKILL)  # In its first moment it has no group of its own.
         self.popen.wait()
         self._last_output = self.output
         self.log.unlink()
