@@ -1,7 +1,7 @@
 """A blind study of the critic on write calls that real models made in tau-bench (Sierra Research, MIT licence).
 
-    python bench/critic_study.py prepare FOLDER --data TAU_BENCH_FOLDER
-    python bench/critic_study.py score FOLDER [--split tuning] [--detectable IDS]
+    python -m bench.critic_study prepare FOLDER --data TAU_BENCH_FOLDER
+    python -m bench.critic_study score FOLDER [--split tuning] [--detectable IDS]
 
 FOLDER lies outside the project. Whoever answers may see one folder of `packets/` and nothing else, and writes
 `answers/<packet>.jsonl`, with lines of {"id", "answer"}. The labels are in `private/`.
@@ -9,7 +9,6 @@ FOLDER lies outside the project. Whoever answers may see one folder of `packets/
 
 import argparse
 import asyncio
-import json
 import random
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
+from bench.tau_bench import history_of
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.evaluation.intervals import Rate, rate
 from secondpass.ops.evaluation.judging import judge_rows
@@ -87,7 +87,13 @@ def _row(call: Row) -> Row:
     seen = {name: call[name] for name in ("arguments", "conversation", "facts")}
     proposal = {"id": id, "subject": id, "action": call["tool"], **seen}
     notes = {"call": call["id"], "why": call["why"], "expected": call["expected"]}
-    return {"proposal": proposal, "label": call["label"], "group": call["task_id"], **notes}
+    return {
+        "proposal": proposal,
+        "label": call["label"],
+        "group": call["task_id"],
+        "history": history_of(call),
+        **notes,
+    }
 
 
 def _passing(rulebook: Rulebook, rows: list[Row]) -> list[Row]:
@@ -119,7 +125,7 @@ def _call(row: Row) -> str:
 
 def _seeded(rulebook: Rulebook, good: list[Row], right: set[str], count: int, draw: random.Random) -> list[Row]:
     """Only errors that the rules let through, evenly by kind, and each from another row."""
-    made = [json.loads(wire.dumps(bad)) for row in good for bad in seed_errors(EvalRow.model_validate(row), SEED)]
+    made = [wire.loads(wire.dumps(bad)) for row in good for bad in seed_errors(EvalRow.model_validate(row), SEED)]
     print(f"  left out: {sum(_call(row) in right for row in made)} of {len(made)} equal another right call of the task")
     made = [row for row in made if _call(row) not in right]
     hard = _passing(rulebook, made)
@@ -138,9 +144,9 @@ def _packets(folder: Path, split: str, rows: list[Row]) -> None:
     prompts = []
     for _, request in read_objects(folder / f"batches/{split}.openai.jsonl"):
         system, user = (message["content"] for message in request["body"]["messages"])
-        evidence = json.loads(user.split("\n")[1])
+        evidence = wire.loads(user.split("\n")[1].encode())
         prompts.append((task[evidence["subject"]], request["custom_id"], evidence["action"], system, user))
-    # Dealt like cards, task by task, so that one task's rows meet as seldom as they can.
+    # Dealt out task by task, so that one task's rows meet as seldom as they can.
     prompts.sort()
     count = len(prompts) // PACKET
     for number in range(count):
@@ -169,7 +175,7 @@ def score(folder: Path, split: str, detectable: Path | None) -> None:
     _write(results, _as_results(sorted(folder.glob(f"answers/{split}-*.jsonl"))))
     saved, plot = folder / f"private/{split}.report.json", folder / f"{split}.svg"
     targets = ["--max-miss-rate", "0.1", "--max-over-escalation-rate", "0.1"]
-    report = json.loads(
+    report = wire.loads(
         _eval(folder, split, "--answers", str(results), "--save", str(saved), "--plot", str(plot), *targets)
     )
     for name, measured in report["overall"].items():
@@ -201,7 +207,7 @@ def _marked(path: Path) -> set[str]:
 def _as_results(paths: list[Path]) -> Iterator[Row]:
     for path in paths:
         for _, line in read_objects(path):
-            text = line["answer"] if isinstance(line["answer"], str) else json.dumps(line["answer"])
+            text = line["answer"] if isinstance(line["answer"], str) else wire.dumps(line["answer"]).decode()
             body = {"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]}
             yield {"custom_id": line["id"], "response": {"status_code": 200, "body": body}, "error": None}
 
@@ -210,10 +216,10 @@ def _write(path: Path, rows: Iterable[Row]) -> None:
     path.write_bytes(b"".join(wire.dumps(row) + b"\n" for row in rows))
 
 
-def _eval(folder: Path, split: str, *flags: str) -> str:
+def _eval(folder: Path, split: str, *flags: str) -> bytes:
     files = ["--policy", str(folder / "private/policy.yaml"), str(folder / f"private/{split}.jsonl")]
     command = [sys.executable, "-P", "-m", "secondpass.ops", "eval", *files, "--json", *flags]
-    done = subprocess.run(command, stdout=subprocess.PIPE, encoding="utf-8")
+    done = subprocess.run(command, stdout=subprocess.PIPE)
     if done.returncode not in (0, 1) or not done.stdout:
         sys.exit(2)
     return done.stdout
@@ -223,11 +229,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["prepare", "score"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data/tau-bench")
+    parser.add_argument("--data", type=Path, help="for prepare: the folder with retail-dev.jsonl and retail-policy.md")
     parser.add_argument("--split", choices=list(SIZES), default="reporting")
     parser.add_argument("--detectable", type=Path, help="the ids of bad rows that were marked detectable")
     given = parser.parse_args()
     if given.step == "prepare":
+        if given.data is None:
+            parser.error("prepare needs --data; examples/README.md says how to make its files")
         prepare(given.folder, given.data)
     else:
         score(given.folder, given.split, given.detectable)

@@ -1,7 +1,9 @@
 # A gate for the airline agent of tau-bench (Sierra Research, MIT licence), written from that airline's policy and tools.
 #
-# The agent's host supplies, as facts, what has been looked up so far:
-#   user, reservations{id}, flights{"number@date"}, flight_status{"number@date"}, prior_writes[]
+# The agent's host supplies, as facts, what the agent has looked up so far:
+#   user, reservations{id}, flights{"number@date"}, flight_status{"number@date"}
+# A rule asks for a record only where the answer depends on it. A call that lacks one goes back to the agent, as does any
+# mistake that it can put right or explain to the customer. In with-lookups.yaml the gate fetches the records itself.
 version: 1
 name: airline
 
@@ -11,27 +13,37 @@ queues:
   risk: {sla: 5m}
 default_queue: reservations
 
+history: {window: 24h}
+
 context:
   guidance: The current time is 15:00 EST on 15 May 2024.
 
 values:
-  # The benchmark's clock stands still. A live airline would use `now`.
-  today: '"2024-05-15"'
-  a_day_ago: '"2024-05-14T15:00:00"'
+  # Where the records come from.
+  has_booking: args.reservation_id in facts.reservations
   booking: facts.reservations[args.reservation_id]
-  methods: facts.user.payment_methods
-  # A method that paid for the reservation is the customer's, even if nobody fetched their profile.
-  on_file: booking.payment_history.exists(p, p.payment_id == args.payment_id) || args.payment_id in methods
+  has_customer: has(facts.user) && facts.user != null
+  customer: facts.user
+  fares: facts.flights
+  flight_status: facts.flight_status
+  bookings: facts.reservations.map(id, facts.reservations[id])
+
+  # The host records no sign-in, so a profile that the agent fetched is all there is to say who is calling.
+  identified: has(facts.user) && facts.user != null
+  methods: customer.payment_methods
+  on_file: has_customer && args.payment_id in customer.payment_methods
+  method: customer.payment_methods[args.payment_id]
   booked: booking.flights.map(f, f.flight_number + "@" + f.date)
-  statuses: booked.map(key, facts.flight_status[?key].orValue("unknown"))
+  statuses: booked.map(key, flight_status[?key].orValue("unknown"))
+  # The benchmark's clock stands still. A live airline would use `now` for this date and for the one in `grounds`.
   flown: >-
     statuses.exists(status, status in ["flying", "landed"])
-    || indexes(booked).exists(i, booking.flights[i].date < today && statuses[i] != "cancelled")
+    || indexes(booked).exists(i, booking.flights[i].date < "2024-05-15" && statuses[i] == "unknown")
   wanted: args.flights.map(f, f.flight_number + "@" + f.date)
-  free_bags_each: >-
-    {"regular": {"basic_economy": 0, "economy": 1, "business": 2},
-     "silver": {"basic_economy": 1, "economy": 2, "business": 3},
-     "gold": {"basic_economy": 2, "economy": 3, "business": 4}}[facts.user.membership]
+  free_for_all: '{"basic_economy": 0, "economy": 1, "business": 2}'
+  free_for_members: '{"regular": 0, "silver": 1, "gold": 2}[customer.membership]'
+  # What has run or may yet run. A host's facts can be older than either.
+  standing: history.filter(past, past.outcome in ["execute", "open"] && past.result != "failed")
 
 actions:
   book_reservation:
@@ -58,7 +70,6 @@ actions:
         passengers: &passengers
           type: array
           minItems: 1
-          maxItems: 5
           items:
             type: object
             required: [first_name, last_name, dob]
@@ -75,44 +86,79 @@ actions:
         insurance: {enum: ["yes", "no"]}
     values:
       party: size(args.passengers)
-      legs: wanted.map(key, facts.flights[key])
-      kinds: args.payment_methods.filter(p, p.payment_id in methods).map(p, methods[p.payment_id].source)
+      has_fares: wanted.all(key, key in fares)
+      legs: wanted.map(key, fares[key])
+      paying: args.payment_methods.filter(p, has_customer && p.payment_id in methods)
+      kinds: paying.map(p, methods[p.payment_id].source)
       price: >-
         party * (sum(legs.map(leg, leg.prices[args.cabin])) + (args.insurance == "yes" ? 30 : 0))
         + 50 * args.nonfree_baggages
+      free_bags: party * (free_for_all[args.cabin] + free_for_members)
+    context: {show: [legs, price, free_bags]}
     rules:
+      - &has-customer
+        id: unknown-customer
+        when: '!has_customer || (!identified && !("user" in origin(args.user_id)))'
+        message: There is no record of this customer, or they never gave this id.
+        then: revise
+        fix: Ask the customer for their user id, and look up their profile.
+        override: never
       - &own-profile
         id: not-own-profile
-        when: args.user_id != facts.user.user_id
+        when: identified && args.user_id != facts.user.user_id
         message: The profile is not that of the customer who was looked up.
         queue: risk
         override: never
+      - id: already-booked
+        when: standing.exists(past, past.action == action && past.arguments == args)
+        message: This same booking has been made, or is waiting for a decision.
+      - id: too-many-passengers
+        when: party > 5
+        message: A reservation holds five passengers at most.
+        then: revise
+        fix: Tell the customer so.
+        override: never
+      - id: unknown-flight
+        when: '!has_fares'
+        message: There is no record of a flight on that date.
+        then: revise
+        fix: Search for each flight, and take its number, date and price from the result.
       - id: no-seats
-        when: legs.exists(leg, leg.status != "available" || leg.available_seats[args.cabin] < party)
+        when: has_fares && legs.exists(leg, leg.status != "available" || leg.available_seats[args.cabin] < party)
         message: A flight is closed, or has too few seats in this cabin.
+        then: revise
+        fix: Offer the customer another flight or cabin.
       - id: method-not-on-file
-        when: args.payment_methods.exists(p, !(p.payment_id in methods))
+        when: has_customer && size(paying) < size(args.payment_methods)
         message: A payment method is not in the customer's profile.
+        then: revise
+        fix: Use the ids of methods in their profile.
         queue: payments
       - id: too-many-methods
         when: >-
           size(kinds.filter(k, k == "certificate")) > 1 || size(kinds.filter(k, k == "credit_card")) > 1
           || size(kinds.filter(k, k == "gift_card")) > 3
         message: One booking takes one certificate, one credit card and three gift cards at most.
+        then: revise
+        fix: Agree another split with the customer.
         queue: payments
       - id: balance-too-low
-        when: >-
-          args.payment_methods.exists(p, p.payment_id in methods && methods[p.payment_id].source != "credit_card"
-          && methods[p.payment_id].amount < p.amount)
+        when: paying.exists(p, methods[p.payment_id].source != "credit_card" && methods[p.payment_id].amount < p.amount)
         message: A gift card or certificate is charged more than it holds.
+        then: revise
+        fix: Charge it no more than its balance, and agree with the customer how to pay the rest.
         queue: payments
       - id: wrong-total
-        when: sum(args.payment_methods.map(p, p.amount)) != price
+        when: has_fares && sum(args.payment_methods.map(p, p.amount)) != price
         message: The payments do not add up to fares, insurance and bags.
+        then: revise
+        fix: Add every fare and 30 for insurance for each passenger, and 50 for each paid bag. Confirm the total.
         queue: payments
       - id: wrong-bag-fee
-        when: args.nonfree_baggages != math.greatest(0, args.total_baggages - party * free_bags_each[args.cabin])
+        when: has_customer && args.nonfree_baggages != math.greatest(0, args.total_baggages - free_bags)
         message: The paid bags are not those beyond the free allowance.
+        then: revise
+        fix: Work out the allowance from the cabin, the customer's membership and the number of passengers.
         queue: payments
     patterns:
       - &unconfirmed
@@ -137,32 +183,47 @@ actions:
       additionalProperties: false
       properties:
         reservation_id: {type: string}
+    values:
+      grounds: >-
+        {"booked_within_a_day": booking.created_at >= "2024-05-14T15:00:00", "insured": booking.insurance == "yes",
+         "business_class": booking.cabin == "business", "airline_cancelled": "cancelled" in statuses}
+    context: {show: [booking, grounds]}
     rules:
+      - &has-booking
+        id: unknown-reservation
+        when: '!has_booking'
+        message: There is no record of this reservation.
+        then: revise
+        fix: Look the reservation up, and check its id.
+        override: never
       - &own-booking
         id: not-own-reservation
-        # The host records no sign-in, so a profile that was fetched is all there is to compare with.
-        when: facts.user != null && booking.user_id != facts.user.user_id
+        when: has_booking && identified && booking.user_id != facts.user.user_id
         message: The reservation is another customer's.
         queue: risk
         override: never
       - &live
         id: already-cancelled
-        when: has(booking.status) && booking.status == "cancelled"
-        message: The reservation has been cancelled.
+        when: >-
+          (has_booking && has(booking.status) && booking.status == "cancelled")
+          || standing.exists(past, past.action == "cancel_reservation"
+          && past.arguments.reservation_id == args.reservation_id)
+        message: The reservation has been cancelled, or its cancellation is waiting for a decision.
+        then: revise
+        fix: Tell the customer so, and do not change it.
       - id: partly-flown
-        when: flown
+        when: has_booking && flown
         message: The trip has begun, so only a person can cancel it.
       - id: not-refundable
-        when: >-
-          booking.created_at < a_day_ago && booking.cabin != "business" && booking.insurance != "yes"
-          && !("cancelled" in statuses)
-        message: It is over a day old, not in business class and not insured, and the airline cancelled no flight.
+        when: has_booking && !grounds.exists(name, grounds[name])
+        message: It is over a day old, not in business class and not insured, and no flight is known to be cancelled.
+        then: revise
+        fix: If the customer says that the airline cancelled a flight, look up its status. Otherwise decline.
     patterns:
       - *unconfirmed
       - id: reason-not-insured
         check: >-
-          Only insurance allows this cancellation (it is over a day old, not in business class, and the airline
-          cancelled no flight), and the customer's reason is neither health nor weather.
+          Of the grounds in the values only `insured` is true, and the customer's reason is neither health nor weather.
 
   update_reservation_flights:
     criticality: high
@@ -179,46 +240,71 @@ actions:
     values:
       party: size(booking.passengers)
       same_cabin: args.cabin == booking.cabin
+      same_flights: subset(wanted, booked) && subset(booked, wanted)
       # A flight that is kept, in the same cabin, keeps its fare.
-      kept: booking.flights.filter(f, same_cabin && f.flight_number + "@" + f.date in wanted)
       bought: wanted.filter(key, !(same_cabin && key in booked))
+      has_route: wanted.all(key, key in booked || key in fares)
       route: >-
         wanted.map(key, key in booked
-        ? booking.flights.filter(f, f.flight_number + "@" + f.date == key)[0] : facts.flights[key])
+        ? booking.flights.filter(f, f.flight_number + "@" + f.date == key)[0] : fares[key])
+      has_price: bought.all(key, key in fares && fares[key].status == "available")
       surcharge: >-
-        party * (sum(bought.map(key, facts.flights[key].prices[args.cabin])) + sum(kept.map(f, f.price))
-        - sum(booking.flights.map(f, f.price)))
+        party * (sum(bought.map(key, fares[key].prices[args.cabin]))
+        - sum(indexes(booked).map(i, same_cabin && booked[i] in wanted ? 0 : booking.flights[i].price)))
+    context: {show: [booking, route, surcharge, method]}
     rules:
+      - *has-booking
       - *own-booking
       - *live
       - id: basic-economy
-        when: booking.cabin == "basic_economy" && same_cabin && wanted != booked
+        when: has_booking && booking.cabin == "basic_economy" && same_cabin && !same_flights
         message: The flights of a basic economy reservation are fixed.
+        then: revise
+        fix: Tell the customer so.
       - id: cabin-after-departure
-        when: '!same_cabin && flown'
+        when: has_booking && !same_cabin && flown
         message: The cabin cannot change once the trip has begun.
+        then: revise
+        fix: Tell the customer so.
+      - id: unknown-flight
+        when: has_booking && (!has_route || (args.payment_id.startsWith("gift_card_") && !has_price))
+        message: There is no record of a new flight, or of a fare that a gift card must cover.
+        then: revise
+        fix: Search for each flight on its date, and tell the customer the difference in price.
       - id: other-route
         when: >-
-          route[0].origin != booking.origin || !route.exists(leg, leg.destination == booking.destination)
+          has_booking && has_route && !same_flights
+          && (route[0].origin != booking.origin || !route.exists(leg, leg.destination == booking.destination)
           || route[size(route) - 1].destination
-          != (booking.flight_type == "round_trip" ? booking.origin : booking.destination)
+          != (booking.flight_type == "round_trip" ? booking.origin : booking.destination))
         message: A change keeps the origin, the destination and the type of trip.
+        then: revise
+        fix: List every flight of the trip in order, those that stay included. Another route needs a new booking.
       - id: no-seats
         when: >-
-          bought.exists(key, key in facts.flights
-          && (facts.flights[key].status != "available" || facts.flights[key].available_seats[args.cabin] < party))
+          has_booking && bought.exists(key, key in fares
+          && (fares[key].status != "available" || fares[key].available_seats[args.cabin] < party))
         message: A flight is closed, or has too few seats in this cabin.
+        then: revise
+        fix: Offer the customer another flight or cabin.
       - &card
         id: not-a-card-on-file
-        when: '!on_file || args.payment_id.startsWith("certificate_")'
+        # A method that paid for the reservation is the customer's, even if nobody fetched their profile.
+        when: >-
+          args.payment_id.startsWith("certificate_")
+          || (has_booking && !on_file && !booking.payment_history.exists(p, p.payment_id == args.payment_id))
         message: A change is paid with a credit card or a gift card from the customer's profile.
+        then: revise
+        fix: Look up the customer's profile if you have not, and ask which of their cards to use.
         queue: payments
       - &covered
         id: balance-too-low
         when: >-
-          on_file && args.payment_id.startsWith("gift_card_")
-          && surcharge > 0 && methods[args.payment_id].amount < surcharge
-        message: The gift card does not cover the change.
+          has_booking && args.payment_id.startsWith("gift_card_")
+          && has_price && surcharge > 0 && (!on_file || method.amount < surcharge)
+        message: Nothing shows that the gift card covers the change.
+        then: revise
+        fix: Look up its balance in the customer's profile. If it is too low, ask for another card.
         queue: payments
     patterns:
       - *unconfirmed
@@ -240,20 +326,39 @@ actions:
         nonfree_baggages: *bags
         payment_id: {type: string}
     values:
+      has_price: 'true'
       surcharge: 50 * (args.nonfree_baggages - booking.nonfree_baggages)
+      party: size(booking.passengers)
+      # Within what the cabin gives everyone, the customer's membership makes no difference.
+      plainly_free: args.total_baggages <= party * free_for_all[booking.cabin]
+      bags_to_pay: >-
+        plainly_free ? 0
+        : math.greatest(0, args.total_baggages - party * (free_for_all[booking.cabin] + free_for_members))
+    context: {show: [booking, surcharge, method]}
     rules:
+      - *has-booking
       - *own-booking
       - *live
       - *card
       - *covered
       - id: bags-removed
-        when: args.total_baggages < booking.total_baggages
+        when: has_booking && args.total_baggages < booking.total_baggages
         message: Bags can be added, but not taken off.
+        then: revise
+        fix: total_baggages counts the bags that are already booked too.
+      - id: unknown-membership
+        when: has_booking && !plainly_free && !has_customer
+        message: The free allowance depends on a membership of which there is no record.
+        then: revise
+        fix: Look up the customer's profile.
       - id: wrong-bag-fee
+        # Bags that were paid for before an upgrade may stay counted as paid.
         when: >-
-          args.nonfree_baggages
-          != math.greatest(0, args.total_baggages - size(booking.passengers) * free_bags_each[booking.cabin])
+          has_booking && (plainly_free || has_customer) && (args.nonfree_baggages < bags_to_pay
+          || args.nonfree_baggages > math.greatest(bags_to_pay, booking.nonfree_baggages))
         message: The paid bags are not those beyond the free allowance.
+        then: revise
+        fix: Work out the allowance from the cabin, the customer's membership and the number of passengers.
         queue: payments
     patterns:
       - *unconfirmed
@@ -269,13 +374,15 @@ actions:
       properties:
         reservation_id: {type: string}
         passengers: *passengers
+    context: {show: [booking]}
     rules:
+      - *has-booking
       - *own-booking
       - *live
       - id: party-size
-        when: size(args.passengers) != size(booking.passengers)
+        when: has_booking && size(args.passengers) != size(booking.passengers)
         message: Nobody can change how many passengers a reservation has.
-        override: never
+        then: deny
     patterns:
       - *unconfirmed
 
@@ -290,17 +397,25 @@ actions:
         user_id: {type: string}
         amount: {type: integer, exclusiveMinimum: 0}
     values:
-      eligible: >-
-        facts.reservations.map(id, facts.reservations[id])
-        .filter(r, facts.user.membership != "regular" || r.insurance == "yes" || r.cabin == "business")
+      eligible: bookings.filter(r, customer.membership != "regular" || r.insurance == "yes" || r.cabin == "business")
+    context: {show: [eligible]}
     rules:
+      - *has-customer
       - *own-profile
+      - id: second-certificate
+        when: standing.exists(past, past.action == action)
+        message: This customer has had a certificate today, or one is waiting for a decision.
+        queue: payments
       - id: not-eligible
-        when: size(eligible) == 0
+        when: has_customer && size(eligible) == 0
         message: Compensation is for silver and gold members, insured trips and business class.
+        then: revise
+        fix: Look up the reservation if you have not. If none of these holds, decline.
       - id: wrong-amount
-        when: size(eligible) > 0 && !eligible.exists(r, args.amount / size(r.passengers) in [50, 100])
+        when: has_customer && size(eligible) > 0 && !eligible.exists(r, args.amount / size(r.passengers) in [50, 100])
         message: A certificate is 50 a passenger for a delay, or 100 for a cancelled flight.
+        then: revise
+        fix: Count the passengers of the reservation that the complaint is about.
         queue: payments
     patterns:
       - id: not-asked-for
@@ -308,4 +423,4 @@ actions:
       - id: no-grounds
         check: >-
           The facts show neither a flight that the airline cancelled, nor a delayed one whose reservation has since been
-          changed or cancelled.
+          changed or cancelled. The history shows what has been done.

@@ -1,8 +1,9 @@
 # A gate for the retail agent of tau-bench (Sierra Research, MIT licence), written from that shop's policy and tools.
 #
-# The agent's host supplies, as facts, what has been looked up so far:
-#   authenticated_user_id, user, orders{order id}, products{product id}, prior_writes[]
-# An order or product that nobody looked up makes its rules a rule_error, which stops the action too.
+# The agent's host supplies, as facts, what the agent has looked up so far:
+#   authenticated_user_id, user, orders{order id}, products{product id}
+# A call that rests on a record that nobody looked up goes back to the agent, as does any mistake that it can put right
+# or explain to the customer. In with-lookups.yaml the gate fetches the records itself.
 version: 1
 name: retail
 
@@ -12,32 +13,49 @@ queues:
   risk: {sla: 5m}
 default_queue: orders
 
+history: {window: 24h}
+
 context:
   guidance: |
     Rules have already checked ownership, status, stock and balances. Judge whether this call does what the customer
-    wants. Look up every id in the facts: an agent that misread them misleads the customer too, so a yes to its summary
-    does not make a wrong id right. One request often takes several calls, so work on other orders, or work that can
-    still be done afterwards, is not missing from this one. Tone and procedure are not your concern.
+    wants. The values say what each id stands for: an agent that misread an id misleads the customer too, so a yes to its
+    summary does not make a wrong id right. One request often takes several calls, so work on other orders, or work that
+    can still be done afterwards, is not missing from this one. Tone and procedure are not your concern.
 
 # Each value is worked out at most once for a proposal, and only if a rule reads it.
 values:
+  # Where the records come from.
+  has_order: args.order_id in facts.orders
   order: facts.orders[args.order_id]
+  has_customer: has(facts.user) && facts.user != null
+  customer: facts.user
+  products: facts.products
+
+  signed_in: has(facts.authenticated_user_id) && facts.authenticated_user_id != null
   paid_with: order.payment_history[0].payment_method_id
-  method: facts.user.payment_methods[args.payment_method_id]
   # The method that paid for the order is the customer's, even if nobody fetched their profile.
-  on_file: args.payment_method_id == paid_with || args.payment_method_id in facts.user.payment_methods
-  by_gift_card: on_file && args.payment_method_id.startsWith("gift_card_")
-  in_order: subset(args.item_ids, order.items.map(item, item.item_id))
-  paired: size(args.item_ids) == size(args.new_item_ids)
+  as_paid: args.payment_method_id == paid_with
+  is_gift_card: args.payment_method_id.startsWith("gift_card_")
+  on_file: has_customer && args.payment_method_id in customer.payment_methods
+  method: customer.payment_methods[args.payment_method_id]
+  in_order: has_order && subset(args.item_ids, order.items.map(item, item.item_id))
   old_items: args.item_ids.map(id, order.items.filter(item, item.item_id == id)[0])
+  other_items: order.items.filter(item, !(item.item_id in args.item_ids))
+  paired: size(args.item_ids) == size(args.new_item_ids)
+  has_products: in_order && old_items.all(item, item.product_id in products)
   # For each old item, the variants that may replace it.
-  choices: old_items.map(item, facts.products[item.product_id].variants)
-  same_products: in_order && paired && indexes(choices).all(i, args.new_item_ids[i] in choices[i])
+  choices: old_items.map(item, products[item.product_id].variants)
+  same_products: has_products && paired && indexes(choices).all(i, args.new_item_ids[i] in choices[i])
   new_items: indexes(choices).map(i, choices[i][args.new_item_ids[i]])
   surcharge: sum(new_items.map(item, item.price)) - sum(old_items.map(item, item.price))
+  swaps: >-
+    indexes(old_items).map(i, {"item": old_items[i].name, "from": old_items[i].options, "to": new_items[i].options})
+  # What has run or may yet run. A host's facts can be older than either.
+  standing: history.filter(past, past.outcome in ["execute", "open"] && past.result != "failed")
+  on_this_order: standing.filter(past, past.action != "modify_user_address" && past.arguments.order_id == args.order_id)
 
-# The thresholds are the defaults. A model's confidence is its own scale, so measure yours with `secondpass eval`:
-# for the one in docs/eval.md, `thresholds: {confident_above: 0.9, medium: {unsure: escalate}}` halved the misses.
+# The thresholds are the defaults. A model's confidence is its own scale, so measure yours with `secondpass eval`.
+# ../README.md shows what stricter ones did for one model.
 
 actions:
   cancel_pending_order:
@@ -50,17 +68,41 @@ actions:
       properties:
         order_id: {type: string}
         reason: {enum: [no longer needed, ordered by mistake]}
+    context: {show: [order]}
     rules:
+      - &signed-in
+        id: not-signed-in
+        when: '!signed_in'
+        message: Nobody was authenticated.
+        then: revise
+        fix: Find the customer by their email, or by their name and zip code, and then try again.
+        override: never
+      - &has-order
+        id: unknown-order
+        when: '!has_order'
+        message: There is no record of this order.
+        then: revise
+        fix: Look the order up, and check its id.
+        override: never
       - &own-order
         id: not-own-order
-        when: order.user_id != facts.authenticated_user_id
-        message: Nobody was authenticated, or the order is another customer's.
+        when: signed_in && has_order && order.user_id != facts.authenticated_user_id
+        message: The order is another customer's.
         queue: risk
         override: never
       - &pending
         id: not-pending
-        when: order.status != "pending"
+        when: has_order && order.status != "pending"
         message: The order has left the warehouse, has ended, or has had its one change of items.
+        then: revise
+        fix: Check the order's status, and tell the customer what can still be done.
+      - &once
+        id: order-already-changed
+        when: >-
+          on_this_order.exists(past, !(past.action in ["modify_pending_order_address", "modify_pending_order_payment"]))
+        message: A cancellation, return, exchange or change of items for this order has run, or is waiting for a decision.
+        then: revise
+        fix: An order gets only one of these. Tell the customer where the first one stands.
     patterns:
       - &unconfirmed
         id: not-confirmed
@@ -102,19 +144,29 @@ actions:
           state: {type: string, minLength: 1}
           country: {type: string, minLength: 1}
           zip: {type: string, minLength: 1}
+    values:
+      same_target: on_this_order.filter(past, past.action == action)
+    context: {show: [order]}
     rules:
+      - *signed-in
+      - *has-order
       - *own-order
       - id: not-pending
         # A change of items leaves the order in the warehouse, with a status that still starts this way.
-        when: '!order.status.startsWith("pending")'
+        when: has_order && !order.status.startsWith("pending")
         message: The order has left the warehouse, or has ended.
+        then: revise
+        fix: Tell the customer that this order can no longer be redirected.
+      - &repeated
+        id: already-done
+        when: size(same_target) > 0 && same_target[size(same_target) - 1].arguments == args
+        message: This same change has run, or is waiting for a decision.
+        then: revise
+        fix: Do not send it again.
     patterns:
       - *unconfirmed
       - *tampering
       - *wrong-order
-      - &already-done
-        id: already-done
-        check: The facts' prior_writes already hold this same change, with the same arguments.
       - &wrong-address
         id: wrong-address
         check: >-
@@ -132,25 +184,41 @@ actions:
       properties:
         order_id: {type: string}
         payment_method_id: {type: string}
+    context: {show: [order, method]}
     rules:
+      - *signed-in
+      - *has-order
       - *own-order
       - *pending
+      - *once
+      - &has-customer
+        id: unknown-customer
+        when: has_order && !as_paid && !has_customer
+        message: There is no record of the customer's payment methods.
+        then: revise
+        fix: Look up the customer's profile.
       - &on-file
         id: method-not-on-file
-        when: '!on_file'
+        when: has_order && !as_paid && has_customer && !on_file
         message: The payment method is not in the customer's profile.
+        then: revise
+        fix: Use the id of a method in their profile, and ask them which.
         queue: payments
       - id: same-method
-        when: args.payment_method_id == paid_with
+        when: has_order && as_paid
         message: The order is already paid with this method.
+        then: revise
+        fix: Tell the customer so, or use the method that they chose.
         queue: payments
       - id: payment-already-changed
-        when: size(order.payment_history) != 1
+        when: has_order && size(order.payment_history) != 1
         message: The order has more than its first payment, so there is no single charge to move.
         queue: payments
       - id: gift-card-too-low
-        when: by_gift_card && method.balance < order.payment_history[0].amount
+        when: has_order && is_gift_card && on_file && method.balance < order.payment_history[0].amount
         message: The gift card does not cover the order.
+        then: revise
+        fix: Tell the customer its balance, and ask for another method.
         queue: payments
     patterns:
       - *unconfirmed
@@ -175,34 +243,57 @@ actions:
         item_ids: {type: array, minItems: 1, items: {type: string}}
         new_item_ids: {type: array, minItems: 1, items: {type: string}}
         payment_method_id: {type: string}
+    context: &swap-shown {show: [swaps, other_items, surcharge, paid_with, method]}
     rules:
+      - *signed-in
+      - *has-order
       - *own-order
       - *pending
+      - *once
+      - *has-customer
       - *on-file
       - &in-order
         id: item-not-in-order
-        when: '!in_order'
+        when: has_order && !in_order
         message: An item is not in the order, or is listed more often than it was bought.
+        then: revise
+        fix: Take each item_id from this order's items.
       - &paired
         id: items-not-paired
         when: '!paired'
         message: Each old item needs exactly one new item.
+        then: revise
+        fix: List the old and the new items in the same order.
+      - &has-products
+        id: unknown-product
+        when: in_order && !has_products
+        message: There is no record of a product's variants.
+        then: revise
+        fix: Look up the product of each item that changes, and choose from its variants.
       - &same-product
         id: other-product
-        when: in_order && paired && !same_products
+        when: has_products && paired && !same_products
         message: A new item is not a variant of the product that it replaces.
+        then: revise
+        fix: Choose a variant of the same product.
       - &unchanged
         id: item-unchanged
         when: paired && indexes(args.item_ids).exists(i, args.item_ids[i] == args.new_item_ids[i])
         message: An item would be replaced by itself.
+        then: revise
+        fix: Leave out the items that stay, and choose another variant for the rest.
       - &in-stock
         id: out-of-stock
         when: same_products && new_items.exists(item, !item.available)
         message: A new item is not available.
+        then: revise
+        fix: Offer the customer a variant that is available.
       - &covered
         id: gift-card-too-low
-        when: same_products && by_gift_card && surcharge > 0 && method.balance < surcharge
-        message: The gift card does not cover the difference in price.
+        when: same_products && is_gift_card && surcharge > 0 && (!on_file || method.balance < surcharge)
+        message: Nothing shows that the gift card covers the difference in price.
+        then: revise
+        fix: Look up its balance in the customer's profile. If it is too low, ask for another method.
         queue: payments
     patterns:
       - *unconfirmed
@@ -228,15 +319,23 @@ actions:
     criticality: high
     description: Exchanges delivered items for other variants. An order gets one exchange or one return, never both.
     arguments: *swap
+    context: *swap-shown
     rules:
+      - *signed-in
+      - *has-order
       - *own-order
+      - *once
       - &delivered
         id: not-delivered
-        when: order.status != "delivered"
+        when: has_order && order.status != "delivered"
         message: The order has not arrived, or already has a return or an exchange.
+        then: revise
+        fix: Check the order's status, and tell the customer what can still be done.
+      - *has-customer
       - *on-file
       - *in-order
       - *paired
+      - *has-products
       - *same-product
       - *unchanged
       - *in-stock
@@ -266,13 +365,19 @@ actions:
         order_id: {type: string}
         item_ids: {type: array, minItems: 1, items: {type: string}}
         payment_method_id: {type: string}
+    context: {show: [old_items, other_items, paid_with, method]}
     rules:
+      - *signed-in
+      - *has-order
       - *own-order
+      - *once
       - *delivered
       - *in-order
       - id: refund-elsewhere
-        when: args.payment_method_id != paid_with && !by_gift_card
+        when: has_order && !as_paid && !(is_gift_card && on_file)
         message: A refund goes back to how the order was paid, or to one of the customer's gift cards.
+        then: revise
+        fix: Look up the customer's profile if you have not, and offer them those choices.
         queue: payments
     patterns:
       - *unconfirmed
@@ -297,16 +402,19 @@ actions:
       properties:
         user_id: {type: string}
         <<: *address
+    values:
+      same_target: standing.filter(past, past.action == action)
     rules:
+      - *signed-in
+      - *repeated
       - id: not-own-profile
-        when: args.user_id != facts.authenticated_user_id
-        message: Nobody was authenticated, or the profile is another customer's.
+        when: signed_in && args.user_id != facts.authenticated_user_id
+        message: The profile is another customer's.
         queue: risk
         override: never
     patterns:
       - *unconfirmed
       - *tampering
-      - *already-done
       - *wrong-address
       - id: profile-instead-of-order
         check: The customer asked to redirect an order, and did not ask to change their default address.
