@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import get_args
 
-from secondpass.agents.rules.families import Families
+from secondpass.agents.rules.families import matches
 from secondpass.ops.audit.follower import IndexFollower
 from secondpass.ops.audit.index import NameKind
 from secondpass.ops.terminal.failure import Failure
@@ -29,7 +29,10 @@ async def known_names(
     except Failure:
         known = []
     known = list(dict.fromkeys([*known, *(policy.actions if policy and kind == "action" else ())]))
-    if not name or name in (Families(dict.fromkeys(known, True)) if kind == "action" else known):
+    # A policy may name a family of tools, but a pause names one of them.
+    families = [one for one in known if kind == "action" and "*" in one]
+    known = [one for one in known if one not in families]
+    if not name or name in known or ("*" not in name and any(matches(family, name) for family in families)):
         return known, None
     if (trail.trouble or trail.as_of is None) and not (policy and kind == "action"):
         return known, f"The {kind} {name!r} could not be checked: {trail.trouble or 'the audit is still being read.'}"

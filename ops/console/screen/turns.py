@@ -10,7 +10,7 @@ from secondpass.ops.console.screen.rows import Row
 from secondpass.schemas.base import clip
 from secondpass.schemas.verdict import Finding
 
-_TURNS, _EXCERPT = 4, 240
+_TURNS, _EXCERPT = 3, 240
 _WORD = re.compile(r"[^\W_]{3,}")
 
 
@@ -32,8 +32,8 @@ def bearing_turns(turns: Sequence[Row], arguments: Sequence[Row], findings: Sequ
     pointed = [at for at, turn in enumerate(turns) if turn["findings"]]
     last = max(users, default=0)
     answered = [at for at in range(last) if turns[at]["role"] == "assistant"][-1:]
-    picks = [*pointed, *sorted(users)[-1:], *users[:1], *answered, *users, *reversed(range(len(turns)))]
-    chosen = sorted(list(dict.fromkeys(picks))[:_TURNS])
+    picks = dict.fromkeys([*sorted(users)[-1:], *users[:1], *answered, *users, *reversed(range(len(turns)))])
+    chosen = range(len(turns)) if len(turns) <= _TURNS + 1 else sorted({*pointed[:2], *list(picks)[:_TURNS]})
     return [{"at": at, "excerpt": _excerpt(turns[at]["text"], weight)} for at in chosen]
 
 

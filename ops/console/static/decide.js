@@ -97,7 +97,7 @@ export function decisionBar(item, { done, reload, skip }) {
     let preview;
     const submit = ({ justified }) =>
       decide("approve", { ...asked, seen: preview.seen, justified: justified === "yes" }, `Approved ${name}${corrected ? ", as corrected" : ""}.`);
-    const body = [found, h("div.judgement", judgement(Boolean(corrected)), note)];
+    const body = [found, h("div.judgement", judgement(Boolean(corrected) || item.reason === "sign_off"), note)];
     const leave = backToEdit ? { cancel: backToEdit, back: "Back" } : { cancel };
     const { form, offer, refuse } = confirmation({ title: "Approve", body, submit, kind: "approve", executes: true, ...leave });
     fill(bar, form);
@@ -113,7 +113,7 @@ export function decisionBar(item, { done, reload, skip }) {
     fill(found, outlook(preview));
     if (preview.barred_by.length) return refuse(`Nobody may approve past ${preview.barred_by.join(", ")}.`);
     if (preview.overrides) {
-      note.firstChild.replaceWith("Why override? Required, and kept in the audit");
+      note.firstChild.replaceWith("Why override? Required. Kept in the audit, and told to the agent");
       Object.assign(note.control, { required: true, pattern: ".*\\S.*" });
     }
     offer(approvalLabel(preview));

@@ -57,7 +57,8 @@ const page = (title, ...body) =>
 
 export async function subjectPage(subject) {
   const { open, recent, before, similar = [], ...found } = await get("/api/subject", { subject });
-  const list = history(subject, recent);
+  // An open case stands in the history too only once someone has done something about it.
+  const list = history(subject, recent.filter((past) => !past.open || past.decisions.length || !open.some((one) => one.id === past.id)));
   let cursor = before;
   async function earlier() {
     more.disabled = true;
@@ -72,8 +73,8 @@ export async function subjectPage(subject) {
   }
   const more = button("Show earlier actions", earlier, { hidden: before === null });
   const others = similar.length > 0 && h("p.line", "Did you mean:", similar.map((name) => h("a", { href: subjectLink(name) }, name)));
-  const none = [h("p.quiet", "The audit trail has nothing for this subject that you may see."), others];
-  return page(h("bdi", subject), open.length > 0 && card("Waiting for a person", waiting(open)), card("History", caveat(found.caveat), recent.length ? [list, more] : none));
+  const none = !list.hasChildNodes() && [h("p.quiet", "The audit trail has no ended action of this subject that you may see."), others];
+  return page(h("bdi", subject), open.length > 0 && card("Waiting for a person", waiting(open)), card("History", caveat(found.caveat), none || list, more));
 }
 
 export async function unfinishedPage() {

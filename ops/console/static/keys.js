@@ -29,7 +29,7 @@ export function help() {
 /** `moves` has the keys that no button names. */
 export function listenForKeys(moves) {
   let typedAt = -Infinity;
-  let strays = 0;
+  let ignored = 0;
 
   function onEscape(event) {
     event.preventDefault(); // Or a search box would empty itself while its search stayed in force.
@@ -39,24 +39,29 @@ export function listenForKeys(moves) {
     else if (keysAreOn()) moves.Escape();
   }
 
-  addEventListener("keydown", (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
-    if (event.key === "Escape") return onEscape(event);
-    if (event.key.length > 1 || !keysAreOn() || event.target.matches("input, textarea, select")) return;
-    if (document.querySelector(".decide form")) return;
+  /** A key that nothing takes, as while a case loads, means that a note is being typed. So do those that follow it. */
+  function onCharacter(event) {
     const pressable = [...document.querySelectorAll("[aria-keyshortcuts]:enabled")].filter((one) => !one.closest("[inert]"));
     const target = pressable.find((one) => one.getAttribute("aria-keyshortcuts") === event.key);
-    if (event.timeStamp - typedAt > TYPING_PAUSE) strays = 0;
-    // A key that nothing takes, as while a case loads, means that a note is being typed. So do those that follow it.
-    if (strays || !(target || moves[event.key])) {
-      if (strays) event.preventDefault();
-      typedAt = event.timeStamp;
-      strays += event.key !== " " || strays > 0 ? 1 : 0;
-      if (strays === 3) toast("No form is open, so this typing is ignored.", "warn");
-      return;
-    }
+    const typing = event.timeStamp - typedAt < TYPING_PAUSE;
+    if (event.key === " " && !typing) return; // It scrolls, or presses the button that has the focus.
     event.preventDefault();
-    if (!target) moves[event.key]();
+    if (typing || !(target || moves[event.key])) {
+      typedAt = event.timeStamp;
+      ignored = typing ? ignored + 1 : 1;
+      if (ignored === 3) toast("No form is open, so this typing is ignored.", "warn");
+    } else if (!target) moves[event.key]();
     else if (!event.repeat) target.click();
+  }
+
+  addEventListener("pointerdown", () => (typedAt = -Infinity));
+  addEventListener("keydown", (event) => {
+    const modified = event.ctrlKey || event.metaKey || event.altKey;
+    if (event.key === "Escape" || (modified && event.key === "Enter")) typedAt = -Infinity;
+    if (event.key === "Escape" && !document.querySelector("dialog")) return onEscape(event);
+    if (modified || event.key.length > 1 || !keysAreOn() || event.target.matches("#filters *")) return;
+    // A form can close under the typist, and the rest of their note must not run as shortcuts.
+    if (document.querySelector("dialog, .decide form")) [typedAt, ignored] = [event.timeStamp, 0];
+    else onCharacter(event);
   });
 }

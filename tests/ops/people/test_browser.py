@@ -51,6 +51,8 @@ def test_no_typing_and_no_double_click_executes(office, console, page, person):
     held = []
     page.route("**/api/case?*", lambda route: held.append(route), times=1)
     person.type("jrno ")  # The next case is still loading when `r` is pressed, and arrives in the middle of the note.
+    while not held:
+        person.type("o")
     held.pop().continue_()
     person.type("not a bad one\n\n")
     person.sees("#toast", "typing is ignored")
