@@ -20,7 +20,7 @@ class FunctionSource:
         _check_signature(name, self._function)
         self._threads = None if inspect.iscoroutinefunction(self._function) else Threads(f"lookup-{name}", concurrency)
 
-    async def fetch(self, path: str) -> bytes | None:
+    async def fetch(self, path: str, traceparent: str | None = None) -> bytes | None:
         try:
             value = await self._threads.run(self._function, path) if self._threads else self._function(path)
             if inspect.isawaitable(value):

@@ -30,7 +30,7 @@ class HttpSource:
         self._tls = tls_context(name, https=base.scheme == "https")
         self._session: aiohttp.ClientSession | None = None
 
-    async def fetch(self, path: str) -> bytes | None:
+    async def fetch(self, path: str, traceparent: str | None = None) -> bytes | None:
         self._session = self._session or aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),  # The caller bounds the calls in flight.
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
@@ -39,6 +39,8 @@ class HttpSource:
         )
         # Without `encoded`, yarl would rewrite escapes and resolve dots.
         url, headers = URL(self._base + path, encoded=True), _HEADERS | self._credentials.headers
+        if traceparent and traceparent.isascii() and traceparent.isprintable():
+            headers["traceparent"] = traceparent
         raw = bytearray()
         try:
             # Even on the same host, a redirect may end at a sign-in page, whose answer would be taken for the fact.

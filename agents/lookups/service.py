@@ -9,6 +9,7 @@ from secondpass.agents.critic.breaker import Breaker, Ticket
 from secondpass.agents.critic.slots import Slots
 from secondpass.agents.lookups.source import MAX_ANSWER_BYTES, FetchFailed, Source
 from secondpass.schemas import wire
+from secondpass.schemas.questions import LookupRequest
 
 FIRST_WAIT, LONGEST_WAIT = 0.05, 1.0
 """Seconds between attempts. The wait doubles, with jitter."""
@@ -25,13 +26,13 @@ class Service:
         self.breaker = Breaker(time.monotonic)
         self._slots = Slots(concurrency)
 
-    async def get(self, path: str, seconds: float, max_bytes: int) -> Fact:
+    async def get(self, request: LookupRequest, seconds: float) -> Fact:
         """Raises `FetchFailed`, within `seconds`."""
         until = time.monotonic() + seconds
         # The breaker counts look-ups and not attempts, so that one bad record cannot open it for all.
         ticket = await self._admit(until)
         try:
-            fact = await self._retry(path, until, max_bytes)
+            fact = await self._retry(request, until)
         except FetchFailed as failure:
             self.breaker.failed(ticket, str(failure)) if failure.outage else self.breaker.excused(ticket)
             raise
@@ -48,7 +49,7 @@ class Service:
             await asyncio.sleep(FIRST_WAIT)
         return ticket
 
-    async def _retry(self, path: str, until: float, max_bytes: int) -> Fact:
+    async def _retry(self, request: LookupRequest, until: float) -> Fact:
         failure, attempts, wait = FetchFailed("no answer in time: too many calls were in flight"), 0, FIRST_WAIT
         try:
             async with asyncio.timeout(until - time.monotonic()):
@@ -57,7 +58,7 @@ class Service:
                         async with self._slots:
                             failure = failure if attempts else FetchFailed("no answer in time")
                             attempts += 1
-                            return _read(await self.source.fetch(path), max_bytes)
+                            return _read(await self.source.fetch(request.path, request.traceparent), request.max_bytes)
                     except FetchFailed as error:
                         failure = error
                     pause = max(failure.retry_after, random.uniform(wait / 2, wait))
@@ -80,5 +81,5 @@ def _read(raw: bytes | None, max_bytes: int) -> Fact:
                 return (value,)
         except wire.NotJson as error:
             raise FetchFailed(f"the answer cannot be read: {error}", transient=False, outage=False) from None
-    room = min(max_bytes, MAX_ANSWER_BYTES)
-    raise FetchFailed(f"the answer is larger than {room} bytes", transient=False, outage=False)
+    most = min(max_bytes, MAX_ANSWER_BYTES)
+    raise FetchFailed(f"the answer is larger than {most} bytes", transient=False, outage=False)

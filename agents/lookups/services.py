@@ -57,7 +57,7 @@ class Services:
 
     def require(self, rulebook: "Rulebook") -> None:
         """Raises `ServiceError` if the policy asks a service that was not given."""
-        if missing := sorted(_first_lookups(rulebook).keys() - self._services.keys()):
+        if missing := sorted(rulebook.services - self._services.keys()):
             flags = " ".join(f"--service {name}=URL" for name in missing)
             given = f" Given: {', '.join(self._services)}." if self._services else ""
             raise ServiceError(
@@ -71,9 +71,7 @@ class Services:
         status: FactStatus = "failed"
         fields: dict[str, Any] = {}
         try:
-            fact = await self._checked(request, left).get(
-                request.path, max(left - _HEAD_START, left * 0.75), request.max_bytes
-            )
+            fact = await self._checked(request, left).get(request, max(left - _HEAD_START, left * 0.75))
             status, fields = ("found", {"value": fact[0]}) if fact else ("absent", {})
         except FetchFailed as failure:
             fields = {"error": clip(str(failure))}

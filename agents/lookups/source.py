@@ -25,7 +25,7 @@ class FetchFailed(Exception):
 
 
 class Source(Protocol):
-    async def fetch(self, path: str) -> bytes | None:
+    async def fetch(self, path: str, traceparent: str | None = None) -> bytes | None:
         """One attempt, with no time limit of its own: JSON text, or None if there is no such record.
 
         Raises `FetchFailed`. May be called many times at once, on one event loop.

@@ -55,6 +55,12 @@ def lint(
     if cases or beside.exists():
         suite = read_cases(cases or beside)
         tested = [(case.name, asyncio.run(run_case(rulebook, suite, case))) for case in suite.cases]
+    warnings = rulebook.warnings + [
+        f"{action.name} is of high criticality, and all its facts come from the agent's host, so nothing checks them "
+        "or keeps them fresh. Give it `lookups`."
+        for action in rulebook.actions.values()
+        if action.spec.criticality == "high" and action.reads_host_facts and not action.lookups
+    ]
     waived = {str(signal) for signal in waive or ()}
     failed = [(name, faults) for name, faults in tested if faults]
     passed = not failed and all(name in waived for name, faults in found.items() if faults)
@@ -62,13 +68,13 @@ def lint(
     if as_json:
         graded = {name: {"passed": not f, "waived": name in waived, "faults": f} for name, f in found.items()}
         ran = [{"name": name, "passed": not faults, "faults": faults} for name, faults in tested]
-        print_json({"passed": passed, "score": score, "signals": graded, "cases": ran, "warnings": rulebook.warnings})
+        print_json({"passed": passed, "score": score, "signals": graded, "cases": ran, "warnings": warnings})
     else:
         for name, faults in found.items():
             _print("ok" if not faults else "waived" if name in waived else "FAILED", _TITLES[name], faults)
         for name, faults in failed:
             _print("FAILED", f"case: {name}", faults)
-        for warning in rulebook.warnings:
+        for warning in warnings:
             _print("warning", warning, [])
         of_cases = f"{len(tested) - len(failed)} of {len(tested)} cases" if tested else f"no cases at {beside}"
         print(printable(f"{score} of {len(found)} signals, {of_cases}."))

@@ -12,6 +12,7 @@ from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.evaluation.judging import meant_action
 from secondpass.ops.evaluation.recorded import RecordedServices, past_actions
+from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 from secondpass.schemas.base import wall_clock
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
@@ -22,6 +23,8 @@ from secondpass.schemas.verdict import Reason, Verdict
 
 def read_cases(path: Path) -> PolicyCases:
     document, layout = parse_yaml(path.read_bytes(), str(path))
+    if not isinstance(document, dict):
+        raise Failure(f"{path} must have the key `cases`, with a list of test cases")
     try:
         cases = PolicyCases.model_validate(document)
         wire.dumps(document)

@@ -4,10 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from secondpass.agents.lookups import Services
-from secondpass.schemas.base import Millis
+from secondpass.schemas.base import Millis, wall_clock
 from secondpass.schemas.evaluation import EarlierAction, RecordedLookups
 from secondpass.schemas.questions import LookupAnswer, LookupRequest
 from secondpass.schemas.state import PastAction
+
+_LONGEST_LOOKUP = 60_000
+"""The gate of a batch run has deadlines of an hour, which is too long to retry a dead service."""
 
 
 @dataclass
@@ -28,7 +31,8 @@ class RecordedServices:
             value = recorded[request.path]
             return LookupAnswer.to(request, "absent" if value is None else "found", value=value)
         if self.live and request.service in self.live:
-            return await self.live.look_up(request)
+            deadline = min(request.deadline, wall_clock() + _LONGEST_LOOKUP)
+            return await self.live.look_up(request.model_copy(update={"deadline": deadline}))
         self.unrecorded = self.unrecorded or f"{request.service} {request.path}"
         return LookupAnswer.to(request, "failed", error="no answer is recorded")
 

@@ -3,6 +3,7 @@
 import runpy
 import uuid
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 import pytest
@@ -41,13 +42,13 @@ class Office:
         return proposal(vendor, "pay_invoice", **usual | arguments)
 
     def decide(self, *proposals):
-        self._send("proposed", proposals)
+        self.send("proposed", proposals)
         return [self.first("feedback", id=each["id"]) for each in proposals]
 
     def resolve(self, case, decision="approve", **fields):
         seen = {name: case[name] for name in ("subject", "id", "digest", "revision")}
         ours = {"request_id": uuid.uuid4().hex, "decision": decision, "by": "dana"}
-        self._send("resolutions", [seen | ours | fields])
+        self.send("resolutions", [seen | ours | fields])
         return self.first("events", request_id=ours["request_id"])
 
     def executed(self, *cases):
@@ -55,7 +56,7 @@ class Office:
         ids = {case["id"] for case in cases}
         return [verdict for verdict in self.reader.values(f"{self.prefix}.execute") if verdict["id"] in ids]
 
-    def _send(self, topic, values):
+    def send(self, topic, values):
         config = {"partitioner": "murmur2_random"}
         produce(self.broker, f"{self.prefix}.{topic}", values, key=lambda value: value["subject"], config=config)
 
@@ -81,7 +82,8 @@ def open_office(broker):
     with ExitStack() as stack:
         ledger, model = stack.enter_context(Ledger()), stack.enter_context(ModelServer(critic))
         env = {"SECONDPASS_SERVICE": f"ledger={ledger.url}", "SECONDPASS_SERVICE_LEDGER_TOKEN": TOKEN}
-        stack.enter_context(service(broker, prefix, POLICY, *model.flags, partitions=PARTITIONS, env=env))
+        flags = [*model.flags, "--critic-timeout", "60s"]
+        stack.enter_context(service(broker, prefix, POLICY, *flags, partitions=PARTITIONS, env=env))
         topics = [f"{prefix}.{name}" for name in ("feedback", "events", "execute", "audit")]
         yield Office(broker, prefix, ledger, model, stack.enter_context(Reader(broker, *topics)))
 
@@ -170,15 +172,16 @@ def test_an_invoice_that_does_not_exist_is_not_paid_on_the_hosts_word(office):
     assert case["reason"] == "rule_error" and office.resolve(case)["refusal"] == "not_approvable"
 
 
-def test_a_hung_ledger_delays_only_what_needs_it_and_its_case_can_be_sent_back(office):
-    payment = office.payment(100)
-    expense = proposal(payment["subject"], "pay_expense", amount=1)
+def test_a_hung_ledger_delays_only_what_needs_it_and_a_case_that_it_failed_can_be_sent_back(office):
+    patient, hurried = office.payment(100), office.payment(100)
     with office.ledger.lock:
-        case, other = office.decide(payment, expense)
-    assert outcomes([case, other]) == [("escalate", "lookup_failed"), ("execute", "rules_passed")]
-    assert other["decided_at"] < case["decided_at"]
+        office.send("proposed", [patient])
+        [expense] = office.decide(proposal(patient["subject"], "pay_expense", amount=1))
+        [case] = office.decide(hurried | {"deadline": (datetime.now(UTC) + timedelta(seconds=1)).isoformat()})
+    assert outcomes([expense, case]) == [("execute", "rules_passed"), ("escalate", "lookup_failed")]
+    assert office.first("feedback", id=patient["id"])["outcome"] == "execute"
     office.resolve(case, "review")
-    office.first("execute", id=case["id"])
+    assert office.first("execute", id=case["id"])["reason"] == "approved"
 
 
 def test_the_cap_is_exact_across_subjects_and_actions_and_check_and_replay_agree(broker):

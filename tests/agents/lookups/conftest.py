@@ -8,10 +8,10 @@ from aiohttp import web
 from secondpass.schemas.questions import LookupRequest
 
 
-def request(path="/invoices/1", service="ledger", seconds=30.0, max_bytes=100_000):
+def request(path="/invoices/1", service="ledger", seconds=30.0, max_bytes=100_000, **fields):
     deadline = round((time.time() + seconds) * 1000)
     names = {"token": "t", "subject": "s", "id": "1", "name": "invoice"}
-    return LookupRequest(**names, service=service, path=path, deadline=deadline, max_bytes=max_bytes)
+    return LookupRequest(**names, service=service, path=path, deadline=deadline, max_bytes=max_bytes, **fields)
 
 
 class Server:

@@ -84,6 +84,12 @@ async def test_a_path_that_could_climb_or_is_not_encoded_is_never_sent(serve, pa
     assert (await ask(f"{server.url}/api", path)).status == "failed" and not server.requests
 
 
+async def test_a_look_up_joins_its_proposals_trace(serve):
+    server, traceparent = await serve(PAID), f"00-{'1' * 32}-{'2' * 16}-01"
+    await ask(server.url, traceparent=traceparent)
+    assert server.requests[0].headers["traceparent"] == traceparent
+
+
 async def test_a_redirect_is_not_followed(serve):
     other = await serve(PAID)
     answer = await ask((await serve({"status": 302, "headers": {"Location": other.url}})).url)

@@ -71,3 +71,19 @@ def test_a_misspelt_expectation_names_its_line(policy):
     policy.with_suffix(".cases.yaml").write_text("cases:\n  - name: a\n    expect: {outcome: review, qeue: risk}\n")
     with pytest.raises(PolicyError, match=r"cases.yaml:3: .*qeue"):
         lint(policy)
+
+
+def test_it_warns_where_all_facts_come_from_the_host(policy):
+    policy.write_text(blind := POLICY.replace("5000", "facts.order.total"))
+    report = lint(policy, "--waive", "eval")
+    assert report["passed"] and "all its facts come from the agent's host" in report["warnings"][0]
+    policy.write_text(blind + "    lookups: {order: {service: shop, path: /order}}\n")
+    assert not lint(policy)["warnings"]
+
+
+@pytest.mark.parametrize("command", ["lint", "check", "eval"])
+def test_a_rule_that_is_not_what_was_meant_is_named_by_its_line(policy, tmp_path, command):
+    policy.write_text(POLICY.replace("args.amount > 5000", """'args.note.matches("\\bfree")'"""))
+    (empty := tmp_path / "empty.jsonl").touch()
+    result = invoke(command, "--policy", policy, *([] if command == "lint" else [empty]))
+    assert f"{policy}:9:" in result.output
