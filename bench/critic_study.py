@@ -91,7 +91,7 @@ def _row(call: Row) -> Row:
         "proposal": proposal,
         "label": call["label"],
         "group": call["task_id"],
-        "history": history_of(call),
+        **history_of(call),
         **notes,
     }
 

@@ -25,6 +25,7 @@ Call = dict[str, Any]
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 SERVICES = {"retail": "shop", "airline": "airline"}
 POLICIES = ("policy.yaml", "with-lookups.yaml")
+_HOUR = "2024-05-15T19"
 HEAD = """\
 | policy | refused calls stopped | accepted mistakes stopped | bad calls that need no person | good calls stopped | \
 good calls sent to a person |
@@ -42,19 +43,19 @@ def in_half(calls: list[Call], half: str) -> list[Call]:
     return [call for call in calls if half == "both" or (call["task_id"] in tuning) == (half == "tuning")]
 
 
-def history_of(call: Call) -> list[dict[str, Any]]:
-    """The episode's earlier writes, as the gate would have recorded them."""
-    writes = call["facts"]["prior_writes"]
-    return [
-        {"action": write["tool"], "arguments": write["arguments"], "result": "succeeded", "ago": f"{len(writes) - n}m"}
-        for n, write in enumerate(writes)
+def history_of(call: Call) -> dict[str, Any]:
+    """The fields of an eval row that give the episode's earlier writes. Fixed times keep the prompts the same."""
+    past = [
+        {"action": write["tool"], "arguments": write["arguments"], "result": "succeeded", "at": f"{_HOUR}:{n:02}:00Z"}
+        for n, write in enumerate(call["facts"]["prior_writes"])
     ]
+    return {"at": f"{_HOUR}:59:00Z", "history": past}
 
 
 def _row(call: Call) -> EvalRow:
     seen = {name: call[name] for name in ("arguments", "conversation", "facts")}
     proposal = {"id": call["id"], "subject": call["id"], "action": call["tool"], **seen}
-    fields = {"proposal": proposal, "label": call["label"], "group": call["task_id"], "history": history_of(call)}
+    fields = {"proposal": proposal, "label": call["label"], "group": call["task_id"], **history_of(call)}
     return EvalRow.model_validate(fields)
 
 

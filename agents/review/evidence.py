@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import orjson
+
 from secondpass.agents.review import conversation_v1
 from secondpass.agents.review.attachments import without_files
 from secondpass.agents.review.conversation import transcript
@@ -37,6 +39,8 @@ def evidence(
         raw = Evidence(_hide_paths(view, action.hidden))
         raw.turns_are_raw = True
         return raw
+    # CEL orders a map's keys differently in each process, and the evidence must be the same on replay.
+    shown = shown and orjson.loads(orjson.dumps(dict(shown), option=orjson.OPT_SORT_KEYS))
     view |= {key: value for key, value in (("history", list(history)), ("values", shown)) if value}
     paths = [*action.hidden, *(["history", *path] for path in action.hidden if path[0] == "arguments")]
     hidden = [pair for path in paths for pair in values_at(view, path) if path[0] != "conversation" or _is_said(*pair)]

@@ -110,6 +110,11 @@ def test_history_and_values_are_explained_only_when_present_and_earn_no_new_revi
     assert [name in prompt.user for prompt in (plain, explained) for name in ("`history`", "`values`")] == [0, 0, 1, 1]
 
 
+def test_the_evidence_does_not_depend_on_the_order_of_a_worked_out_map():
+    views = [evidence(action(), proposal(), shown={"v": [dict.fromkeys(keys, 1)]}) for keys in ("ab", "ba")]
+    assert wire.dumps(views[0]) == wire.dumps(views[1])
+
+
 def test_the_result_of_an_earlier_try_is_no_new_evidence_but_the_users_answer_is():
     def asked_after(*more):
         asked = proposal(conversation=[{"role": "user", "parts": [{"text": "Do it."}]}, *more])
