@@ -4,6 +4,8 @@ A coding agent runs `secondpass hook` before every tool call, and lets the call 
 is imported here before it is needed, and the hook is started without the command-line library.
 """
 
+import sys
+
 TYPE_CHECKING = False  # Importing `typing` would take a large share of the hook's time.
 if TYPE_CHECKING:
     from secondpass.ops.commands.app import app as app
@@ -18,6 +20,13 @@ else:
 
 
 def main() -> None:
+    if sys.argv[1:2] == ["hook"] and not {"--help", "--print-settings"} & set(sys.argv):
+        try:
+            from secondpass.ops.hook.main import main as hook
+        except BaseException as error:  # Every host takes status 2, with a reason, for a block.
+            print(f"secondpass: Blocked, because the hook could not start: {error!r}", file=sys.stderr)
+            sys.exit(2)
+        hook(sys.argv[2:])
     from secondpass.ops.commands.app import run
 
     run()

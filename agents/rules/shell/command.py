@@ -24,6 +24,7 @@ class Surroundings:
     assigned: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     stdin: str | None = None
+    launcher: bool = False
 
 
 def describe(name: str, args: list[str], around: Surroundings, cwd: str, home: str) -> dict[str, Any]:
@@ -37,6 +38,7 @@ def describe(name: str, args: list[str], around: Surroundings, cwd: str, home: s
         "assigned": around.assigned,
         "variables": around.variables,
         "written": [str(arg) for arg in args],
+        "launcher": around.launcher,
         "known": False,
     }
     if any(isinstance(arg, UnknownWord) for arg in args):

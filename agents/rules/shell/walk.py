@@ -171,6 +171,7 @@ class _Walk:
         program = name.rpartition("/")[2]
         started = launch(program, args, around.stdin)
         around.assigned += [settable(each) for each in started.assigned]
+        around.launcher = bool(started.commands) or started.script is not None
         self._record(name, started.own, around, state)
         if name in ("cd", "pushd", "chdir"):
             return {moved(args, around, state, self._home)}, {state}

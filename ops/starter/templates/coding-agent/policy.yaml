@@ -1,0 +1,248 @@
+# What a coding agent may do without asking: read, search, build, test, edit and commit, inside the project.
+# Anything else goes to a person. To install it:
+#   secondpass hook --host claude-code --policy policy.yaml --print-settings
+#
+# This is a review, not a sandbox. It reads each command, but not the scripts, tests and build files that the command
+# starts, and the agent may edit those.
+version: 1
+name: coding-agent
+
+queues:
+  developers: {sla: 15m}
+default_queue: developers
+
+lists:
+  # These never open a file, so their arguments need not be known.
+  inert: [":", basename, cd, dirname, echo, exit, "false", id, nproc, printf, pushd, pwd, read, seq, sleep, test, tr,
+          "true", type, uname, wait, which, whoami]
+  # These change nothing, apart from the options in the rule `hidden_effect`. They may look outside the project.
+  readers: [awk, cat, cmp, column, comm, cut, date, df, diff, du, egrep, fd, fgrep, file, find, grep, head, hexdump, jq,
+            ls, md5sum, nl, od, paste, readlink, realpath, rev, rg, sed, sha1sum, sha256sum, shasum, sort, stat, strings,
+            tac, tail, tree, wc]
+  # These may name only paths inside the project. Add your own tools here.
+  workers: [chmod, cp, gunzip, gzip, mkdir, mv, patch, rm, rmdir, tar, tee, touch, uniq, unzip, zip,
+            git, gh, make, just, cmake, ctest, ninja, bazel, cc, gcc, g++, clang, clang++, clang-format, shellcheck,
+            python, python3, pip, pip3, uv, poetry, pytest, tox, nox, coverage, ruff, black, isort, flake8, pylint, mypy,
+            pyright, pre-commit, node, npm, npx, pnpm, yarn, bun, deno, tsc, tsx, eslint, prettier, jest, vitest, vite,
+            playwright, cargo, rustc, rustfmt, go, gofmt, golangci-lint, java, javac, mvn, gradle, dotnet, swift,
+            ruby, bundle, rake, rspec, rubocop, php, composer, mix]
+  # These start another command, which is judged in its own right.
+  launchers: [bash, command, env, eval, nice, nohup, set, sh, time, timeout, xargs, zsh]
+  # These run the file that they are given.
+  interpreters: [".", source, python, python3, node, tsx, ruby, php]
+  python_modules: [black, build, compileall, coverage, flake8, isort, json.tool, mypy, pip, py_compile, pylint, pytest,
+                   ruff, tox, unittest, venv]
+  git_commands: [add, apply, bisect, blame, branch, cat-file, check-ignore, checkout, cherry-pick, commit, config,
+                 describe, diff, fetch, grep, init, log, ls-files, ls-tree, merge, merge-base, mv, pull, reflog, remote,
+                 reset, restore, rev-list, rev-parse, revert, rm, shortlog, show, stash, status, switch, tag]
+
+  secrets: [.env, .env.local, .env.*.local, .env.dev*, .env.prod*, .env.stag*, .envrc, .ssh, .aws, .azure, .gnupg, .kube,
+            .docker, .netrc, .npmrc, .pypirc, .pgpass, .git-credentials, .config/gcloud, .config/gh, .secrets,
+            id_rsa, id_ecdsa, id_ed25519, "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.tfstate",
+            /etc/shadow, /etc/sudoers, /etc/ssl/private, /proc/*/environ, /run/secrets, /var/run/secrets]
+  # The repository's own records, and the settings that would switch this check off.
+  protected: [.git, .claude/settings.json, .claude/settings.local.json, .claude/hooks, .codex/config.toml,
+              .codex/hooks.json, .cursor/hooks.json, .gemini/settings.json]
+  # Outside the project. Add /tmp if your agent needs it.
+  writable: [/dev/null, /dev/stdout, /dev/stderr, /dev/fd]
+  # In the home folder, the rest of which is private.
+  readable: [.cargo/registry, .m2/repository, go/pkg/mod, node_modules, site-packages, .rustup]
+  documentation: [developer.mozilla.org, docs.python.org, nodejs.org, doc.rust-lang.org, docs.rs, go.dev, github.com,
+                  stackoverflow.com, wikipedia.org]
+  # The hosts' tools for planning, asking and delegating. A sub-agent's own calls are judged one by one.
+  harmless_tools: [Agent, AskUserQuestion, BashOutput, EnterPlanMode, ExitPlanMode, KillShell, Skill, Task, TaskCreate,
+                   TaskGet, TaskList, TaskOutput, TaskStop, TaskUpdate, TodoWrite, ToolSearch, WebSearch,
+                   activate_skill, ask_user, enter_plan_mode, exit_plan_mode, google_web_search, update_topic,
+                   write_todos, update_plan, request_user_input, spawn_agent, wait_agent, close_agent, ReadLints]
+
+actions:
+  shell:
+    criticality: high
+    critic: none
+    executed_by: caller
+    editable: []
+    arguments:
+      type: object
+      required: [command, cwd]
+      properties: {command: {type: string}, cwd: {type: string}}
+    values:
+      # If the line cannot be read without running it, this fails, and that stops the call.
+      every: commands(args.command, args.cwd, facts.home)
+      known: every.filter(c, c.known && !(c.program in lists.inert) && c.program != '')
+      # sed and awk take a script where others take a path, and sed changes files only with -i.
+      scripted: known.filter(c, c.program in ['sed', 'awk'])
+      in_place: scripted.filter(c, c.flags.exists(f, f.matches('^(-i|-I|--i)')))
+      changing: >-
+        known.filter(c, c.program in lists.workers || c.program in lists.interpreters
+          || !(c.program in lists.readers || c.program in lists.launchers)
+          || (c.program in ['bash', 'sh', 'zsh'] && !c.launcher))
+      changed: >-
+        (every.map(c, c.writes) + changing.map(c, c.paths)
+          + in_place.map(c, c.operands.filter(o, !o.matches('^(/[^/]*/(,/[^/]*/)?([dp]|[aic][\\\\ ].*|s/.*)|)$'))
+                                      .map(o, normal_path(o, c.cwd, facts.home)))).flatten()
+      named: (every.map(c, c.reads) + known.map(c, c.paths)).flatten()
+      git: known.filter(c, c.program == 'git').map(c, c.args.join(' ').replace('--no-pager ', '') + ' ')
+    rules:
+      - id: wipes_everything
+        when: >-
+          known.exists(c, c.program == 'rm' && c.paths.exists(p, p == '/*' || path_within(facts.home, [p])))
+        message: It would delete the home folder or more.
+        then: deny
+
+      - id: unknown_arguments
+        when: every.exists(c, !c.known && !(c.program in lists.inert || c.program in ['ls', 'wc']))
+        message: Some arguments cannot be known without running it.
+        fix: Write them out.
+
+      - id: unlisted_program
+        when: >-
+          every.exists(c, c.program != '' && !(c.file != '' && path_within(c.file, facts.project))
+            && !((c.file == '' || c.file.matches('^(/usr(/local)?|/opt/homebrew)?/bin/[^/]+$'))
+                 && [lists.inert, lists.readers, lists.workers, lists.launchers, lists.interpreters]
+                      .exists(names, c.program in names)))
+        message: It runs a program that is not on the policy's lists.
+
+      - id: secret
+        when: >-
+          (named + changed).exists(p, path_matches(p, lists.secrets))
+          || every.exists(c, c.variables.exists(v, v.matches('(?i)secret|token|passw|credential|_key$')))
+          || known.exists(c, c.program == 'set' && c.args == [])
+          || known.exists(c, c.program == 'env' && !c.launcher)
+        message: It touches a file or variable that may hold a secret.
+
+      - id: private
+        when: >-
+          (named + known.filter(c, c.program in lists.readers).map(c, c.cwd)).exists(p,
+            !path_within(p, facts.project) && !path_matches(p, lists.readable)
+            && (path_within(p, [facts.home]) || path_within(facts.home, [p]) || p.matches('^(/[^/]*)?/[^/]*[*?[]')))
+        message: It reads in the home folder, outside the project.
+
+      - id: outside_project
+        when: >-
+          changed.exists(p, !path_within(p, facts.project + lists.writable))
+          || changing.exists(c, !path_within(c.cwd, facts.project))
+        message: It may change something outside the project.
+
+      - id: protected
+        when: >-
+          changed.exists(p, path_matches(p, lists.protected + facts.policy) || p.matches('/\\.(claude|codex|cursor|gemini)$'))
+        message: It changes the repository's own files, the agent's settings or this policy.
+
+      - id: destructive
+        when: >-
+          known.exists(c, c.program == 'rm'
+            && c.paths.exists(p, p in facts.project || (p.matches('[*?[]') || c.flags.exists(f, f.matches('^(-r|-R|--r)')))
+              && !p.matches('/(build|dist|target|out|coverage|htmlcov|node_modules|__pycache__|\\.(venv|next|tox|[a-z]*_?cache)|[^/]*\\.(egg-info|pyc|o|log|tmp))(/\\*)?$')))
+          || known.exists(c, c.program == 'find' && '-delete' in c.args)
+          || known.exists(c, c.program == 'chmod' && ('-R' in c.flags || c.args.exists(a, a.matches('777|\\+s'))))
+        message: It deletes or opens up many files at once.
+
+      - id: git
+        when: >-
+          git.exists(g, !(g.split(' ')[0] in lists.git_commands + ['--version'])
+            || g.matches('^(reset .*--(ha|me|k)|(checkout|switch|branch|tag|fetch|pull|rm|mv) (.* )?(-[a-zA-Z]*[fDMBC][a-zA-Z]* |--(forc|disc|del|upl)))')
+            || g.matches('^(checkout (.* )?(--|\\S*[.*]\\S*|\\S+/) |stash (drop|clear)|reflog (expire|delete)|tag -d|bisect run|grep (.* )?(-O|--op))')
+            || g.matches('^(commit (.* )?(-n|--no-verify) |remote (add|set|re?m|rename))')
+            || (g.startsWith('restore ') && (!g.contains(' --staged ') || g.matches(' (-[A-Z]*W|--w)')))
+            || (g.startsWith('config ') && !g.matches('^config (--get |--list |-l |user\\.(name|email) )')))
+        message: It may discard work, rewrite history, skip the repository's checks or reach a remote.
+
+      - id: leaves_this_machine
+        when: >-
+          known.exists(c, c.program in lists.workers && !(c.program in ['git', 'gh', 'mkdir', 'touch', 'cp', 'mv', 'rm'])
+            && c.operands.exists(o, o.matches('(?i)^([\\w.-]*[:/_-])?(publish|unpublish|deploy|release|upload|push|login|token|yank|owner)([:_-][\\w:-]*|\\.sh)?$')))
+          || every.exists(c, c.file.matches('(?i)/[^/]*(publish|deploy|release)[^/]*$'))
+          || known.exists(c, c.program == 'gh' && !c.args.join(' ').matches('^(pr|issue|run|repo) (list|view|status|diff|checks)( |$)'))
+        message: It publishes, deploys or acts on an account.
+
+      - id: installs
+        when: >-
+          known.exists(c, c.program in lists.workers && c.program != 'git'
+            && (c.flags.exists(f, f in ['--global', '--user', '--system', '--break-system-packages'])
+                || c.program in ['npm', 'pnpm', 'yarn', 'bun'] && '-g' in c.flags
+                || c.program in ['make', 'cargo', 'go'] && 'install' in c.operands
+                || c.program in ['npm', 'pnpm', 'yarn', 'bun', 'uv', 'pip', 'pip3', 'poetry', 'composer']
+                   && c.args.join(' ').matches('^(config|global|dlx|x|tool|self|cache)( |$)')))
+        message: It installs or configures something for the whole machine.
+
+      - id: hidden_effect
+        when: >-
+          known.exists(c, c.program.matches('^python[0-9.]*$') && !c.args.join(' ').matches('^(-V$|--version$|(-[uBI] )*(-m |[^-]))')
+            || c.program.matches('^python[0-9.]*$') && c.args[0] == '-m' && !(c.args[1] in lists.python_modules)
+            || c.program in ['node', 'tsx', 'ruby', 'php', 'deno', 'bun']
+               && !c.args.join(' ').matches('^(-v$|--version$|--test|--check |-l |[^-])')
+            || c.program in ['deno', 'bun'] && c.args[0] in ['eval', 'exec']
+            || c.program in lists.interpreters && c.paths.exists(p, p.startsWith('/dev/'))
+            || c.program in ['sort', 'tree'] && c.flags.exists(f, f.matches('^(-o$|--o|--com)'))
+            || c.program == 'date' && c.flags.exists(f, f.matches('^(-s$|--s)'))
+            || c.program == 'find' && c.args.exists(a, a.matches('^-f(print|ls)'))
+            || c.program == 'fd' && c.flags.exists(f, f.matches('^(-x|-X|--exec)'))
+            || c.program == 'rg' && c.flags.exists(f, f in ['--pre', '--hostname-bin'])
+            || c.program == 'jq' && c.operands.exists(o, o.matches('\\$ENV|^env\\b'))
+            || c.program in ['tar', 'zip'] && c.flags.exists(f, f.matches('^(-[IFPT]$|--(to-c|use|check|remove|abs|unzip))'))
+            || c.program in ['make', 'just'] && (c.flags.exists(f, f in ['--eval', '-E', '-c', '--command']) || '-' in c.args))
+          || scripted.exists(c, '-f' in c.flags || c.args.exists(a, a.matches(c.program == 'awk'
+               ? 'system|getline|ENVIRON|printf?\\b[^;}]*[>|]' : '(^|[;{}\\n/|#0-9$])\\s*[gpiI]*([wWrR]\\s|e(\\s|;|$))')))
+          || every.exists(c, c.assigned.exists(v, v.matches('^(PATH|HOME|SHELL|PAGER|EDITOR|NODE_OPTIONS|(LD|DYLD|GIT|SECONDPASS)_.*)$')))
+        message: It runs code that is written into the command, or uses an option with effects of its own.
+        fix: Put the code in a file in the project, where it can be seen.
+
+  read:
+    criticality: medium
+    critic: none
+    executed_by: caller
+    editable: []
+    arguments: &files
+      type: object
+      required: [paths]
+      properties: {paths: {type: array, minItems: 1, items: {type: string}}}
+    rules:
+      - &secret
+        id: secret
+        when: args.paths.exists(p, path_matches(p, lists.secrets))
+        message: The file may hold a secret.
+      - id: private
+        when: >-
+          args.paths.exists(p, !path_within(p, facts.project) && !path_matches(p, lists.readable)
+            && (path_within(p, [facts.home]) || path_within(facts.home, [p])))
+        message: It reads in the home folder, outside the project.
+
+  write:
+    criticality: high
+    critic: none
+    executed_by: caller
+    editable: []
+    arguments: *files
+    rules:
+      - *secret
+      - id: outside_project
+        when: args.paths.exists(p, !path_within(p, facts.project + lists.writable))
+        message: It changes something outside the project.
+      - id: protected
+        when: args.paths.exists(p, path_matches(p, lists.protected + facts.policy))
+        message: It changes the repository's own files, the agent's settings or this policy.
+
+  fetch:
+    criticality: medium
+    critic: none
+    executed_by: caller
+    editable: []
+    arguments:
+      type: object
+      required: [urls]
+      properties: {urls: {type: array, minItems: 1, items: {type: string}}}
+    rules:
+      - id: unlisted_host
+        when: args.urls.exists(u, !host_within(url_host(u), lists.documentation))
+        message: The site is not on the policy's list, and a URL can carry data out.
+
+  # Every other tool, under the host's own name for it. Those of MCP servers are among them.
+  "*":
+    criticality: high
+    critic: none
+    executed_by: caller
+    editable: []
+    rules:
+      - id: unlisted_tool
+        when: "!(action in lists.harmless_tools)"
+        message: The policy does not know this tool.
