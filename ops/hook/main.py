@@ -25,7 +25,7 @@ VARIABLES = {
     "--timeout": "SECONDPASS_HOOK_TIMEOUT",
     "--wait": "SECONDPASS_HOOK_WAIT",
 }
-"""The flags that `--gate` takes. They are read here, because typer takes longer to import than the rest takes to run."""
+"""The flags that `--gate` takes. They are read here, since importing typer takes longer than all the rest."""
 _SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 
 
