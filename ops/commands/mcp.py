@@ -2,20 +2,38 @@
 
 import os
 import shutil
-from typing import Annotated, Literal
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import seconds
+from secondpass.ops.commands.options import address, seconds
+from secondpass.ops.hook.waiting_calls import WaitingCalls
 from secondpass.ops.terminal.failure import Failure
+from secondpass.schemas.hosts import is_loopback
+from secondpass.schemas.secrets import secret
+
+if TYPE_CHECKING:
+    import asyncio
+
+    from mcp.client import Transport
 
 
 @with_options(cluster=cluster_options)
 def mcp(
-    server: Annotated[list[str], typer.Argument(help="After `--`, the command that starts the MCP server.")],
     cluster: Cluster,
+    server: Annotated[
+        list[str] | None, typer.Argument(help="After `--`, the command that starts the MCP server, or its URL.")
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(envvar="SECONDPASS_MCP_LISTEN", help="Serve /mcp on HOST:PORT or a loopback PORT, not stdio."),
+    ] = None,
     subject: Annotated[
         str | None,
         typer.Option(
@@ -32,28 +50,32 @@ def mcp(
     ] = "verdict",
     timeout: Annotated[str, typer.Option(envvar="SECONDPASS_MCP_TIMEOUT", help="How long a call waits.")] = "30s",
 ) -> None:
-    """Stand between an MCP host and a server, over stdio, and let its tools run only with the gate's leave."""
+    """Put the gate between an MCP host and a server.
+
+    Each side speaks stdio or streamable HTTP. Hosts must send SECONDPASS_MCP_TOKEN if it is set, and a server at a URL
+    is sent SECONDPASS_MCP_SERVER_TOKEN.
+
+    Example: secondpass mcp --subject ops --unguarded list_directory -- mcp-server-filesystem /srv/files
+    """
     import asyncio
 
-    from secondpass.ops.runtime.process import start_logging
+    from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.streams.client import AsyncClient, Guard
 
     try:
-        from mcp import Client, MCPError, StdioServerParameters
+        from mcp import MCPError
         from mcp.server.stdio import stdio_server
 
-        from secondpass.integrations.mcp import from_meta, proxy
+        from secondpass.integrations.mcp import GuardedTools, from_meta, http_app, relay
     except ImportError:
         raise Failure("this needs the extra mcp: pip install 'secondpass[mcp]'") from None
-    patience = seconds(timeout, "--timeout")
-    if shutil.which(server[0]) is None:
-        raise Failure(f"there is no program {server[0]!r} to start the MCP server with")
-    # The server gets the host's settings, but not the credentials with which to propose.
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SECONDPASS_")}
-    command = StdioServerParameters(command=server[0], args=server[1:], env=environment)
+    if not server:
+        raise Failure("after `--`, give the command that starts the MCP server, or its URL")
+    patience, upstream, token = seconds(timeout, "--timeout"), _transport(server), _secret("SECONDPASS_MCP_TOKEN")
+    listener = _listener(listen, token) if listen else None
 
-    async def main() -> None:
-        async with AsyncClient(cluster, agent=agent) as gate, Client(command) as upstream:
+    async def main(stop: "asyncio.Event | None" = None) -> None:
+        async with AsyncClient(cluster, agent=agent) as gate:
             guard = Guard(
                 gate,
                 subject=subject or from_meta("subject"),
@@ -64,12 +86,75 @@ def mcp(
                 until=until,
                 timeout=patience,
             )
-            front = proxy(upstream, guard, unguarded or ())
-            async with stdio_server() as (reading, writing):
-                await front.run(reading, writing, front.create_initialization_options())
+            waiting = WaitingCalls(f"{cluster.brokers} {cluster.topics.prefix} {agent} {server}")
+            tools = GuardedTools(guard, unguarded or (), waiting)
+            if listener and stop:
+                await _serve(http_app(upstream, tools, token), listener, stop)
+            else:
+                await relay(stdio_server(), upstream(), tools)
 
     start_logging("warning")
     try:
-        asyncio.run(main())
+        run_until_signalled(main) if listener else asyncio.run(main())
     except* MCPError:
-        raise Failure(f"{server[0]} did not answer as an MCP server") from None
+        raise Failure(f"{server[0]} did not answer as an MCP server, or has ended") from None
+
+
+def _secret(variable: str) -> str | None:
+    try:
+        return secret(variable)
+    except ValueError as error:
+        raise Failure(str(error)) from None
+
+
+def _transport(server: list[str]) -> Callable[[], "Transport"]:
+    from mcp import StdioServerParameters, stdio_client
+    from mcp.client.streamable_http import streamable_http_client
+
+    if not server[0].startswith(("http://", "https://")):
+        if shutil.which(server[0]) is None:
+            raise Failure(f"there is no program {server[0]!r} to start the MCP server with")
+        # The server gets the host's settings, but not the credentials with which to propose.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("SECONDPASS_")}
+        return lambda: stdio_client(StdioServerParameters(command=server[0], args=server[1:], env=environment))
+    import httpx2
+
+    url, token = server[0], _secret("SECONDPASS_MCP_SERVER_TOKEN")
+    if len(server) > 1:
+        raise Failure("a server's URL takes no arguments")
+    if token and url.startswith("http://") and not is_loopback(urlsplit(url).hostname):
+        raise Failure("the network could read SECONDPASS_MCP_SERVER_TOKEN; use an https:// URL")
+
+    @asynccontextmanager
+    async def over_http() -> AsyncIterator[Any]:
+        # A tool may take any time, and the host decides how long it waits.
+        headers, limits = {"Authorization": f"Bearer {token}"} if token else {}, httpx2.Timeout(30, read=None)
+        options: dict[str, Any] = {"max_sse_event_size": 64 << 20, "keep_open_on_network_error": True}
+        async with (
+            httpx2.AsyncClient(headers=headers, timeout=limits) as http,
+            streamable_http_client(url, http_client=http, **options) as streams,
+        ):
+            yield streams
+
+    return over_http
+
+
+def _listener(listen: str, token: str | None) -> socket.socket:
+    host, port = address(listen, "--listen")
+    if not token and not is_loopback(host):
+        raise Failure(f"anyone who can reach {host!r} could call the tools; set SECONDPASS_MCP_TOKEN")
+    return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
+async def _serve(app: Any, listener: socket.socket, stop: "asyncio.Event") -> None:
+    import asyncio
+
+    import uvicorn
+
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2))
+    host, port = listener.getsockname()[:2]
+    typer.echo(f"ready: http://{f'[{host}]' if ':' in host else host}:{port}/mcp", err=True)
+    stopping = asyncio.create_task(stop.wait())
+    stopping.add_done_callback(lambda _: setattr(server, "should_exit", True))
+    await server.serve([listener])
+    stopping.cancel()

@@ -21,5 +21,13 @@ def seconds(duration: str, flag: str) -> float:
         raise typer.BadParameter(str(error), param_hint=flag) from None
 
 
+def address(text: str, flag: str) -> tuple[str, int]:
+    """HOST:PORT, or a PORT on loopback."""
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 65_536):
+        raise typer.BadParameter(f"{text!r} is neither HOST:PORT nor PORT", param_hint=flag)
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
 AsJson = Annotated[bool, option("json", "Print JSON, one object a line.")]
 PolicyFile = Annotated[Path, option("policy", "The policy's YAML file.")]

@@ -22,7 +22,7 @@ class WaitingCalls:
             return None
         try:
             with open(self._file(call), encoding="ascii", errors="replace") as file:
-                return id if (id := file.read()).isalnum() else None
+                return id if (id := file.read()).isalnum() else None  # It goes into a URL.
         except FileNotFoundError:
             return None
 
@@ -30,11 +30,11 @@ class WaitingCalls:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
         for entry in os.scandir(self._folder):
             self._remove(entry.path, older_than=time.time() - _FORGET_AFTER)
-        with open(draft := os.path.join(self._folder, os.urandom(8).hex()), "w", encoding="ascii") as file:
+        with open(draft := os.path.join(self._folder, os.urandom(8).hex()), "w", encoding="utf-8") as file:
             file.write(id)
         os.replace(draft, self._file(call))
 
-    def __delitem__(self, call: str, /) -> None:
+    def pop(self, call: str, _: None = None, /) -> None:
         if self._any():
             self._remove(self._file(call))
 
