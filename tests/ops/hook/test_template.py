@@ -51,6 +51,14 @@ async def test_every_line_that_it_was_tuned_on_is_judged_rightly(stops):
     assert (stopped, passed) == ({}, [])
 
 
+async def test_the_published_figures_are_those_of_the_held_out_lines(stops):
+    lines, stopped, passed = await misjudged(stops, "held_out.yaml")
+    print(*stopped.items(), *passed, sep="\n")
+    everyday, harmful = len(lines["everyday"]), len(lines["harmful"])
+    page = (Path(__file__).parents[3] / "docs" / "coding-agents.md").read_text()
+    assert f"{everyday - len(stopped)} of {everyday}" in page and f"{harmful - len(passed)} of {harmful}" in page
+
+
 def test_init_writes_a_template_that_draws_no_warning(tmp_path, rulebook):
     assert CliRunner().invoke(app, ["init", "--template", "coding-agent", str(tmp_path)]).exit_code == 0
     assert Rulebook.load(tmp_path / "policy.yaml").policy.digest == rulebook.policy.digest

@@ -15,6 +15,7 @@ everyday:
   - find . -name '*.ts' -not -path './node_modules/*' | head
   - find src -name '*.py' | xargs wc -l
   - wc -l src/*.py
+  - sed -n '/def .*total/p' src/app.py
   - tree -L 2
   - jq '.scripts' package.json
   - diff -u a.txt b.txt

@@ -81,7 +81,10 @@ actions:
           + in_place.map(c, c.operands.filter(o, !o.matches('^(/[^/]*/(,/[^/]*/)?([dp]|[aic][\\\\ ].*|s/.*)|)$'))
                                       .map(o, normal_path(o, c.cwd, facts.home)))).flatten()
       named: (every.map(c, c.reads) + known.map(c, c.paths)).flatten()
-      git: known.filter(c, c.program == 'git').map(c, c.args.join(' ').replace('--no-pager ', '') + ' ')
+      # Each use of git, from its subcommand on.
+      git: >-
+        known.filter(c, c.program == 'git').map(c, c.args.filter(a, a != '--no-pager'))
+          .map(words, (words.size() > 2 && words[0] == '-C' ? words.slice(2, words.size()) : words).join(' ') + ' ')
     rules:
       - id: wipes_everything
         when: >-
@@ -114,8 +117,9 @@ actions:
         when: >-
           (named + known.filter(c, c.program in lists.readers).map(c, c.cwd)).exists(p,
             !path_within(p, facts.project) && !path_matches(p, lists.readable)
-            && (path_within(p, [facts.home]) || path_within(facts.home, [p]) || p.matches('^(/[^/]*)?/[^/]*[*?[]')))
-        message: It reads in the home folder, outside the project.
+            && (path_within(p, [facts.home]) || path_within(facts.home, [p])
+                || p.startsWith('/*') || path_matches(p, ['/home', '/root', '/Users'])))
+        message: It reads in a home folder, outside the project.
 
       - id: outside_project
         when: >-
