@@ -12,7 +12,7 @@ from secondpass.agents.lookups import Services
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import PolicyFile, seconds
+from secondpass.ops.commands.options import PolicyFile, address, seconds
 from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy import Policy
@@ -58,6 +58,9 @@ def run(
     traces_url: Annotated[
         str | None, _option("TRACES_URL", "Send spans to this OTLP/HTTP URL, which ends in /v1/traces.")
     ] = None,
+    console_url: Annotated[
+        str | None, _option("CONSOLE_URL", "Where reviewers open the console, for the links in webhooks.")
+    ] = None,
 ) -> None:
     """Run the gate and the critic on Kafka.
 
@@ -68,7 +71,7 @@ def run(
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.runtime.worker import Worker
-    from secondpass.ops.webhooks.delivery import webhooks_of
+    from secondpass.ops.webhooks.settings import is_http_url, webhooks_of
     from secondpass.schemas.audit import Settings
     from secondpass.streams.gate.partition_task import GateOptions
 
@@ -82,7 +85,11 @@ def run(
         _check_models(rulebook.policy, critic)
     if traces_url and not traces_url.startswith(("http://", "https://")):
         raise typer.BadParameter("must start with http:// or https://", param_hint="--traces-url")
-    webhooks = webhooks_of(rulebook.policy) if role != "critic" and not shadow else []
+    if console_url and (not is_http_url(console_url) or set(console_url) & set("#|<> ")):
+        raise typer.BadParameter("must be a URL such as https://review.example.com", param_hint="--console-url")
+    webhooks = webhooks_of(rulebook.policy, console_url) if role != "critic" and not shadow else []
+    if not console_url and any(hook.queue for hook in webhooks):
+        log.warning("webhooks will not link to their cases; set --console-url")
     if any(hook.key is None for hook in webhooks):
         log.warning("webhooks go unsigned; set SECONDPASS_WEBHOOK_KEY if the receiver can check a signature")
     if cluster.security.protocol == "SASL_PLAINTEXT":
@@ -97,15 +104,8 @@ def run(
         services=services,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
     )
-    address = _address(monitor) if monitor else None
-    run_until_signalled(Worker(options, critic, role, partitions, replication, address, traces_url, webhooks).run)
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isdecimal() and len(port) <= 5 and int(port) < 65_536):
-        raise typer.BadParameter(f"{text!r} is neither HOST:PORT nor PORT", param_hint="--monitor")
-    return host.strip("[]") or "127.0.0.1", int(port)
+    monitor_at = address(monitor, "--monitor") if monitor else None
+    run_until_signalled(Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks).run)
 
 
 def _check_models(policy: Policy, critic: CriticSettings) -> None:

@@ -29,7 +29,7 @@ class Metric(Enum):
     LOOKUPS = "lookups_total", "counter", "service status", "What came of each look-up: found, absent or failed."
     LOOKUP_SECONDS = "lookup_seconds", "histogram", "service", "The length of a look-up, with its retries."
     CORE_ERRORS = "core_errors_total", "counter", "", "Records that met a bug in the gate, and escalated."
-    WEBHOOK_CALLS = "webhook_calls_total", "counter", "queue result", "Calls delivered or failed, and alarms abandoned."
+    WEBHOOK_CALLS = "webhook_calls_total", "counter", "queue result", "Calls delivered or failed, and ones abandoned."
     OPINIONS = "opinions_total", "counter", "model status", "What came of asking each model; `deferred` only queued."
     CRITIC_SECONDS = "critic_seconds", "histogram", "model", "The length of a review, with its retries."
     TOKENS = "critic_tokens_total", "counter", "model kind", "Input, cached and output tokens."

@@ -61,7 +61,7 @@ class Worker:
         cluster = self.options.cluster
         async with asyncio.TaskGroup() as tasks:
             for hook in self.webhooks:
-                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.queue)
+                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.name)
                 count("abandoned", by=0)
                 tasks.create_task(WebhookSender(cluster, hook, self.options.session_timeout, count).run())
             try:

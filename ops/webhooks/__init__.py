@@ -1,1 +1,1 @@
-"""Calls the URL that a queue names when the gate raises an alarm."""
+"""Calls a URL when a case arrives in a queue, breaches its SLA, or ends."""

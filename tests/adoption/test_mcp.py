@@ -1,5 +1,6 @@
 """The proxy between the real MCP client and a real MCP server."""
 
+import asyncio
 import sys
 from contextlib import asynccontextmanager
 
@@ -7,7 +8,7 @@ import pytest
 
 from secondpass.streams.client import Guard
 from tests.adoption.shop import ROOT, unique
-from tests.support.processes import CLI, environment
+from tests.support.processes import CLI, environment, start_cli
 
 
 @asynccontextmanager
@@ -65,16 +66,34 @@ async def test_the_servers_error_is_reported_as_unknown(gate, fake):
     assert [result.status for result in fake.results] == ["unknown"]
 
 
-async def test_the_command_guards_a_server_over_stdio_and_passes_the_rest_through(live):
+async def test_the_command_guards_a_server_over_stdio_and_passes_the_rest_through(live, tmp_path):
     from mcp import Client, StdioServerParameters
 
     flags = ["mcp", "--broker", live.brokers, "--prefix", live.topics.prefix, "--unguarded", "total", "--"]
     arguments = [*CLI[1:], *flags, sys.executable, "-P", str(ROOT / "tests/adoption/shop_server.py")]
-    meta = {"secondpass/subject": unique()}
-    async with Client(StdioServerParameters(command=CLI[0], args=arguments, env=environment())) as client:
-        assert {tool.name for tool in (await client.list_tools()).tools} == {"pay", "refund", "total"}
+    meta, state = {"secondpass/subject": unique()}, {"XDG_STATE_HOME": tmp_path}
+    async with Client(StdioServerParameters(command=CLI[0], args=arguments, env=environment(state))) as client:
+        assert {tool.name for tool in (await client.list_tools()).tools} >= {"pay", "refund", "total"}
         assert [(await client.call_tool("pay", {"amount": n}, meta=meta)).is_error for n in (50, 500)] == [False, True]
         assert "subject" in text(await client.call_tool("pay", {"amount": 1}))
         assert await total(client) == 50
         assert (await client.read_resource("shop://terms")).contents[0].text == "Thirty days."
         assert (await client.get_prompt("greet", {"name": "Ann"})).messages[0].content.text == "Hello, Ann."
+
+
+async def test_the_command_guards_a_server_over_http_on_both_sides(live, tmp_path):
+    from mcp import Client
+
+    from tests.adoption.mcp_links import served
+    from tests.adoption.shop_server import paid, server
+
+    paid.clear()
+    flags = ["mcp", "--broker", live.brokers, "--prefix", live.topics.prefix, "--subject", unique(), "--listen", "0"]
+    async with served(server.streamable_http_app()) as url:
+        with start_cli(*flags, "--", url, env={"XDG_STATE_HOME": tmp_path}) as process:
+            ready = await asyncio.to_thread(process.wait_for_line, r"ready: (\S+)")
+            for mode in ("auto", "legacy"):
+                async with Client(ready[1], mode=mode) as client:
+                    assert [(await client.call_tool("pay", {"amount": n})).is_error for n in (50, 500)] == [False, True]
+            assert await asyncio.to_thread(process.stop) == 0
+    assert paid == [50, 50]
