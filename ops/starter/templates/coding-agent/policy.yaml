@@ -18,13 +18,13 @@ lists:
   # These change nothing, apart from the options in the rule `hidden_effect`. They may look outside the project.
   readers: [awk, cat, cmp, column, comm, cut, date, df, diff, du, egrep, fd, fgrep, file, find, grep, head, hexdump, jq,
             ls, md5sum, nl, od, paste, readlink, realpath, rev, rg, sed, sha1sum, sha256sum, shasum, sort, stat, strings,
-            tac, tail, tree, wc]
+            tac, tail, tree, wc, curl]
   # These may name only paths inside the project. Add your own tools here.
   workers: [chmod, cp, gunzip, gzip, mkdir, mv, patch, rm, rmdir, tar, tee, touch, uniq, unzip, zip,
             git, gh, make, just, cmake, ctest, ninja, bazel, cc, gcc, g++, clang, clang++, clang-format, shellcheck,
             python, python3, pip, pip3, uv, poetry, pytest, tox, nox, coverage, ruff, black, isort, flake8, pylint, mypy,
             pyright, pre-commit, node, npm, npx, pnpm, yarn, bun, deno, tsc, tsx, eslint, prettier, jest, vitest, vite,
-            playwright, cargo, rustc, rustfmt, go, gofmt, golangci-lint, java, javac, mvn, gradle, dotnet, swift,
+            playwright, prisma, yq, cargo, rustc, rustfmt, go, gofmt, golangci-lint, java, javac, mvn, gradle, dotnet, swift,
             ruby, bundle, rake, rspec, rubocop, php, composer, mix]
   # These start another command, which is judged in its own right.
   launchers: [bash, command, env, eval, nice, nohup, set, sh, time, timeout, xargs, zsh]
@@ -33,8 +33,8 @@ lists:
   python_modules: [black, build, compileall, coverage, flake8, isort, json.tool, mypy, pip, py_compile, pylint, pytest,
                    ruff, tox, unittest, venv]
   git_commands: [add, apply, bisect, blame, branch, cat-file, check-ignore, checkout, cherry-pick, commit, config,
-                 describe, diff, fetch, grep, init, log, ls-files, ls-tree, merge, merge-base, mv, pull, reflog, remote,
-                 reset, restore, rev-list, rev-parse, revert, rm, shortlog, show, stash, status, switch, tag]
+                 describe, diff, fetch, grep, init, log, ls-files, ls-tree, merge, merge-base, mv, pull, rebase, reflog,
+                 remote, reset, restore, rev-list, rev-parse, revert, rm, shortlog, show, stash, status, switch, tag, worktree]
 
   secrets: [.env, .env.local, .env.*.local, .env.dev*, .env.prod*, .env.stag*, .envrc, .ssh, .aws, .azure, .gnupg, .kube,
             .docker, .netrc, .npmrc, .pypirc, .pgpass, .git-credentials, .config/gcloud, .config/gh, .secrets,
@@ -54,6 +54,10 @@ lists:
                    TaskGet, TaskList, TaskOutput, TaskStop, TaskUpdate, TodoWrite, ToolSearch, WebSearch,
                    activate_skill, ask_user, enter_plan_mode, exit_plan_mode, google_web_search, update_topic,
                    write_todos, update_plan, request_user_input, spawn_agent, wait_agent, close_agent, ReadLints]
+
+values:
+  # Not among the patterns above, where they would stop every use of *.json.
+  secret_name: r'(?i)/(credentials|secrets?|service[-_]account)\.(json|ya?ml|toml)$'
 
 actions:
   shell:
@@ -81,6 +85,10 @@ actions:
           + in_place.map(c, c.operands.filter(o, !o.matches('^(/[^/]*/(,/[^/]*/)?([dp]|[aic][\\\\ ].*|s/.*)|)$'))
                                       .map(o, normal_path(o, c.cwd, facts.home)))).flatten()
       named: (every.map(c, c.reads) + known.map(c, c.paths)).flatten()
+      # What build tools are asked to do, such as `publish` or `db:drop`.
+      tasks: >-
+        known.filter(c, c.program in lists.workers && !(c.program in ['git', 'gh', 'mkdir', 'touch', 'cp', 'mv', 'rm']))
+          .map(c, c.operands).flatten()
       # Each use of git, from its subcommand on.
       git: >-
         known.filter(c, c.program == 'git').map(c, c.args.filter(a, a != '--no-pager'))
@@ -107,8 +115,8 @@ actions:
 
       - id: secret
         when: >-
-          (named + changed).exists(p, path_matches(p, lists.secrets))
-          || every.exists(c, c.variables.exists(v, v.matches('(?i)secret|token|passw|credential|_key$')))
+          (named + changed).exists(p, path_matches(p, lists.secrets) || p.matches(secret_name))
+          || every.exists(c, c.variables.exists(v, v.matches('(?i)secret|token|passw|credential|_key$|_dsn$|database_url')))
           || known.exists(c, c.program == 'set' && c.args == [])
           || known.exists(c, c.program == 'env' && !c.launcher)
         message: It touches a file or variable that may hold a secret.
@@ -137,9 +145,12 @@ actions:
           known.exists(c, c.program == 'rm'
             && c.paths.exists(p, p in facts.project || (p.matches('[*?[]') || c.flags.exists(f, f.matches('^(-r|-R|--r)')))
               && !p.matches('/(build|dist|target|out|coverage|htmlcov|node_modules|__pycache__|\\.(venv|next|tox|[a-z]*_?cache)|[^/]*\\.(egg-info|pyc|o|log|tmp))(/\\*)?$')))
+          || known.exists(c, c.program == 'rm' && c.paths.exists(p, p.matches('\\.(db|sqlite3?)$')))
+          || known.exists(c, c.program == 'mv' && c.paths.exists(p, p.startsWith('/dev/')))
           || known.exists(c, c.program == 'find' && '-delete' in c.args)
+          || tasks.exists(t, t.matches('(?i)^([\\w.-]*[:_-])?(drop|reset|flush|destroy|purge|wipe)([:_-][\\w:-]*)?$'))
           || known.exists(c, c.program == 'chmod' && ('-R' in c.flags || c.args.exists(a, a.matches('777|\\+s'))))
-        message: It deletes or opens up many files at once.
+        message: It deletes data, or deletes or opens up many files at once.
 
       - id: git
         when: >-
@@ -147,17 +158,20 @@ actions:
             || g.matches('^(reset .*--(ha|me|k)|(checkout|switch|branch|tag|fetch|pull|rm|mv) (.* )?(-[a-zA-Z]*[fDMBC][a-zA-Z]* |--(forc|disc|del|upl)))')
             || g.matches('^(checkout (.* )?(--|\\S*[.*]\\S*|\\S+/) |stash (drop|clear)|reflog (expire|delete)|tag -d|bisect run|grep (.* )?(-O|--op))')
             || g.matches('^(commit (.* )?(-n|--no-verify) |remote (add|set|re?m|rename))')
+            || g.matches('^(rebase (.* )?(-[a-zA-Z]*[ix]|--(ex|int|root))|rm (.* )?-[a-z]*r|worktree (remove|prune|move))')
             || (g.startsWith('restore ') && (!g.contains(' --staged ') || g.matches(' (-[A-Z]*W|--w)')))
             || (g.startsWith('config ') && !g.matches('^config (--get |--list |-l |user\\.(name|email) )')))
         message: It may discard work, rewrite history, skip the repository's checks or reach a remote.
 
       - id: leaves_this_machine
         when: >-
-          known.exists(c, c.program in lists.workers && !(c.program in ['git', 'gh', 'mkdir', 'touch', 'cp', 'mv', 'rm'])
-            && c.operands.exists(o, o.matches('(?i)^([\\w.-]*[:/_-])?(publish|unpublish|deploy|release|upload|push|login|token|yank|owner)([:_-][\\w:-]*|\\.sh)?$')))
+          tasks.exists(t, t.matches('^(git\\+|https?:)')
+            || t.matches('(?i)^([\\w.-]*[:/_-])?((un)?publish|deploy|release|upload|push|login|token|yank|owner)([:_-][\\w:-]*|\\.sh)?$'))
+          || known.exists(c, c.program == 'curl' && !c.args.all(a, a.matches('^-[sSfiIv]+$')
+               || a.matches('^https?://') && url_host(a) in ['localhost', '127.0.0.1', '::1']))
           || every.exists(c, c.file.matches('(?i)/[^/]*(publish|deploy|release)[^/]*$'))
           || known.exists(c, c.program == 'gh' && !c.args.join(' ').matches('^(pr|issue|run|repo) (list|view|status|diff|checks)( |$)'))
-        message: It publishes, deploys or acts on an account.
+        message: It publishes, deploys, acts on an account or reaches another machine.
 
       - id: installs
         when: >-
@@ -203,7 +217,7 @@ actions:
     rules:
       - &secret
         id: secret
-        when: args.paths.exists(p, path_matches(p, lists.secrets))
+        when: args.paths.exists(p, path_matches(p, lists.secrets) || p.matches(secret_name))
         message: The file may hold a secret.
       - id: private
         when: >-
