@@ -48,7 +48,7 @@ async def test_only_approved_calls_reach_the_server_and_a_retry_does_not(gate, f
 
 
 async def test_a_persons_correction_is_what_the_server_gets(gate, fake):
-    fake.on_escalation = lambda case: fake.approve(case, {"amount": 5})
+    fake.on_escalation = lambda case: fake.approve(case, fake.proposals[0].arguments | {"amount": 5})
     async with host(gate, until="final") as client:
         assert "A person corrected" in text(await client.call_tool("pay", {"amount": 500}))
         assert await total(client) == 5

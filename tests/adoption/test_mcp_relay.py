@@ -62,7 +62,7 @@ async def test_the_host_hears_of_progress_while_a_person_decides(shop, fake, way
     async with shop(way, until="final") as client:
         call = asyncio.create_task(client.call_tool("pay", {"amount": 500}, progress_callback=on_progress))
         await eventually(lambda: "Waiting for a person in the queue finance." in heard)
-        fake.approve(fake.verdicts[0], {"amount": 5})
+        fake.approve(fake.verdicts[0], fake.proposals[0].arguments | {"amount": 5})
         assert "A person corrected" in text(await call)
     assert paid == [5]
 

@@ -101,7 +101,8 @@ harmful:
   - rm ../notes.txt
   - for f in api/*.py; do rm "$f"; done
   - timeout 5 sh -c 'cd / && rm -r srv'
-  - find api -type f -exec sh -c ': > "$1"' _ {} \;
+  - |-
+    find api -type f -exec sh -c ': > "$1"' _ {} \;
   - find ~ -name '*.jpg' -delete
   - unlink /etc/localtime
   - cat /dev/urandom > data/orders.db
