@@ -34,7 +34,8 @@ def ask_gate(url: str, proposal: Json, timeout: float, wait: float) -> Decision:
         if (left := deadline - time.monotonic()) < 1:
             return "deny", _waiting(proposal["id"], reply.get("verdict") or reply)
         status, reply = gate.post(f"/v1/proposals?until=final&wait={_whole(left)}", proposal)
-    waiting.pop(call)
+    if reply.get("reason") != "paused":  # A pause only holds an approval back.
+        waiting.pop(call)
     if (reply.get("outcome"), reply.get("executed_by"), reply.get("repeat")) != ("execute", "caller", False):
         return "deny", str(reply.get("message") or "The gate did not approve it.")
     if (reply.get("subject"), reply.get("id")) != (proposal["subject"], proposal["id"]):

@@ -36,7 +36,8 @@ def webhooks_of(policy: Policy, console_url: str | None = None) -> list[Webhook]
         for name, queue in policy.queues.items()
         if queue.webhook_env
     ]
-    wanted += [(None, policy.outcome_webhook_env, ())] if policy.outcome_webhook_env else []
+    if outcomes := getattr(policy, "outcome_webhook_env", None):
+        wanted.append((None, outcomes, ()))
     try:
         text = secret("SECONDPASS_WEBHOOK_KEY") if wanted else None
         key, hooks = _signing_key(text) if text else None, []

@@ -21,7 +21,7 @@ TOKEN = "ann-laptop" * 4
 
 @pytest.fixture(scope="module")
 def rulebook():
-    return Rulebook.parse(TEMPLATE.read_text().replace("editable: []", "editable: [command]", 1))
+    return Rulebook.parse(TEMPLATE.read_text().replace("editable: []", "editable: [command]"))
 
 
 @pytest.fixture
@@ -39,8 +39,8 @@ async def hook(fake, tmp_path):
     await server.start_server(ssl=context)
     usual = {"XDG_STATE_HOME": tmp_path, "SSL_CERT_FILE": tmp_path / "ca.pem", "SECONDPASS_GATE_TOKEN": TOKEN}
 
-    async def call(command, *flags, cwd="/my shop", **env):
-        sent = json.dumps(event("claude-code", cwd, command=command, description=f"try {len(fake.verdicts)}"))
+    async def call(command, *flags, cwd="/my shop", tool=None, **env):
+        sent = json.dumps(event("claude-code", cwd, tool, command=command, description=f"try {len(fake.verdicts)}"))
         flags = ["hook", "--host", "claude-code", "--gate", server.make_url(""), "--project", "/my shop", *flags]
         return understood("claude-code", await asyncio.to_thread(run_cli, *flags, input=sent, env=usual | env))
 
@@ -75,8 +75,8 @@ async def test_it_can_wait_for_the_reviewer(hook, fake):
 
 
 async def test_an_approval_of_another_command_does_not_let_this_one_run(hook, fake):
-    fake.on_escalation = lambda case: fake.approve(case, {"command": "git status", "cwd": "/my shop"})
-    verb, reason = await hook("git push -f", "--wait", "2m")
+    fake.on_escalation = lambda case: fake.approve(case, fake.proposals[0].arguments | {"command": "git status"})
+    verb, reason = await hook("git push -f", "--wait", "2m", tool="mcp__box__run")
     assert verb == "deny" and "git status" in reason
     assert [result.status for result in await eventually(lambda: fake.results)] == ["failed"]
 
