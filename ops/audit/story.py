@@ -112,7 +112,7 @@ def _input(event: str, given: dict[str, Any]) -> Lines:
         yield "place", f"it {order} the shared limit {given.get('window')}"
     elif event == "place":
         others = f"other actions hold {given.get('count')} places, totalling {given.get('total')}"
-        yield "place", f"{'granted' if given.get('granted') else 'not granted'} in {given.get('window')}: {others}"
+        yield "place", f"{'granted' if given.get('granted') else 'none taken'} in {given.get('window')}: {others}"
     else:
         for name, value in given.items():
             if name == "conversation" and isinstance(value, list):
