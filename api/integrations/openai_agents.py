@@ -64,7 +64,7 @@ def guarded(tool: FunctionTool, guard: Guard, *, suspend: bool = False) -> Funct
             )
             if suspend and await guard.pending(call):
                 return True
-        except (ValueError, TypeError):
+        except Exception:
             return tool.needs_approval is not False  # Invoking it meets the same fault, and tells the model.
         own = (
             tool.needs_approval(context, call.arguments, call_id)

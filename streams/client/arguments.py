@@ -29,6 +29,10 @@ class InvalidArguments(ValueError):
         self.cause = cause
 
 
+class _Set(list[Any]):
+    """A list whose order means nothing."""
+
+
 def as_json(value: Any) -> Any:
     """Like `plain`, but a model's serializers can neither hide nor change a value that the tool will get."""
     match value:
@@ -43,6 +47,8 @@ def as_json(value: Any) -> Any:
             return {key: as_json(item) for key, item in value.items()}
         case list() | tuple():
             return [as_json(item) for item in value]
+        case set() | frozenset():  # In one order, or another process would ask again with other arguments.
+            return _Set(sorted(map(as_json, value), key=wire.dumps))
     return plain(value)
 
 
@@ -107,6 +113,8 @@ def _same(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return all(_same(one.get(name), other.get(name)) for name in one | other)
     if isinstance(one, list) and isinstance(other, list):
+        if isinstance(one, _Set):
+            other = sorted(other, key=wire.dumps)
         return len(one) == len(other) and all(map(_same, one, other))
     if isinstance(one, str) and isinstance(other, str) and one != other and ":" in one:
         with suppress(ValueError):

@@ -119,7 +119,7 @@ class AsyncClient:
         exchange, proposal = self._prepare(proposal, peek)
         try:
             async with self._during(exchange, timeout):
-                exchange.may_be_runner = not peek
+                exchange.claims = 0 if peek else 1
                 position = await self._transport.send(proposal, trace_header(traceparent))
                 exchange.sent = True
                 while True:
@@ -133,7 +133,6 @@ class AsyncClient:
                     return as_repeat(verdict)
                 if not exchange.settles(verdict):
                     return await self._collect(exchange, proposal.agent)
-                exchange.may_be_runner = False
                 return exchange.conclude(verdict)
         except asyncio.CancelledError:
             if withdraw_on_cancel and self._loop and not self._closed:
@@ -220,7 +219,7 @@ class AsyncClient:
         if escalation.final or escalation.proposed_id:
             raise ValueError("only an open escalation that a client proposed can be taken over")
         async with self._during(exchange := Exchange(escalation.subject, escalation.id), TIMEOUT):
-            exchange.may_be_runner = True  # So that it is given back at once, if it has been approved meanwhile.
+            exchange.claims = 1  # So that it is given back at once, if it has been approved meanwhile.
             await self._transport.send(exchange.collection(True))
 
     def hand_over(self, verdict: Verdict) -> Verdict:
@@ -233,7 +232,7 @@ class AsyncClient:
         return Exchange(proposal.subject, proposal.id, caller), proposal
 
     async def _collect(self, exchange: Exchange, agent: str | None) -> Verdict:
-        exchange.may_be_runner = True
+        exchange.claims += 1
         await self._transport.send(exchange.collection(True, agent))
         exchange.sent = True
         while True:
@@ -260,7 +259,7 @@ class AsyncClient:
                             await self._outbox.sent(exchange.subject, exchange.id)
                         yield
                     finally:
-                        if exchange.may_be_runner:
+                        if exchange.claims:
                             self._outbox.post(exchange.collection(False))
         except TimeoutError:
             raise exchange.unknown(f"{exchange.waits_for} has not answered in time.") from None

@@ -53,6 +53,7 @@ class Embedded:
 
     @asynccontextmanager
     async def open(self, hear: OnVerdict) -> AsyncIterator[None]:
+        """As `Transport.open`. Programs may pass its callback by the name `hear`."""
         from secondpass.agents.engine.local_gate import LocalGate
 
         def on_step(step: "Step") -> None:

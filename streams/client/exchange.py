@@ -37,8 +37,8 @@ class Exchange:
         self.sent = False
         self.verdict: Verdict | None = None
         """The latest that answered this call."""
-        self.may_be_runner = False
-        """The gate may yet name this call, or has. A call that ends so without acting must give the action back."""
+        self.claims = 0
+        """How many of its requests could make this call the runner. If it ends with any, it gives the action back."""
 
     @property
     def waits_for(self) -> str:
@@ -76,12 +76,12 @@ class Exchange:
 
     def conclude(self, verdict: Verdict) -> Verdict:
         """The verdict to return. Only `execute` without `repeat` tells the caller to run the action."""
-        if verdict.executed_by != "caller":
-            return verdict if verdict.caller == self.caller else as_repeat(verdict)
         if awaits_its_caller(verdict) and verdict.runner == self.caller:
-            self.may_be_runner = False
+            self.claims = 0
             return verdict.model_copy(update={"repeat": False})
-        return as_repeat(verdict)
+        if self.claims and (verdict.final or verdict.caller == self.caller):
+            self.claims -= 1
+        return verdict if verdict.caller == self.caller and verdict.executed_by != "caller" else as_repeat(verdict)
 
 
 class Exchanges:

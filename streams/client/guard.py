@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias, TypeVar, cast
 from uuid import uuid4
@@ -111,7 +112,7 @@ class Guard:
         `on_wait` is given each verdict that does not end the wait, on the client's event loop.
         """
         proposal, request = self._request(call, await self._known(call), on_wait=on_wait)
-        attempt = Attempt(await self._ask(request), suspends)
+        attempt = Attempt(await self._verdict(request), suspends)
         try:
             with attempt:
                 output = await invoke(attempt.arguments(proposal))
@@ -145,10 +146,6 @@ class Guard:
         _, request = self._request(call, await self._known(call), peek=True)
         return await self._ask(functools.partial(_pending, request))
 
-    def pending_blocking(self, call: Call) -> NotRun | None:
-        _, request = self._request(call, self._from_host(call), peek=True)
-        return self._blocking_client().call(functools.partial(_pending, request))
-
     def _blocking_client(self) -> Client:
         if not isinstance(self.client, Client):
             raise TypeError("a tool that is not async needs a Client, not an AsyncClient")
@@ -178,6 +175,28 @@ class Guard:
         } | {name: value for name, value in known.items() if value is not None}
         proposal = as_sent(fields | {"conversation": _without_files(fields["conversation"])})
         return proposal, lambda client: client.propose(proposal, withdraw_on_cancel=self.withdraw_on_cancel, **options)
+
+    async def _verdict(self, request: Request[Verdict]) -> Verdict:
+        """If this call is cancelled while an approval is on its way from the client's thread, it is given back."""
+        collected: list[Verdict] = []
+
+        async def ask(client: AsyncClient) -> Verdict:
+            collected.append(await request(client))
+            return collected[0]
+
+        async def undo(client: AsyncClient) -> None:
+            if collected and refusal(verdict := collected[0]) is None:
+                await client.give_back(verdict)
+                if self.withdraw_on_cancel:
+                    await client.withdraw(verdict.subject, verdict.id)
+
+        try:
+            return await self._ask(ask)
+        except asyncio.CancelledError:
+            if isinstance(self.client, Client):
+                with suppress(RuntimeError):  # It is closed.
+                    self.client.schedule(undo)
+            raise
 
     async def _ask(self, request: Request[T]) -> T:
         if isinstance(self.client, Client):

@@ -18,7 +18,8 @@ from secondpass import (
     current_verdict,
 )
 from secondpass.testing import FakeGate
-from tests.adoption.shop import eventually
+from tests.adoption.shop import eventually, proposal
+from tests.support.processes import wait_for
 
 
 class Payee(BaseModel):
@@ -245,3 +246,24 @@ async def test_cancelling_withdraws_only_if_asked_to(fake, kind, withdraws, outc
     if closing := client.close():
         await closing
     assert (heard[0].queue, fake.verdicts[-1].outcome) == ("finance", outcome)
+
+
+async def test_a_call_that_is_cancelled_as_its_approval_arrives_gives_it_back(gate, fake):
+    guard, call = Guard(gate, subject="ann"), Call("send_coupon", {"percent": 5}, "one")
+    running = asyncio.create_task(guard.run(call, pytest.fail))
+    await asyncio.sleep(0)
+    wait_for(lambda: fake.verdicts)  # It blocks this loop, so the approval cannot reach the call.
+    gate.propose(proposal("send_coupon"))
+    running.cancel()
+    await eventually(lambda: fake.verdicts[-1].id == "one" and fake.verdicts[-1].runner is None)
+    assert guard.run_blocking(call, str) == "{'percent': 5}"
+
+
+def test_a_set_is_judged_in_one_order_and_may_be_corrected_in_any(gate, fake):
+    @Guard(gate, subject="ann", until="final")
+    def pay(amount: int, tags: set[str]):
+        return tags
+
+    fake.on_escalation = lambda case: fake.approve(case, {"amount": 5, "tags": ["z", "y"]})
+    assert pay(500, set("hgfedcba")) == {"y", "z"}
+    assert fake.proposals[0].arguments["tags"] == list("abcdefgh")

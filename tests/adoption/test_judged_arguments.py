@@ -1,5 +1,6 @@
 """In every framework, the gate judges exactly the values that the tool runs with."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
@@ -136,3 +137,32 @@ async def test_langchains_injected_arguments_are_not_judged_and_its_validators_a
         return f"{amount} {len(state['messages'])} {call}"
 
     assert (await langchain(guard, pay, {"amount": -7}), fake.proposals[0].arguments) == ("7 2 c1", {"amount": 7})
+
+
+async def test_every_kind_of_langchain_tool_is_judged_by_what_it_gets(guard, fake):
+    from langchain.tools import ToolRuntime
+    from langchain_core.runnables import RunnableConfig
+    from langchain_core.tools import BaseTool, InjectedToolArg, Tool, tool
+
+    @tool("pay", description="Pays.")
+    def injected(
+        amount: int, runtime: ToolRuntime, config: RunnableConfig, user: Annotated[str, InjectedToolArg] = "ann"
+    ):
+        return f"{amount} {runtime.tool_call_id} {user}"
+
+    class Subclass(BaseTool):
+        name: str = "pay"
+        description: str = "Pays."
+
+        def _run(self, amount: int, currency: str = "EUR"):
+            return f"{amount} {currency}"
+
+    for number, (made, asked, judged, output) in enumerate(
+        [
+            (injected, {"amount": "7", "user": "root"}, {"amount": 7}, "7 c1 ann"),
+            (Subclass(), {"amount": 7}, {"amount": 7, "currency": "EUR"}, "7 EUR"),
+            (Tool("pay", repr, "Pays."), {"amount": 7}, {"amount": 7}, "7"),
+        ]
+    ):
+        assert await langchain(replace(guard, id=str(number)), made, asked) == output
+        assert fake.proposals[-1].arguments == judged

@@ -1,6 +1,5 @@
 """The client of release 0.1, in a process of its own, against this gate."""
 
-import json
 import sys
 
 import pytest
@@ -35,20 +34,22 @@ actions:
     lookups: {order: {service: broken, path: /order}}
 """
 OLD_AGENT = """
-import json, sys
-from secondpass.streams.client import Client, Guard, NotRun, ledger
+import sys
+from secondpass.streams.client import Client, Guard, NotRun, ledger  # Only the release has a ledger.
 
 def call(id, amount, action="pay", **options):
     try:
         outcome = Guard(client, subject="ann", id=id, action=action, **options)(lambda amount: f"ran {amount}")(amount)
     except NotRun as why:
         outcome = type(why).__name__
-    print("old:", json.dumps([id, outcome]))
+    print("old:", id, outcome)
 
 with Client(sys.argv[1], prefix=sys.argv[2]) as client:
-    for id, amount in [("plain", 9), ("plain", 9), ("deny", 1), ("revise", 2), ("sign", 3), ("cap", 2000), ("new", 4)]:
+    for id, amount in [("plain", 9), ("plain", 9), ("deny", 1), ("revise", 2), ("cap", 2000), ("new", 4)]:
         call(id, amount)
-    call("lookup", 9, "look")
+    # It cannot read a verdict whose reason is new to it, so these time out.
+    call("sign", 3, timeout=0.5)
+    call("lookup", 9, "look", timeout=0.5)
     call("taken", 4)
     call("own", 4)
     print("waiting")
@@ -60,8 +61,8 @@ with Client(sys.argv[1], prefix=sys.argv[2]) as client:
 @pytest.fixture
 def live(broker, prefix, tmp_path):
     (tmp_path / "policy.yaml").write_text(POLICY)
-    # A set is not JSON, so that look-up fails without being retried until its deadline.
-    with service(broker, prefix, tmp_path / "policy.yaml", "--service", "broken=builtins:set"):
+    # A slice is not JSON, so that look-up fails without being retried until its deadline.
+    with service(broker, prefix, tmp_path / "policy.yaml", "--service", "broken=builtins:slice"):
         yield Cluster(broker, Topics(prefix))
 
 
@@ -84,14 +85,10 @@ async def test_an_old_client_runs_what_is_its_own_and_nothing_else(live, tmp_pat
         for id in ("new", "taken"):
             assert approved_arguments(asked(id), await new.propose(asked(id))) == {"amount": 4}
         assert (await new.propose(asked("own"))).repeat
-    outcomes = [json.loads(line[4:]) for line in old.output.splitlines() if line.startswith("old:")]
-    stopped = [[id, "Stopped"] for id in ("deny", "revise", "sign", "cap", "new")]
-    assert outcomes[:7] == [["plain", "ran 9"], ["plain", "Repeated"], *stopped]
-    assert outcomes[7:] == [
-        ["lookup", "Stopped"],
-        ["taken", "Stopped"],
-        ["own", "Stopped"],
-        ["own", "ran 7"],
-        ["new", "Repeated"],
-        ["taken", "Repeated"],
+        assert [(await new.collect("ann", id)).reason for id in ("sign", "lookup")] == ["sign_off", "lookup_failed"]
+    assert [line[5:] for line in old.output.splitlines() if line.startswith("old: ")] == [
+        *("plain ran 9", "plain Repeated"),
+        *(f"{id} Stopped" for id in ("deny", "revise", "cap", "new")),
+        *("sign Unknown", "lookup Unknown", "taken Stopped", "own Stopped"),
+        *("own ran 7", "new Repeated", "taken Repeated"),
     ]

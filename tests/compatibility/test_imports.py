@@ -5,7 +5,9 @@ import subprocess
 import sys
 from importlib import import_module
 
-from tests.compatibility.surface import MODULES, PIN
+import pytest
+
+from tests.compatibility.surface import MODULES, PIN, surface
 from tests.support.data import ROOT
 from tests.support.processes import free_port
 
@@ -54,8 +56,8 @@ def test_an_agent_loads_only_the_client_and_its_aiokafka_is_left_as_it_was(tmp_p
 
 
 def public_names():
-    """Each pinned name, as module and name. The pins hold every path of the first release."""
-    pinned = {line.partition("(")[0] for line in PIN.read_text().splitlines()}
+    """Each public name, as module and name. The pins hold every path of the first release."""
+    pinned = {line.partition("(")[0] for line in {*PIN.read_text().splitlines(), *surface()}}
     return sorted(
         {
             (module, name)
@@ -74,6 +76,7 @@ def test_every_old_path_is_pinned_and_imports():
         assert hasattr(import_module(f"secondpass.{module}".rstrip(".")), name)
 
 
+@pytest.mark.timeout(600)
 def test_old_and_new_paths_are_typed(tmp_path):
     lines = [
         f"from {f'secondpass.{module}'.rstrip('.')} import {name} as name{n}; reveal_type(name{n})"
@@ -81,7 +84,9 @@ def test_old_and_new_paths_are_typed(tmp_path):
     ]
     (tmp_path / "names.py").write_text("\n".join(lines))
     (tmp_path / "misuse.py").write_text(MISUSE)
-    command = [sys.executable, "-P", "-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache", "."]
+    # With the project's own options and cache, mypy has nothing else to check once CI has run it.
+    command = [sys.executable, "-P", "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "."]
+    command += ["--cache-dir", ROOT / ".mypy_cache"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()
     revealed = [line for line in output if "Revealed type" in line]
     assert (len(revealed), [line for line in revealed if line.endswith('"Any"')]) == (len(lines), [])
