@@ -60,5 +60,5 @@ def _retail(policy: Path, stopped: bool) -> list[dict]:
     return [
         row
         for row in tau_proposals()
-        if bool(inspect(rulebook, Proposal(**row), orjson.dumps(row), 0).findings) == stopped
+        if bool(inspect(rulebook, Proposal(**row), orjson.dumps(row), 0, history=[]).findings) == stopped
     ]

@@ -3,6 +3,8 @@
 import signal
 import uuid
 from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 import typer
@@ -55,7 +57,8 @@ def demo(
                 from secondpass.ops.demo.backlog import fill_queues
 
                 await fill_queues(system)
-                async with serving(cluster, Options(port=port, local_name=login())) as url:
+                index = Path(stack.enter_context(TemporaryDirectory(prefix="secondpass-")))
+                async with serving(cluster, Options(port=port, local_name=login(), index_dir=index)) as url:
                     words = f"\nThe console is at {url}, with cases to work. Ctrl-C stops the demo."
                     print(compact({"url": url}) if as_json else words, flush=True)
                     await asyncio.Event().wait()
