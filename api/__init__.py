@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from secondpass.agents.critic import CriticSettings, Endpoint, FunctionCritic, ModelCritic, Prices
     from secondpass.agents.lookups import ServiceError, Services
     from secondpass.schemas.proposal import Proposal
+    from secondpass.schemas.resolution import Brake, Resolution
     from secondpass.schemas.verdict import Finding, Reason, Result, Verdict
     from secondpass.streams.client import (
         AsyncClient,
@@ -26,10 +27,12 @@ if TYPE_CHECKING:
         approved_arguments,
         current_verdict,
     )
+    from secondpass.streams.client.reviewer import ReviewerClient, Unanswered
     from secondpass.streams.executor import Approved, Executor
     from secondpass.streams.kafka.cluster import Cluster
     from secondpass.streams.kafka.security import Security
     from secondpass.streams.kafka.topics import Topics
+    from secondpass.streams.views.experience import fetch_experience
 else:  # Hidden from type checkers, which would otherwise accept any misspelt name.
 
     def __getattr__(name: str) -> object:
@@ -50,6 +53,9 @@ _MODULES = {
     **dict.fromkeys(("CriticSettings", "Endpoint", "FunctionCritic", "ModelCritic", "Prices"), "agents.critic"),
     **dict.fromkeys(("Approved", "Executor"), "streams.executor"),
     **dict.fromkeys(("ServiceError", "Services"), "agents.lookups"),
+    **dict.fromkeys(("Brake", "Resolution"), "schemas.resolution"),
+    **dict.fromkeys(("ReviewerClient", "Unanswered"), "streams.client.reviewer"),
+    "fetch_experience": "streams.views.experience",
     "Cluster": "streams.kafka.cluster",
     "Security": "streams.kafka.security",
     "Topics": "streams.kafka.topics",
@@ -58,6 +64,7 @@ _MODULES = {
 __all__ = [
     "Approved",
     "AsyncClient",
+    "Brake",
     "Call",
     "Client",
     "Cluster",
@@ -76,14 +83,18 @@ __all__ = [
     "Proposal",
     "Reason",
     "Repeated",
+    "Resolution",
     "Result",
+    "ReviewerClient",
     "Security",
     "ServiceError",
     "Services",
     "Stopped",
     "Topics",
+    "Unanswered",
     "Unknown",
     "Verdict",
     "approved_arguments",
     "current_verdict",
+    "fetch_experience",
 ]

@@ -32,6 +32,7 @@ EventKind = Literal[
     "place_request",
     "place",
     "capacity",
+    "backfill",
 ]
 
 
@@ -111,6 +112,14 @@ class Settings(Message):
         return self.max_bytes * 3 // 2 + 40 * 1024
 
 
+class Pushed(Message):
+    """Who put a policy in force with `policy push`."""
+
+    request_id: str
+    by: str
+    note: str | None = None
+
+
 class Configuration(Message):
     """A policy coming into force on one partition."""
 
@@ -118,6 +127,9 @@ class Configuration(Message):
     settings: Settings
     accept_empty_windows: bool = False
     core_version: int = 1
+    pushed: Pushed | None = None
+    backfill: bool | None = None
+    """True where its new windows are filled from the audit, by the `backfill` records that follow."""
 
 
 class Asked(Message):
@@ -148,6 +160,8 @@ class AuditRecord(Message):
     core_version: int = 1
     subject: str | None = None
     id: str | None = None
+    number: int | None = None
+    """On the record that ends a case: its number, under which its places and history are kept."""
     origin: Origin | None = None
     input: dict[str, Any] | None = None
     """The message that `event` names. A timer has none."""

@@ -65,7 +65,8 @@ class PlaceRequest(Message):
     order: Literal["reserve", "count", "spend", "release"]
     """`reserve` takes a place if it fits, and `count` only asks what is taken. The other two get no answer."""
     window: str
-    """The limit's key."""
+    key: str = ""
+    """The limit, where the answer must wait until the partition has it."""
     partition: int
     """Where it goes."""
     holder: str
@@ -93,3 +94,5 @@ class PlaceAnswer(Message):
     count: int
     total: str
     granted: bool = False
+    ready: bool = True
+    """False while the partition runs a policy without this limit. Then the rest means nothing."""

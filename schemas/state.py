@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import orjson
 from pydantic import Field, TypeAdapter
 
-from secondpass.schemas.audit import Asked, Settings
+from secondpass.schemas.audit import Asked, Pushed, Settings
 from secondpass.schemas.base import Message, Millis, SchemaVersion
 from secondpass.schemas.questions import LookedUp, PlaceAnswer
 from secondpass.schemas.resolution import Resolution
@@ -27,7 +27,8 @@ class Table(StrEnum):
     """One holder's places in limits, as a list of [window, amount, until, reserved]. The name is a case number or,
     in a shared limit, `partition.number/window`."""
     META = "m"
-    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/policy` is the `Policy`; `m/barrier` marks a take-over."""
+    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` marks a take-over.
+    `m/policy` is the `Policy` in force, and `m/previous_policy` the one before it."""
     # The values of the rest are [forget_at, value].
     ENDED = "e"
     """`Ended`, as a list."""
@@ -229,6 +230,12 @@ class GateMeta:
     """By limit key, how long its places are kept: the longest window that the limit has had."""
     split_until: dict[str, Millis] = field(default_factory=dict)
     """By limit key, until when places that version 1 kept on each partition may still count in a shared limit."""
+    unfilled: list[str] = field(default_factory=list)
+    """The keys of new windows that are still being filled from the audit. Nothing may be decided meanwhile."""
+    unconfirmed: list[str] = field(default_factory=list)
+    """The keys of new shared limits that some other partition may not have filled yet."""
+    pushed: Pushed | None = None
+    policy_since: Millis = 0
     capacity: int | None = None
     last_executed: dict[str, Millis] = field(default_factory=dict)
     """By action. A new limit may start empty only if nothing would have been in it."""
@@ -247,5 +254,7 @@ class LogMeta(Message):
     """By topic, the next offset to read."""
     log_ids: dict[str, tuple[str, int]] = Field(default_factory=dict)
     """By topic, its id and the leader epoch of the last batch read: which log the offset is in."""
+    file_policy: str = ""
+    """The digest of the last policy file that a worker brought. A pushed policy stands until that file changes."""
     seq: int = 0
     hash: str = ""

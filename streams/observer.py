@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from secondpass.agents.engine.events import Step
+from secondpass.schemas.policy import Policy
 from secondpass.schemas.review import Opinion, Review
 
 
@@ -17,6 +18,9 @@ class Observer:
 
     def dropped(self, partition: int, error: BaseException) -> None:
         """The partition's state in memory was thrown away, and it will be taken over again."""
+
+    def policy_changed(self, policy: Policy) -> None:
+        """Some partition now runs this policy, which the worker did not run before."""
 
     def reviewed(self, review: Review, opinion: Opinion) -> None:
         """The critic has an opinion, which the gate has yet to see."""
@@ -39,6 +43,10 @@ class Observers(Observer):
     def dropped(self, partition: int, error: BaseException) -> None:
         for observer in self._observers:
             observer.dropped(partition, error)
+
+    def policy_changed(self, policy: Policy) -> None:
+        for observer in self._observers:
+            observer.policy_changed(policy)
 
     def reviewed(self, review: Review, opinion: Opinion) -> None:
         for observer in self._observers:

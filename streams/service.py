@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
 from secondpass.streams.admin.provision import provision
-from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.worker import GateWorker
 from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.observer import Observer
@@ -78,7 +78,7 @@ class Service:
             while not (self.ready or stop.is_set()):
                 await asyncio.sleep(0.02)
             if self.ready:
-                policy = options.rulebook.policy
+                policy = self.gate.policies.in_force if self.gate else options.rulebook.policy
                 log.info(
                     "ready: role %s, policy %s (%s), %d partitions", self._role, policy.name, policy.digest, partitions
                 )

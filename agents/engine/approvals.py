@@ -87,7 +87,7 @@ def _screen(state: State, step: Step, case: Case, resolution: Resolution) -> Scr
     if action.lookups and not lookups.gather(state, step, case, action, proposal):
         return None
     original = state.cases.proposal(case).arguments if case.original_arguments is None else case.original_arguments
-    outdated = edits.outdated_facts(action, original, proposal.arguments)
+    outdated = edits.outdated_facts(action, original, proposal)
     screening = Screening(state, case, proposal, body, host_facts=outdated is None)
     screening.findings += [outdated] if outdated else []
     return screening

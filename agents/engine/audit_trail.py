@@ -40,6 +40,8 @@ class Trail:
             record["subject"] = step.subject
         if step.id is not None:
             record["id"] = step.id
+        if step.number is not None:
+            record["number"] = step.number
         if event:
             if event.origin:
                 record["origin"] = event.origin.on_wire()

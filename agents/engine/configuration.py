@@ -1,13 +1,14 @@
 """Brings a policy into force on one partition's state, or says why that would lose something."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.state import State
-from secondpass.schemas.audit import Settings
+from secondpass.agents.store.state import POLICY_KEY, PREVIOUS_POLICY_KEY, State
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Configuration, Settings
 from secondpass.schemas.base import Millis
-from secondpass.schemas.state import GateMeta, Table
+from secondpass.schemas.state import GateMeta
 
 HISTORY = "history"
 """Its window is kept beside those of the limits."""
@@ -27,11 +28,25 @@ def require_same_partitions(meta: GateMeta, partitions: int) -> None:
         )
 
 
-def require_full_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> None:
-    if names := list(dict.fromkeys(_uncounted(meta, rulebook, now))):
+def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, str]:
+    """The names, by key, of the windows that are new or longer and would not count what has already executed."""
+    found = {}
+    for name, last in meta.last_executed.items():
+        action = rulebook.actions.get(name)
+        windows = [(each.key, each.spec.window, f"{name}/{each.spec.id}") for each in action.limits] if action else []
+        if history := rulebook.policy.history:
+            windows.append((HISTORY, history.window, HISTORY))
+        for key, window, label in windows:
+            if (window > meta.meters.get(key, 0) or key in meta.unfilled) and last + window > now:
+                found[key] = label
+    return found
+
+
+def require_full_windows(names: Collection[str], cause: str = "They are new or changed") -> None:
+    if names:
         raise Incompatible(
-            f"These windows are new or changed, and would not count what has already executed: {', '.join(names)}. "
-            "Start with --accept-empty-windows to let them count from now."
+            f"{cause}, so these would not count all that has already executed: {', '.join(names)}. "
+            "Start with --accept-empty-windows to go on without it."
         )
 
 
@@ -44,7 +59,7 @@ def require_fit(event: Event, settings: Settings) -> None:
         )
 
 
-def switch(state: State) -> None:
+def switch(state: State, change: Configuration) -> None:
     """Call it once the state has the new rulebook and settings."""
     meta, rulebook, policy = state.meta, state.rulebook, state.rulebook.policy
     limits = {limit.key: limit.spec for action in rulebook.actions.values() for limit in action.limits}
@@ -56,11 +71,20 @@ def switch(state: State) -> None:
     windows = {key: limit.window for key, limit in limits.items()} | (
         {HISTORY: policy.history.window} if policy.history else {}
     )
+    meta.unfilled = sorted(new_windows(meta, rulebook, state.now)) if change.backfill else []
+    if meta.policy and not state.first_version:
+        longer = {key for key, window in windows.items() if window > meta.meters.get(key, 0)} | {*meta.unconfirmed}
+        meta.unconfirmed = sorted(key for key, limit in limits.items() if limit.scope == "all" and key in longer)
     # A shortened window goes on keeping its older places, so that it can be changed back.
     before = {} if state.first_version else meta.meters
     meta.meters = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
+    if meta.policy != policy.digest:
+        meta.pushed, meta.policy_since = change.pushed, state.now
+        if state.stored_policy:
+            state.changelog.put(PREVIOUS_POLICY_KEY, state.stored_policy)
     meta.policy, meta.settings, meta.core_version = policy.digest, state.settings, rulebook.core_version
-    state.changelog.put(Table.META.key(b"policy"), policy)
+    state.stored_policy = wire.dumps(policy)
+    state.changelog.put(POLICY_KEY, state.stored_policy)
     for case in state.cases:  # Answers to another policy's questions do not count, so those are asked anew.
         if case.inquiry and case.inquiry.policy != policy.digest:
             case.wake_at = state.now
@@ -69,14 +93,3 @@ def switch(state: State) -> None:
         else:
             continue
         state.cases.save(case)
-
-
-def _uncounted(meta: GateMeta, rulebook: Rulebook, now: Millis) -> Iterator[str]:
-    for name, last in meta.last_executed.items():
-        action = rulebook.actions.get(name)
-        windows = (
-            [(limit.key, limit.spec.window, f"{name}/{limit.spec.id}") for limit in action.limits] if action else []
-        )
-        if history := rulebook.policy.history:
-            windows.append((HISTORY, history.window, HISTORY))
-        yield from (label for key, window, label in windows if window > meta.meters.get(key, 0) and last + window > now)

@@ -5,9 +5,10 @@ The live gate, `check`, `eval`, replay and backtest all run this one class, thro
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import assert_never
+from typing import Any, assert_never
 
 from secondpass.agents.engine import (
+    backfilling,
     callers,
     configuration,
     edits,
@@ -27,8 +28,11 @@ from secondpass.agents.engine.statistics import Statistics
 from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.state import GATE_KEY, State
-from secondpass.schemas.audit import Capacity, Configuration, Gap, Settings, Unreadable
+from secondpass.schemas import wire
+from secondpass.schemas.audit import Capacity, Configuration, Gap, Pushed, Settings, Unreadable
 from secondpass.schemas.base import Millis
+from secondpass.schemas.policy import Policy
+from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Brake, Resolution
@@ -51,25 +55,32 @@ class Core:
         self.statistics = Statistics(self._state)
 
     def configure(
-        self, rulebook: Rulebook, settings: Settings, now: Millis, *, accept_empty_windows: bool = False
+        self,
+        rulebook: Rulebook,
+        settings: Settings,
+        now: Millis,
+        *,
+        accept_empty_windows: bool = False,
+        backfill: bool | None = None,
+        pushed: Pushed | None = None,
     ) -> Step | None:
-        """Brings a policy into force. There is a step to record only if it or the settings differ from the last."""
+        """Brings a policy into force. There is a step to record only if it or the settings differ from the last.
+
+        With `backfill`, apply `Backfill` events until `unfilled` is empty, before any other input or timer.
+        """
         state, meta, policy, version = self._state, self._state.meta, rulebook.policy, rulebook.core_version
         require_same_partitions(meta, settings.partitions)
-        if not accept_empty_windows:
-            configuration.require_full_windows(meta, rulebook, now)
+        if not (accept_empty_windows or backfill):
+            configuration.require_full_windows(configuration.new_windows(meta, rulebook, now).values())
         if (meta.policy, meta.settings, meta.core_version) == (policy.digest, settings, version):
             state.rulebook, state.settings = rulebook, settings
             return None
-        event = Event.of(
-            Configuration(
-                policy=policy, settings=settings, accept_empty_windows=accept_empty_windows, core_version=version
-            )
-        )
+        options: dict[str, Any] = {"accept_empty_windows": accept_empty_windows, "backfill": backfill, "pushed": pushed}
+        event = Event.of(change := Configuration(policy=policy, settings=settings, core_version=version, **options))
         configuration.require_fit(event, settings)
         state.rulebook, state.settings = rulebook, settings
         step = self._begin(event, now)
-        configuration.switch(state)
+        configuration.switch(state, change)
         waiting.wake_lines(state)
         return step
 
@@ -133,10 +144,6 @@ class Core:
                 state.history.add(subject, state.meta.cases, action, spec.window, spec.max_actions)
 
     @property
-    def state(self) -> State:
-        return self._state
-
-    @property
     def now(self) -> Millis:
         return self._state.now
 
@@ -148,6 +155,16 @@ class Core:
     @property
     def settings(self) -> Settings:
         return self._state.settings
+
+    @property
+    def pushed_policy(self) -> Policy | None:
+        """The policy in force, if it was pushed."""
+        stored = self._state.meta.pushed and self._state.stored_policy
+        return Policy.model_validate(wire.loads(stored)) if stored else None
+
+    @property
+    def unfilled(self) -> list[str]:
+        return list(self._state.meta.unfilled)
 
     @property
     def has_changes(self) -> bool:
@@ -237,6 +254,8 @@ class Core:
                 intake.report_gap(state, step, event, message)
             case Capacity():
                 state.meta.capacity = message.reviews
+            case Backfill():
+                backfilling.apply(state, step, message)
             case Configuration():
                 pass  # `apply` has refused it.
             case _:
@@ -248,9 +267,13 @@ class Core:
             assert case.inquiry and asked.name
             if isinstance(answer, LookupAnswer):
                 lookups.record(self._state, case, asked, answer)
-            else:
+            elif answer.ready:
                 case.inquiry.places[asked.name] = answer
+            else:
+                case.wake_at = min(self.now + shared_limits.ASK_AGAIN_AFTER, asked.deadline)
+                return self._state.cases.save(case)
             self._resume(step, case)
+        return None
 
     def _resume(self, step: Step, case: Case) -> None:
         """Goes on with whatever the case was waiting for."""
@@ -259,6 +282,8 @@ class Core:
             return resolutions.on_timer(state, step, case)
         if case.inquiry and case.inquiry.policy != self.policy:
             questions.restart(state, case)
+        if case.inquiry and case.inquiry.deadline:
+            case.wake_at = case.inquiry.deadline
         if case.inquiry and case.inquiry.resolution:
             return resolutions.resume(state, step, case, case.inquiry.resolution)
         if case.phase == "escalated":

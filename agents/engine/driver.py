@@ -1,6 +1,7 @@
 """The one way to run a core: due timers first, then the input, and now and then a sweep."""
 
 from collections.abc import Callable
+from typing import Any
 
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event, Step
@@ -21,10 +22,9 @@ class Driver:
         self.core, self._on_step, self._stored = core or Core(), on_step, stored
         self._steps = 0
 
-    def configure(
-        self, rulebook: Rulebook, settings: Settings, now: Millis, *, accept_empty_windows: bool = False
-    ) -> Step | None:
-        return self._made(self.core.configure(rulebook, settings, now, accept_empty_windows=accept_empty_windows))
+    def configure(self, rulebook: Rulebook, settings: Settings, now: Millis, **options: Any) -> Step | None:
+        """The options are those of `Core.configure`."""
+        return self._made(self.core.configure(rulebook, settings, now, **options))
 
     def submit(self, event: Event, now: Millis) -> Step:
         """Fires what is due, so that the input meets the cases as time has left them, and then applies it."""

@@ -39,15 +39,18 @@ def edited(state: State, case: Case, arguments: dict[str, Any] | None) -> tuple[
     return proposal, body
 
 
-def outdated_facts(action: CompiledAction, original: dict[str, Any], arguments: dict[str, Any]) -> Finding | None:
+def outdated_facts(action: CompiledAction, original: dict[str, Any], proposal: Proposal) -> Finding | None:
     """The host fetched its facts for the original arguments. If an edit may name another record, they do not fit."""
     if not action.reads_host_facts:
         return None
+    arguments = proposal.arguments
+    facts = {name: value for name, value in proposal.facts.items() if name not in action.lookups}
     schemas: Any = (action.spec.arguments or {}).get("properties", {})
     names = [
         name
         for name in _changed(original, arguments)
         if _may_name_another_record(name, original.get(name), arguments.get(name), schemas.get(name))
+        and not _supplied_too(name, original.get(name), arguments.get(name), facts)
     ]
     if not names:
         return None
@@ -76,7 +79,7 @@ def _may_name_another_record(name: str, before: object, after: object, schema: o
     """True unless it is plainly a quantity, a switch, prose, or a list that only lost items."""
     if isinstance(before, list) and isinstance(after, list):
         return not set(map(_digest, after)) <= set(map(_digest, before))
-    words = {word.lower() for word in _WORDS.findall(name)}
+    words = _words(name)
     value = before if after is None else after
     if isinstance(value, bool):
         return False
@@ -85,3 +88,31 @@ def _may_name_another_record(name: str, before: object, after: object, schema: o
     if isinstance(value, int | float):
         return not (words & _QUANTITIES or (isinstance(schema, dict) and schema.get("type") == "number"))
     return not (isinstance(value, str) and words & _PROSE)
+
+
+def _supplied_too(name: str, before: object, after: object, facts: dict[str, Any]) -> bool:
+    """Whether the host gave the new record as well, under its id, and gave nothing that is about the old one alone."""
+    old, new = ({_digest(item) for item in (side if isinstance(side, list) else [side])} for side in (before, after))
+    ids = {fact: set(_ids(value)) for fact, value in facts.items()}
+    for fact, value in facts.items():
+        about_the_old = isinstance(value, dict) and not old.isdisjoint(map(_digest, value.values()))
+        named_alike = bool(_words(fact) & (_words(name) - _IDENTIFYING))
+        if about_the_old or not isinstance(value, dict | list) or (named_alike and not new - old <= ids[fact]):
+            return False
+    return new - old <= set().union(*ids.values())
+
+
+def _ids(value: object) -> Iterator[str]:
+    """What the records within a value go by: their keys in an object, or their `id` fields in a list."""
+    if isinstance(value, dict):
+        yield from (_digest(key) for key, record in value.items() if isinstance(record, dict))
+    elif isinstance(value, list):
+        for record in value:
+            if isinstance(record, dict):
+                yield from (_digest(id) for key, id in record.items() if "id" in _words(key))
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from _ids(inner)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower() for word in _WORDS.findall(name)}

@@ -22,6 +22,7 @@ from secondpass.schemas.audit import (
     Unreadable,
 )
 from secondpass.schemas.base import Millis, explain
+from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
@@ -43,6 +44,7 @@ Input = (
     | PlaceRequest
     | PlaceAnswer
     | Capacity
+    | Backfill
 )
 MODELS: dict[EventKind, type[Input]] = {
     "proposal": Proposal,
@@ -59,6 +61,7 @@ MODELS: dict[EventKind, type[Input]] = {
     "place_request": PlaceRequest,
     "place": PlaceAnswer,
     "capacity": Capacity,
+    "backfill": Backfill,
 }
 _KINDS = {model: kind for kind, model in MODELS.items()}
 _ASKING = frozenset({"caller", "peek"})
@@ -115,6 +118,8 @@ class Step:
     """None for a timer."""
     subject: str | None = None
     id: str | None = None
+    number: int | None = None
+    """Of the case, where this step ends it."""
     verdict: Verdict | None = None
     """As `.feedback` carries it."""
     outlet: str | None = None

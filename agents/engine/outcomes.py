@@ -90,7 +90,7 @@ def end(
         }
     state.remember(verdict, case.number, {name: value for name, value in notes.items() if value})
     state.cases.close(case)
-    step.verdict = verdict
+    step.verdict, step.number = verdict, case.number
 
 
 def _execute(state: State, step: Step, case: Case, verdict: Verdict, screening: Screening) -> None:

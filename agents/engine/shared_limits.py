@@ -15,10 +15,15 @@ from secondpass.agents.rules.cel_functions import EXACT, exact
 from secondpass.agents.rules.checks import Claim
 from secondpass.agents.store.limits import Place, Usage
 from secondpass.agents.store.state import State
+from secondpass.schemas.base import Millis
+from secondpass.schemas.policy_change import EarlierAction, EarlierPlace
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import PlaceAnswer, PlaceRequest
 from secondpass.schemas.state import Case, Table
 from secondpass.schemas.verdict import Finding, Reason
+
+ASK_AGAIN_AFTER = 200
+"""Milliseconds, where a partition does not have the limit yet."""
 
 
 class _Unanswered(Exception):
@@ -46,12 +51,14 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
     )
     own = limits.holder(number) if kept_by_version_1 else key
     used = state.limits.usage(request.window, own, state.now, request.kept_for - request.window_length, attempts=False)
+    ready = state.meta.meters.get(request.key, 0) >= request.window_length
     granted = (
-        request.order == "reserve"
+        ready
+        and request.order == "reserve"
         and (request.max_count is None or used.actions < request.max_count)
         and (request.max_sum is None or EXACT.add(used.total, amount) <= Decimal(request.max_sum))
     )
-    if request.order == "reserve":
+    if ready and request.order == "reserve":
         state.limits.hold(key, [Place(request.window, amount, None, True)] if granted else [])
     return PlaceAnswer(
         token=request.token or "",
@@ -61,6 +68,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
         count=used.actions,
         total=str(used.total),
         granted=granted,
+        ready=ready,
     )
 
 
@@ -103,9 +111,14 @@ def spend(state: State, step: Step, case: Case, claims: Sequence[Claim]) -> None
         _send(state, step, order="spend", **_about(state, case, claim))
 
 
+def spend_earlier(state: State, step: Step, action: EarlierAction, place: EarlierPlace, until: Millis) -> None:
+    names = {"subject": action.subject, "id": action.id, "window": place.window, "amount": place.amount}
+    _send(state, step, action.number, order="spend", kept_for=until - state.now, **names)
+
+
 def _excess(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, *, reserve: bool) -> str | None:
     limit, owner = claim.limit, owner_of(claim.window, state.settings.partitions)
-    elsewhere = _kept_by_version_1(state, step, case, proposal, claim, owner)
+    elsewhere = _elsewhere(state, step, case, proposal, claim, owner)
     answer = _answer(
         state,
         step,
@@ -126,17 +139,19 @@ def _excess(state: State, step: Step, case: Case, proposal: Proposal, claim: Cla
     return excess or ("The limit was full when it was asked." if reserve else None)
 
 
-def _kept_by_version_1(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, owner: int) -> Usage:
-    """It kept each place on its subject's partition. Until the last has expired, every partition is asked for its own.
+def _elsewhere(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, owner: int) -> Usage:
+    """What the other partitions hold. They are asked in two cases, and one that is behind does not answer.
 
-    Those counts can only fall, since new places go to the owner. A partition that is not yet upgraded does not answer.
+    Version 1 kept each place on its subject's partition, where it counts until it expires. And a new limit is not
+    whole until each partition has sent the owner its past actions, which it does before it answers.
     """
-    if state.now >= state.meta.split_until.get(claim.key, 0):
+    if claim.key not in state.meta.unconfirmed and state.now >= state.meta.split_until.get(claim.key, 0):
         return _NOTHING
     others = [partition for partition in range(state.settings.partitions) if partition != owner]
     answers = [_answer(state, step, case, proposal, claim, partition, order="count") for partition in others]
     if None in answers:
         raise _Unanswered
+    state.meta.unconfirmed = [key for key in state.meta.unconfirmed if key != claim.key]
     return _sum(filter(None, answers), _NOTHING)
 
 
@@ -170,7 +185,7 @@ def _answer(
 def _about(state: State, case: Case, claim: Claim) -> dict[str, Any]:
     lengths = {"kept_for": state.meta.meters[claim.key], "window_length": claim.limit.window}
     names = {"subject": case.subject, "id": case.id, "number": case.number}
-    return {"window": claim.window, "amount": str(claim.amount), **names, **lengths}
+    return {"key": claim.key, "window": claim.window, "amount": str(claim.amount), **names, **lengths}
 
 
 def _send(state: State, step: Step, number: int, **fields: Any) -> PlaceAnswer | None:

@@ -1,7 +1,8 @@
 """What the core remembers for a set time: ended cases, history, rounds and costs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from heapq import heappop, heappush
+from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -29,6 +30,7 @@ class ExpiringStore:
             self._file(key, forget_at := _forget_at(value))
             if key[0] in _GROUPED:
                 self._groups.setdefault(_group_of(key), {})[key] = forget_at
+        self._unsorted = set(self._groups)
 
     def __len__(self) -> int:
         return len(self._values)
@@ -40,11 +42,14 @@ class ExpiringStore:
         forget_at, value = orjson.loads(stored)
         return value if now < forget_at else None
 
-    def group(self, prefix: bytes) -> Mapping[bytes, Millis]:
-        """The keys of one subject's history, or of all unfinished actions, each with when it is forgotten.
+    def group(self, prefix: bytes) -> dict[bytes, Millis]:
+        """The keys of one subject's history, or of all unfinished actions, in order of when each is forgotten.
 
-        It has keys that have expired, until a sweep.
+        Ties stand in any order. It has keys that have expired, until a sweep.
         """
+        if prefix in self._unsorted:
+            self._unsorted.remove(prefix)
+            self._groups[prefix] = dict(sorted(self._groups[prefix].items(), key=itemgetter(1)))
         return self._groups.get(prefix, {})
 
     def put(self, key: bytes, value: object, forget_at: Millis) -> None:
@@ -54,7 +59,10 @@ class ExpiringStore:
             self._file(key, forget_at)
         self._values[key] = stored
         if key[0] in _GROUPED:
-            self._groups.setdefault(_group_of(key), {})[key] = forget_at
+            group = self._groups.setdefault(prefix := _group_of(key), {})
+            if group and group.get(key) != forget_at and (key in group or forget_at < next(reversed(group.values()))):
+                self._unsorted.add(prefix)
+            group[key] = forget_at
 
     def delete(self, key: bytes) -> None:
         if key in self._values:
@@ -77,6 +85,7 @@ class ExpiringStore:
             del self._groups[group := _group_of(key)][key]
             if not self._groups[group]:
                 del self._groups[group]
+                self._unsorted.discard(group)
 
     def _due(self, now: Millis) -> Iterator[bytes]:
         while self._order and self._order[0] < now // _BUCKET:

@@ -1,6 +1,7 @@
 """Each subject's recent actions. Each is a record of its own, so adding one costs the same however many there are."""
 
 from heapq import nlargest
+from itertools import groupby
 from typing import Any
 
 import orjson
@@ -9,6 +10,7 @@ from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.open_cases import OpenCases
 from secondpass.schemas import policy, wire
 from secondpass.schemas.base import Millis, to_time
+from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.state import Case, PastAction, Table
 from secondpass.schemas.verdict import DISMISS_ONLY
 
@@ -36,8 +38,9 @@ class History:
     def add(self, subject: str, number: int, action: PastAction, kept_for: Millis, most: int) -> None:
         self._memory.put(_key(subject, number), action, action.at + kept_for)
         while len(group := self._memory.group(_prefix(subject))) > most:
-            forget_at, oldest = min(zip(group.values(), group, strict=True))
-            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at)
+            forget_at, ties = next(groupby(group, group.get))
+            oldest = min(ties)
+            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at or 0)
             self._memory.delete(oldest)
 
     def set_result(self, subject: str, number: int, status: str, now: Millis) -> None:
@@ -59,8 +62,9 @@ class History:
         """
         found: list[tuple[Millis, int, Entry]] = []
         group = self._memory.group(_prefix(case.subject))
-        for _, key in sorted(zip(group.values(), group, strict=True), reverse=True):
-            if len(found) == most or not (entry := self._memory.get(key, now)) or entry["at"] <= now - spec.window:
+        for key in reversed(group):
+            entry = self._memory.get(key, now)
+            if not entry or entry["at"] <= now - spec.window or (len(found) >= most and entry["at"] < found[-1][0]):
                 break
             if (number := orjson.loads(key[2:])[1]) < case.number or entry["outcome"] == "execute":
                 found.append((entry["at"], number, entry))
@@ -75,10 +79,17 @@ class History:
         return self._cases.body(case) is not None and not (case.verdict and case.verdict.reason in DISMISS_ONLY)
 
     def _as_action(self, case: Case, outcome: str, at: Millis) -> PastAction | None:
-        if not self._is_an_action(case):
-            return None
-        proposal = self._cases.proposal(case)
-        kept = proposal.arguments if len(wire.dumps(proposal.arguments)) <= MAX_ARGUMENT_BYTES else None
-        return PastAction(
-            id=case.id, action=proposal.action, arguments=kept, agent=case.agent, outcome=outcome, result=None, at=at
-        )
+        return past_action(self._cases.proposal(case), outcome, at) if self._is_an_action(case) else None
+
+
+def past_action(proposal: Proposal, outcome: str, at: Millis) -> PastAction:
+    kept = proposal.arguments if len(wire.dumps(proposal.arguments)) <= MAX_ARGUMENT_BYTES else None
+    return PastAction(
+        id=proposal.id,
+        action=proposal.action,
+        arguments=kept,
+        agent=proposal.agent,
+        outcome=outcome,
+        result=None,
+        at=at,
+    )

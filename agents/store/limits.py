@@ -89,6 +89,10 @@ class Limits:
             self._changelog.delete(holder)
         self._set(holder, places)
 
+    def add(self, holder: Holder, place: Place) -> None:
+        """It replaces only what the holder had in that window."""
+        self.hold(holder, [*(held for held in self._places.get(holder, ()) if held.window != place.window), place])
+
     def release(self, holder: Holder) -> None:
         self.hold(holder, [])
 

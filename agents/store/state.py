@@ -20,6 +20,7 @@ from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, T
 from secondpass.schemas.verdict import Verdict
 
 GATE_KEY = Table.META.key(b"gate")
+POLICY_KEY, PREVIOUS_POLICY_KEY = Table.META.key(b"policy"), Table.META.key(b"previous_policy")
 _CASE, _PLACES = ord(Table.CASE), ord(Table.PLACES)
 _NOT_IN_MEMORY = {_CASE, _PLACES, ord(Table.BODY), ord(Table.META)}
 _BUDGET_SLICES = 24
@@ -51,6 +52,7 @@ class State:
         self.precomputed_checks: dict[tuple[str, bytes], Inspection] = {}
         """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
+        self.stored_policy = stored.get(POLICY_KEY)
         # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
         expiring, cases = dict(stored), []
         for key in [key for key in stored if key[0] in _NOT_IN_MEMORY]:

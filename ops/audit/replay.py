@@ -115,7 +115,14 @@ class _PartitionReplay:
             if (key := f"{setup.policy.digest}/{setup.core_version}") not in self._rulebooks:
                 self._rulebooks[key] = Rulebook(setup.policy, core_version=setup.core_version)
             rulebook = self._rulebooks[key]
-            return driver.configure(rulebook, setup.settings, at, accept_empty_windows=setup.accept_empty_windows)
+            return driver.configure(
+                rulebook,
+                setup.settings,
+                at,
+                accept_empty_windows=setup.accept_empty_windows,
+                backfill=setup.backfill,
+                pushed=setup.pushed,
+            )
         # The gate fires what is due before it takes each Kafka record, and time passes while it reads one. So a timer
         # is surely overdue only if it was due at the record before, and this is not one more opinion of the same pack.
         if record.event != "gap" and (record.origin is None or record.origin != self._origin):

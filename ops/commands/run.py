@@ -45,7 +45,7 @@ def run(
     ] = None,
     subject_reviews: Annotated[int, _option("SUBJECT_REVIEWS", "Open reviews that one subject may have.", min=1)] = 16,
     accept_empty_windows: Annotated[
-        bool, _option("ACCEPT_EMPTY_WINDOWS", "Let new or changed limits count from now.")
+        bool, _option("ACCEPT_EMPTY_WINDOWS", "Go ahead although a new limit cannot count all the past.")
     ] = False,
     shadow: Annotated[
         bool, _option("SHADOW", "Judge live proposals, but write only an audit trail, under <prefix>.shadow.")
@@ -64,33 +64,42 @@ def run(
 ) -> None:
     """Run the gate and the critic on Kafka.
 
-    It makes missing topics. SECONDPASS_AUDIT_KEY signs the audit trail.
+    It makes missing topics, and picks up edits to the policy file. SECONDPASS_AUDIT_KEY signs the audit trail.
 
     Example: secondpass run --policy policy.yaml --critic-url http://127.0.0.1:11434/v1 --critic-model llama3
     """
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.runtime.worker import Worker
-    from secondpass.ops.webhooks.settings import is_http_url, webhooks_of
+    from secondpass.ops.webhooks.settings import Webhook, is_http_url, webhooks_of
     from secondpass.schemas.audit import Settings
-    from secondpass.streams.gate.partition_task import GateOptions
+    from secondpass.streams.gate.options import GateOptions
 
     start_logging(log_level, as_json=as_json)
     rulebook = Rulebook.load(policy)
-    for warning in getattr(rulebook, "warnings", ()):
+    for warning in rulebook.warnings:
         log.warning("%s", warning)
-    if role != "critic":
-        services.require(rulebook)
-    if role != "gate":
-        _check_models(rulebook.policy, critic)
+    if role != "gate" and critic.standard is None:
+        log.warning("no model is set, so whatever needs the critic escalates; set one with --critic-url")
     if traces_url and not traces_url.startswith(("http://", "https://")):
         raise typer.BadParameter("must start with http:// or https://", param_hint="--traces-url")
     if console_url and (not is_http_url(console_url) or set(console_url) & set("#|<> ")):
         raise typer.BadParameter("must be a URL such as https://review.example.com", param_hint="--console-url")
-    webhooks = webhooks_of(rulebook.policy, console_url) if role != "critic" and not shadow else []
-    if not console_url and any(hook.queue for hook in webhooks):
+
+    def webhooks(policy: Policy) -> list[Webhook]:
+        return webhooks_of(policy, console_url) if role != "critic" and not shadow else []
+
+    def require(rulebook: Rulebook) -> None:
+        if role != "critic":
+            services.require(rulebook)
+        if role != "gate":
+            _require_prices(rulebook.policy, critic)
+        webhooks(rulebook.policy)
+
+    require(rulebook)
+    if not console_url and any(hook.queue for hook in webhooks(rulebook.policy)):
         log.warning("webhooks will not link to their cases; set --console-url")
-    if any(hook.key is None for hook in webhooks):
+    if any(hook.key is None for hook in webhooks(rulebook.policy)):
         log.warning("webhooks go unsigned; set SECONDPASS_WEBHOOK_KEY if the receiver can check a signature")
     if cluster.security.protocol == "SASL_PLAINTEXT":
         log.warning("signing in to Kafka without TLS, so the network can read all that is sent; see --tls")
@@ -102,15 +111,15 @@ def run(
         max_reviews=max_reviews or critic.concurrency,
         accept_empty_windows=accept_empty_windows,
         services=services,
+        policy_file=policy,
+        require=require,
         audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
     )
     monitor_at = address(monitor, "--monitor") if monitor else None
     run_until_signalled(Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks).run)
 
 
-def _check_models(policy: Policy, critic: CriticSettings) -> None:
-    if critic.standard is None:
-        log.warning("no model is set, so whatever needs the critic escalates; set one with --critic-url")
+def _require_prices(policy: Policy, critic: CriticSettings) -> None:
     endpoints = [endpoint for endpoint in (critic.standard, critic.premium, critic.fallback) if endpoint]
     if policy.budget and any(endpoint.prices is None for endpoint in endpoints):
         raise Failure("the policy has a budget, but a model has no price to count against it; see --critic-price")

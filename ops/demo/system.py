@@ -13,7 +13,7 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.proposals.sender import Proposer, proposer
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import Settings
-from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.service import Service
 from secondpass.testing.mock_model import APPROVE, MockModel, ModelRequest, Reply

@@ -95,6 +95,9 @@ class Metrics(Observer):
         self._stopwatch.forget(partition)
         self._times[Metric.TAKEOVER_SECONDS][()].add(seconds)
 
+    def policy_changed(self, policy: Policy) -> None:
+        self._policy = policy
+
     def dropped(self, partition: int, error: BaseException) -> None:
         self.count(Metric.DROPS)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -13,12 +13,21 @@ from secondpass.ops.monitoring.endpoints import endpoints
 from secondpass.ops.monitoring.metrics import Metrics
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks.delivery import Webhook, WebhookSender
+from secondpass.schemas.policy import Policy
 from secondpass.streams.admin.durability import hazards
-from secondpass.streams.gate.partition_task import GateOptions
+from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.observer import Observer, Observers
 from secondpass.streams.service import Role, Service
 
 log = logging.getLogger(__name__)
+
+
+class _PolicyChanges(Observer):
+    def __init__(self) -> None:
+        self.changed = asyncio.Event()
+
+    def policy_changed(self, policy: Policy) -> None:
+        self.changed.set()
 
 
 @dataclass(frozen=True)
@@ -30,12 +39,13 @@ class Worker:
     replication: int | None = None
     monitor: tuple[str, int] | None = None
     traces_url: str | None = None
-    webhooks: Sequence[Webhook] = ()
+    webhooks: Callable[[Policy], Sequence[Webhook]] = lambda policy: ()
 
     async def run(self, stop: asyncio.Event) -> None:
         async with AsyncExitStack() as stack:
             metrics = Metrics(self.options.rulebook.policy, self.role)
             observers: list[Observer] = [metrics] if self.monitor else []
+            observers.append(changes := _PolicyChanges())
             if self.traces_url:
                 observers.append(_spans(self.traces_url, stack))
             service = Service(
@@ -50,22 +60,40 @@ class Worker:
                 port = await stack.enter_async_context(endpoints(*self.monitor, service, metrics))
                 log.info("/metrics, /healthz and /readyz are on %s:%d", self.monitor[0], port)
             async with asyncio.TaskGroup() as tasks:
-                beside = tasks.create_task(self._beside_the_gate(service, metrics))
+                beside = tasks.create_task(self._beside_the_gate(service, metrics, changes.changed))
                 await service.run(stop)
                 beside.cancel()
 
-    async def _beside_the_gate(self, service: Service, metrics: Metrics) -> None:
+    async def _beside_the_gate(self, service: Service, metrics: Metrics, changed: asyncio.Event) -> None:
         if self.role == "critic":
             return
         await service.started.wait()  # The topics exist by then.
+        while service.gate:
+            changed.clear()
+            async with asyncio.TaskGroup() as tasks:
+                serving = tasks.create_task(self._serve_policy(service.gate.policies.in_force, metrics))
+                await changed.wait()
+                serving.cancel()
+
+    async def _serve_policy(self, policy: Policy, metrics: Metrics) -> None:
         cluster = self.options.cluster
+        try:
+            webhooks = self.webhooks(policy)
+        except Failure as error:  # It was pushed before this worker started, so nothing checked this worker's set-up.
+            log.error("this worker sends no webhooks: %s", error)
+            webhooks = ()
         async with asyncio.TaskGroup() as tasks:
+<<<<<<< HEAD
             for hook in self.webhooks:
                 count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.name)
+=======
+            for hook in webhooks:
+                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.queue)
+>>>>>>> 626d125 (Change the policy of a running gate, and fill new limits from the audit)
                 count("abandoned", by=0)
                 tasks.create_task(WebhookSender(cluster, hook, self.options.session_timeout, count).run())
             try:
-                for hazard in await hazards(cluster, self.options.rulebook.policy):
+                for hazard in await hazards(cluster, policy):
                     log.warning("unsafe for production: %s", hazard)
             except Exception as error:  # Advice must never stop the gate.
                 log.warning("could not check replication and retention: %r", error)

@@ -32,7 +32,7 @@ _IAM_ACTIONS: dict[tuple[Kind, Operation], str] = {
 # Names are without the gate's prefix, and a last `*` stands for any ending. Read and Write imply Describe.
 ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
     "gate": {
-        ("topic", "Read"): "proposed rerouted opinions resolutions results state audit events",
+        ("topic", "Read"): "proposed rerouted opinions resolutions results policies state audit events",
         ("topic", "Write"): "execute escalate.* feedback events audit state rerouted reviews",
         ("topic", "Describe"): "*",
         ("topic", "DescribeConfigs"): "*",
@@ -52,6 +52,15 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
         ("topic", "Read"): "state events resolutions sessions audit escalate.* execute",
         ("topic", "Write"): "resolutions sessions",
         ("group", "Describe"): "gate",
+    },
+    # Whoever may write `policies` decides what executes, so no other role may.
+    "policy-admin": {
+        ("topic", "Read"): "audit state events",
+        ("topic", "Write"): "policies",
+        ("topic", "Create"): "escalate.*",
+        ("topic", "Describe"): "*",
+        ("topic", "DescribeConfigs"): "*",
+        ("transactional-id", "Write"): "policy-admin",
     },
     "auditor": {("topic", "Read"): "audit state"},
     "shadow": {

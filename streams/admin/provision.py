@@ -30,6 +30,7 @@ INPUTS = ("proposed", "rerouted", "opinions", "resolutions", "results")
 _HOUR = 3_600_000
 _SETTINGS: dict[str, dict[str, object]] = {
     "audit": {"retention.ms": -1, "retention.bytes": -1},
+    "policies": {"retention.ms": -1, "retention.bytes": -1},
     "parked": {"retention.ms": -1, "retention.bytes": -1},
     # The active segment is never compacted, so it must roll for the state to level off.
     "state": {
@@ -54,7 +55,7 @@ def outputs(policy: Policy) -> list[str]:
 
 
 def names(policy: Policy) -> list[str]:
-    return list(dict.fromkeys([*INPUTS, "reviews", "parked", "sessions", *outputs(policy)]))
+    return list(dict.fromkeys([*INPUTS, "policies", "reviews", "parked", "sessions", *outputs(policy)]))
 
 
 async def provision(

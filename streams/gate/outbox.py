@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.events import Event, Step
 from secondpass.schemas import wire
+from secondpass.schemas.resolution import Alarm, Receipt
 from secondpass.schemas.state import LogMeta
 from secondpass.streams.gate.inputs import rerouting_headers
 from secondpass.streams.gate.restore import LOG_KEY
-from secondpass.streams.kafka.fetcher import LogIds
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Batch
 
@@ -16,9 +16,11 @@ _FULL_STEPS, _FULL_BYTES = 1000, 2 << 20
 
 
 class Outbox:
-    def __init__(self, trail: Trail, log_ids: LogIds, partitions: int, *, shadow: bool) -> None:
-        self._log_ids, self._partitions = log_ids, partitions
-        self._trail, self._partition, self._shadow = trail, trail.partition, shadow
+    def __init__(self, partition: int, partitions: int, stored: LogMeta, key: bytes | None, *, shadow: bool) -> None:
+        self._partition, self._partitions, self._shadow = partition, partitions, shadow
+        self.trail = Trail(partition, stored.seq, stored.hash, key)
+        self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy
+        """How far the inputs have been applied. They are committed with the next batch."""
         self._batch = Batch()
         self._steps: list[Step] = []
 
@@ -30,7 +32,7 @@ class Outbox:
         batch, partition = self._batch, self._partition
         for step in steps:
             key = step.subject.encode() if step.subject is not None else None
-            batch.add("audit", partition, key, self._trail.append(step))
+            batch.add("audit", partition, key, self.trail.append(step))
             for request in step.places:
                 self.reroute(Event.of(request), request.partition)
             if step.grant:
@@ -44,17 +46,26 @@ class Outbox:
                     batch.add(step.outlet, partition, key, step.outlet_record(), headers)
             for notice in (step.overtaken, step.notice):
                 if notice:
-                    batch.add("events", partition, key, wire.dumps(notice))
+                    self.notify(notice, key)
         self._steps += steps
+
+    def notify(self, notice: Receipt | Alarm, key: bytes | None = None) -> None:
+        self._batch.add("events", self._partition, key, wire.dumps(notice))
 
     def reroute(self, event: Event, home: int) -> None:
         self._batch.add("rerouted", home, (event.subject or "").encode(), event.body, rerouting_headers(event))
 
-    def cut(self, changes: list[tuple[bytes, bytes | None]], offsets: dict[str, int]) -> tuple[Batch, list[Step]]:
+    def cut(self, changes: list[tuple[bytes, bytes | None]]) -> tuple[Batch, list[Step]]:
         """Closes the batch with the state and the input offsets that belong to its steps."""
         batch, steps, self._batch, self._steps = self._batch, self._steps, Batch(), []
         for key, value in changes:
             batch.add("state", self._partition, key, value)
-        log = LogMeta(offsets=offsets, log_ids=self._log_ids, seq=self._trail.seq, hash=self._trail.hash)
+        log = LogMeta(
+            offsets=self.offsets,
+            log_ids=self.log_ids,
+            file_policy=self.file_policy,
+            seq=self.trail.seq,
+            hash=self.trail.hash,
+        )
         batch.add("state", self._partition, LOG_KEY, wire.dumps(log))
         return batch, steps

@@ -1,4 +1,4 @@
-"""Runs one partition from a take-over to the next failure: inputs go to the core, and what it decides is committed.
+"""Runs one partition under one policy: inputs go to the core, and what it decides is committed.
 
 Readers and timers change the core in memory and fill the next batch while the last one commits. Nothing is visible
 before its commit, and any failure ends the loop, taking with it all that was not committed.
@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from aiokafka import ConsumerRecord
 
 from secondpass.agents.engine.answering import LooksUp
-from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
@@ -29,7 +28,7 @@ from secondpass.streams.gate.inbox import Inbox
 from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded, poll
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.kafka.batch_publisher import BatchPublisher
-from secondpass.streams.kafka.fetcher import LogIds, PartitionFetcher
+from secondpass.streams.kafka.fetcher import PartitionFetcher
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Writer
 from secondpass.streams.observer import Observer
@@ -60,16 +59,13 @@ class WorkerContext:
 class PartitionLoop:
     """Its plain methods never await, so an input's effects and its offset always fall in the same batch."""
 
-    def __init__(
-        self, core: Core, trail: Trail, offsets: dict[str, int], log_ids: LogIds, clock: Clock, context: WorkerContext
-    ) -> None:
-        self.core, self._offsets, self._clock, self._context = core, offsets, clock, context
-        self._partition = trail.partition
-        self.committed_offsets = dict(offsets)
+    def __init__(self, core: Core, outbox: Outbox, clock: Clock, context: WorkerContext) -> None:
+        self.core, self._outbox, self._clock, self._context = core, outbox, clock, context
+        self._partition, self._offsets = core.settings.partition, outbox.offsets
+        self.committed_offsets = dict(self._offsets)
         self._steps: list[Step] = []
         self._driver = Driver(self._steps.append, core, stored=True)
         self._inbox = Inbox(context.critic, context.services, self._partition, core.settings.max_bytes)
-        self._outbox = Outbox(trail, log_ids, core.settings.partitions, shadow=context.shadow)
         self._urgent, self._has_space, self._timers_moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._has_space.set()
         self._linger: asyncio.TimerHandle | None = None
@@ -95,10 +91,9 @@ class PartitionLoop:
             self._closing = True
             self._urgent.set()
 
-    def record(self, step: Step) -> None:
-        """Adds a step that was made before the loop began to the next batch."""
-        self._steps.append(step)
-        self._flush()
+    def commit_soon(self) -> None:
+        """For what was put in the outbox from outside."""
+        self._filled(urgent=True)
 
     async def _read(self, name: str, fetcher: PartitionFetcher) -> None:
         while True:
@@ -232,7 +227,7 @@ class PartitionLoop:
             # Under load, fewer and larger transactions finish sooner than every partition committing flat out.
             async with self._context.commits:
                 last, offsets, answers = self._closing, dict(self._offsets), self._inbox.applied
-                batch, steps = self._outbox.cut(self.core.changes(), offsets)
+                batch, steps = self._outbox.cut(self.core.changes())
                 self._emptied()
                 started = time.monotonic()
                 await writer.commit(batch)

@@ -1,47 +1,40 @@
-"""Keeps one partition answering: takes it over, and after any failure takes it over again."""
+"""Keeps one partition answering: takes it over, and after any failure takes it over again.
+
+A change of policy ends the partition's loop with all committed, and a new loop goes on with the same core and writer.
+"""
 
 import asyncio
 import logging
 import random
 import time
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass, field
 
 from aiokafka.errors import KafkaError
 
-from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core, Incompatible
-from secondpass.agents.lookups import Services
-from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.schemas.audit import Settings
+from secondpass.agents.engine.driver import Driver
+from secondpass.agents.engine.events import Event
+from secondpass.schemas.audit import Pushed
 from secondpass.schemas.state import LogMeta
-from secondpass.schemas.wire import MAX_RECORD_BYTES
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.clock import Clock
+from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
+from secondpass.streams.gate.policies import Change, Policies
+from secondpass.streams.gate.pushes import next_push, receipt
 from secondpass.streams.gate.restore import LOG_KEY, give_back_memory, restore
-from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.fetcher import open_fetchers
-from secondpass.streams.kafka.transactions import fence
+from secondpass.streams.kafka.fetcher import PartitionFetcher, open_fetchers
+from secondpass.streams.kafka.transactions import Writer, fence
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class GateOptions:
-    cluster: Cluster
-    rulebook: Rulebook
-    settings: Settings
-    """The partition and the room in the topics are filled in at each take-over."""
-    session_timeout: float = 10.0
-    max_reviews: int = 2048
-    accept_empty_windows: bool = False
-    services: Services = field(default_factory=Services)
-    audit_key: bytes | None = field(default=None, repr=False)
-
-
 class PartitionTask:
-    def __init__(self, partition: int, options: GateOptions, context: WorkerContext, settled: asyncio.Event) -> None:
+    def __init__(
+        self, partition: int, options: GateOptions, policies: Policies, context: WorkerContext, settled: asyncio.Event
+    ) -> None:
+        self._policies = policies
         self.partition, self._options, self._context, self._settled = partition, options, context, settled
         self.loop: PartitionLoop | None = None
         """None while the partition is not answering."""
@@ -73,40 +66,74 @@ class PartitionTask:
 
     async def _take_over_and_run(self) -> None:
         started, options, partition = time.monotonic(), self._options, self.partition
-        cluster, policy = options.cluster, options.rulebook.policy
+        cluster, policy = options.cluster, self._policies.file.policy
         async with AsyncExitStack() as stack:
             async with asyncio.timeout(30):
                 room = await provision.room(cluster, policy)
                 writer = await stack.enter_async_context(fence(cluster, partition, provision.outputs(policy), room))
             stored = await restore(cluster, partition, writer)
-            meta = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
+            position = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
             core = await asyncio.to_thread(Core, stored)  # It can take seconds, and heartbeats must go on.
             del stored
             give_back_memory()
-            offsets, log_ids = dict(meta.offsets), dict(meta.log_ids)
-            inputs = await stack.enter_async_context(
-                open_fetchers(cluster, provision.INPUTS, partition, offsets, log_ids)
+            outbox = Outbox(
+                partition, options.settings.partitions, position, options.audit_key, shadow=cluster.topics.shadow
             )
-
-            clock = Clock(not_before=core.now)
-            settings = options.settings.model_copy(
-                update={"partition": partition, "max_bytes": _largest_proposal(room), "room": room}
-            )
-            step = core.configure(
-                options.rulebook, settings, clock(), accept_empty_windows=options.accept_empty_windows
-            )
-            trail = Trail(partition, meta.seq, meta.hash, options.audit_key)
-            self.loop = loop = PartitionLoop(core, trail, offsets, log_ids, clock, self._context)
+            clock, first = Clock(not_before=core.now), True
+            change: Change | None = self._policies.at_take_over(core, position.file_policy)
             stack.callback(setattr, self, "loop", None)
-            if step:
-                loop.record(step)
-            seconds = time.monotonic() - started
-            cases = core.statistics.open_cases
-            log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, cases)
-            self._context.observer.took_over(partition, seconds)
-            await loop.run(writer, inputs, self.stop)
+            while change:
+                known_room = room if first and change.rulebook.policy is policy else None
+                await self._switch(core, outbox, writer, clock, change, known_room)
+                async with open_fetchers(
+                    cluster, provision.INPUTS, partition, outbox.offsets, outbox.log_ids
+                ) as inputs:
+                    self.loop = loop = PartitionLoop(core, outbox, clock, self._context)
+                    loop.commit_soon()
+                    if first:
+                        first, seconds, cases = False, time.monotonic() - started, core.statistics.open_cases
+                        log.info("took over partition %d in %.2f s, with %d open cases", partition, seconds, cases)
+                        self._context.observer.took_over(partition, seconds)
+                    change = await self._run_until_change(loop, outbox, writer, inputs)
 
+    async def _run_until_change(
+        self, loop: PartitionLoop, outbox: Outbox, writer: Writer, inputs: dict[str, PartitionFetcher]
+    ) -> Change | None:
+        end = asyncio.Event()
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(loop.run(writer, inputs, end))
+            pushed = tasks.create_task(next_push(self._policies, self.partition, outbox, loop.commit_soon))
+            edited = tasks.create_task(self._policies.next_file(outbox.file_policy))
+            stopped = tasks.create_task(self.stop.wait())
+            await asyncio.wait([pushed, edited, stopped], return_when=asyncio.FIRST_COMPLETED)
+            change = next((task.result() for task in (pushed, edited) if task.done()), None)
+            for task in (pushed, edited, stopped):
+                task.cancel()
+            end.set()
+        return None if self.stop.is_set() else change
 
-def _largest_proposal(room: int) -> int:
-    """Leaves space for findings and the audit's fields, and for bytes that must be kept as base64."""
-    return min(MAX_RECORD_BYTES, (room - min(64 * 1024, room // 3)) * 2 // 3)
+    async def _switch(
+        self, core: Core, outbox: Outbox, writer: Writer, clock: Clock, change: Change, room: int | None
+    ) -> None:
+        """No input is applied meanwhile, so the audit trail has all that a new window must count."""
+        cluster, rulebook, request = self._options.cluster, change.rulebook, change.request
+        if room is None:
+            room = await provision.room(cluster, rulebook.policy)
+            await writer.use_topics(provision.outputs(rulebook.policy))
+        settings, written = self._options.settings_for(self.partition, room), outbox.trail.seq
+        pushed = request and Pushed(request_id=request.request_id, by=request.by, note=request.note)
+        driver = Driver(lambda step: outbox.add([step]), core, stored=True)
+        driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed)
+        if request:
+            outbox.offsets[cluster.topics["policies"]] = change.next_offset
+        else:
+            outbox.file_policy = change.file_policy
+        if core.unfilled:
+            earlier = await self._policies.earlier_actions(rulebook, self.partition, core.unfilled, written)
+            for backfill in earlier.backfills(settings.max_bytes):
+                driver.apply(Event.of(backfill), clock())
+                if outbox.full:
+                    await writer.commit(outbox.cut(core.changes())[0])
+        if request:
+            outbox.notify(receipt(request, self.partition, "applied", f"The policy {core.policy} is in force."))
+        self._policies.note_in_force(rulebook)

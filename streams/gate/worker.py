@@ -18,8 +18,10 @@ from secondpass.agents.engine.statistics import Statistics
 from secondpass.schemas.review import Brief, ReviewPack
 from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
+from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.partition_loop import WorkerContext
-from secondpass.streams.gate.partition_task import GateOptions, PartitionTask
+from secondpass.streams.gate.partition_task import PartitionTask
+from secondpass.streams.gate.policies import Policies
 from secondpass.streams.kafka.batch_publisher import batch_publisher
 from secondpass.streams.kafka.cluster import running
 from secondpass.streams.observer import Observer
@@ -39,6 +41,7 @@ class GateWorker:
         self, options: GateOptions, observer: Observer | None = None, critic: InProcessCritic | None = None
     ) -> None:
         self._options, self._observer, self._critic = options, observer or Observer(), critic
+        self.policies = Policies(options, self._observer)
         self._tasks: dict[int, PartitionTask] = {}
         self._running: dict[int, asyncio.Task[None]] = {}
         self._assigned: set[int] = set()
@@ -61,6 +64,7 @@ class GateWorker:
     async def run(self, stop: asyncio.Event) -> None:
         """After `stop`, commits what it has applied and leaves the group, so that others take over at once."""
         options, cluster = self._options, self._options.cluster
+        await self.policies.check_file()  # Before joining, or a worker with a bad policy would evict a healthy one.
         session = int(options.session_timeout * 1000)
         member = cluster.consumer(
             group_id=cluster.topics.gate_group,
@@ -84,6 +88,7 @@ class GateWorker:
             chores = [
                 tasks.create_task(self._follow_group(tasks, context)),
                 tasks.create_task(self._keep_membership(member)),
+                tasks.create_task(self.policies.watch_file()),
             ]
             await stop.wait()
             for chore in chores:
@@ -107,7 +112,7 @@ class GateWorker:
                     "move between partitions. Start a gate under a new --prefix and move the agents to it."
                 )
             for partition in self._assigned - self._tasks.keys():
-                self._tasks[partition] = PartitionTask(partition, self._options, context, self._settled)
+                self._tasks[partition] = PartitionTask(partition, self._options, self.policies, context, self._settled)
                 self._running[partition] = tasks.create_task(self._tasks[partition].run())
             self._settled.set()
             await self._release(self._tasks.keys() - self._assigned)

@@ -54,6 +54,10 @@ class Writer:
         self._sequences: Counter[TopicPartition] = Counter()
         self._state_offset = -1
 
+    async def use_topics(self, names: Sequence[str]) -> None:
+        """Known beforehand, or each first use of a topic would wait for metadata inside a transaction."""
+        await self._client.set_topics([self._topics[name] for name in names])
+
     async def commit(self, batch: Batch) -> None:
         """Returning means that all of it is committed. Raising means nothing at all: it may have been, so the batch
         must never be sent again, and this writer is spent. Only a new writer's view of the state tells."""
@@ -181,6 +185,6 @@ async def fence(cluster: Cluster, partition: int, names: Sequence[str], room: in
         retry_backoff_ms=5,
     )
     async with running(producer, patience=0.5):
-        # Known beforehand, or each first use of a topic would wait for metadata inside a transaction.
-        await producer.client.set_topics([cluster.topics[name] for name in names])
-        yield Writer(producer, cluster, min(room * 9 // 10, _PACK_BYTES))
+        writer = Writer(producer, cluster, min(room * 9 // 10, _PACK_BYTES))
+        await writer.use_topics(names)
+        yield writer

@@ -12,19 +12,26 @@ _KEY = Table.META.key(b"log")
 
 async def read_trail_ends(cluster: Cluster) -> dict[int, LogMeta]:
     """By partition, the last that was committed. A partition with no readable one is left out."""
+    return {
+        partition: end for partition, value in (await read_latest(cluster, _KEY)).items() if (end := _parsed(value))
+    }
+
+
+async def read_latest(cluster: Cluster, key: bytes) -> dict[int, bytes | None]:
+    """By partition, the value of a key that every transaction writes."""
     found: dict[int, bytes | None] = {}
     async with read(cluster, "state") as whole:
-        # Every transaction writes it, so it is near the end of what may be millions of records.
+        # It is near the end of what may be millions of records.
         reach, wanted = 64, dict(whole.starts)
         while wanted:
             starts: dict[TopicPartition, int] = {at: max(first, whole.ends[at] - reach) for at, first in wanted.items()}
             for partition, end in whole.ends.items():
                 whole.consumer.seek(partition, starts.get(partition, end))
             async for records in Reader(whole.consumer, starts, whole.ends).to_end():
-                found |= {record.partition: record.value for record in records if record.key == _KEY}
+                found |= {record.partition: record.value for record in records if record.key == key}
             wanted = {at: first for at, first in wanted.items() if at.partition not in found and starts[at] > first}
             reach *= 16
-    return {partition: end for partition, value in found.items() if (end := _parsed(value))}
+    return found
 
 
 def _parsed(value: bytes | None) -> LogMeta | None:

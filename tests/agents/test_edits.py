@@ -75,3 +75,13 @@ def test_the_hosts_facts_are_withheld_after_any_edit_that_could_name_another_rec
     assert found(preview) == (["risky"] if trusted else ["facts_of_another_record"])
     gate.resolve("approve", arguments=after, seen=[finding.key for finding in preview.findings])
     assert gate.executed[0].proposal["facts"] == ({"risky": True} if trusted else {})
+
+
+@pytest.mark.parametrize(
+    ("also", "trusted"),
+    [({}, True), ({"order": {"total": 9}}, False), ({"chosen": {"id": "A"}}, False), ({"total": 9}, False)],
+)
+def test_an_edit_may_pick_another_record_that_the_host_supplied_unless_some_fact_is_about_the_first(also, trusted):
+    gate = Gate(policy(rules=[{"id": "late", "when": "facts.orders[args.order_id].late"}]))
+    gate.propose(arguments={"order_id": "A"}, facts={"orders": {"A": {"late": True}, "B": {"late": False}}} | also)
+    assert (gate.resolve("approve", arguments={"order_id": "B"}).status == "applied") == trusted

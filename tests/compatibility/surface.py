@@ -20,6 +20,7 @@ MODULES = [
     "agents.critic",
     "agents.local",
     "agents.rulebook",
+    "streams.cases",
     "streams.client",
     "streams.cluster",
     "streams.desk",

@@ -216,7 +216,8 @@ def replay(audit):
         elif parsed.event == "policy":
             given = Event.recorded("policy", record["input"], None).message
             rulebook = compiled(wire.dumps(given.policy))
-            step = core.configure(rulebook, given.settings, at, accept_empty_windows=given.accept_empty_windows)
+            options = given.model_dump(include={"accept_empty_windows", "backfill"}) | {"pushed": given.pushed}
+            step = core.configure(rulebook, given.settings, at, **options)
         else:
             step = core.apply(Event.recorded(parsed.event, record["input"], parsed.origin), at)
         again.append(trail.append(step))

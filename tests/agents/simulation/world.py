@@ -226,7 +226,7 @@ class World:
             self.commit()
         self.model.check_all_have_ended()
         left = self.core.statistics
-        assert set(self.stored) == {b"m/gate", b"m/policy"}, "the state topic does not drain"
+        assert {key[:2] for key in self.stored} == {b"m/"}, "the state topic does not drain"
         assert (left.open_cases, left.remembered, left.waiting, left.reviewing, self.core.next_timer) == (
             0,
             0,

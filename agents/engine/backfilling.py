@@ -1,0 +1,110 @@
+"""Fills a new limit, or a new history, with what the audit trail says has already happened."""
+
+from collections.abc import Collection, Iterator
+from decimal import Decimal
+from typing import Any
+
+from secondpass.agents.engine import limits, shared_limits
+from secondpass.agents.engine.configuration import HISTORY
+from secondpass.agents.engine.events import Step
+from secondpass.agents.rules import checks
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.history import past_action
+from secondpass.agents.store.limits import Place
+from secondpass.agents.store.state import State
+from secondpass.schemas import wire
+from secondpass.schemas.base import Millis, to_millis
+from secondpass.schemas.policy_change import Backfill, EarlierAction, EarlierPlace
+from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.verdict import Verdict
+
+_MOST_BYTES = 256 * 1024
+
+
+def apply(state: State, step: Step, backfill: Backfill) -> None:
+    kept_for, history = state.meta.meters, state.rulebook.policy.history
+    for action in backfill.actions:
+        for place in action.places:
+            if (until := action.at + kept_for[place.key]) <= state.now:
+                continue
+            if place.shared:
+                shared_limits.spend_earlier(state, step, action, place, until)
+            else:
+                state.limits.add(limits.holder(action.number), Place(place.window, Decimal(place.amount), until, True))
+        if action.past and history and action.at + kept_for[HISTORY] > state.now:
+            state.history.add(action.subject, action.number, action.past, kept_for[HISTORY], history.max_actions)
+    if backfill.last:
+        state.meta.unfilled = []
+
+
+class EarlierActions:
+    """Follows one partition's audit records, in order, and works out what some windows of a new policy must hold."""
+
+    def __init__(self, rulebook: Rulebook, keys: Collection[str], now: Millis) -> None:
+        self._rulebook, self.keys, policy = rulebook, frozenset(keys), rulebook.policy
+        windows = {limit.key: limit.spec.window for action in rulebook.actions.values() for limit in action.limits}
+        windows[HISTORY] = policy.history.window if policy.history else 0
+        self._since = {key: now - windows[key] for key in keys}
+        self.since = min(self._since.values())
+        self.read_from = self.since - max(queue.expires_after for queue in policy.queues.values()) - policy.max_age
+        """An action that ended within a window may have been proposed this early."""
+        self.seq = 0
+        self.uncounted = 0
+        """Executions that a window should count, and whose amount or key cannot be worked out."""
+        self._open: dict[tuple[str, str], dict[str, Any]] = {}
+        self._ended: list[EarlierAction] = []
+        self._latest: dict[tuple[str, str], int] = {}
+
+    def follow(self, record: dict[str, Any]) -> None:
+        self.seq, given, said = record["seq"], record.get("input"), record.get("verdict")
+        key = record.get("subject", ""), record.get("id", "")
+        if record["event"] == "proposal" and given and given["id"] == key[1] and not (said and said["repeat"]):
+            self._open.setdefault(key, given)
+        elif record["event"] == "lookup" and given and key in self._open and given["status"] == "found":
+            self._open[key]["facts"] = (self._open[key].get("facts") or {}) | {given["name"]: given.get("value")}
+        if said and said.get("result") and key in self._latest:
+            self._note_result(self._latest[key], said["result"]["status"])
+        elif said and not said["repeat"] and said["outcome"] != "escalate":
+            # Version 1 did not record a case's number, so its record's stands in, below all real ones.
+            self._end(Verdict.model_validate(said), self._open.pop(key, None), record.get("number", -self.seq))
+
+    def backfills(self, max_bytes: int) -> Iterator[Backfill]:
+        actions: list[EarlierAction] = []
+        size = 0
+        for action in self._ended:
+            if (size := size + len(wire.dumps(action))) > min(max_bytes, _MOST_BYTES) and actions:
+                yield Backfill(actions=actions)
+                actions, size = [], len(wire.dumps(action))
+            actions.append(action)
+        yield Backfill(actions=actions, last=True)
+
+    def _end(self, verdict: Verdict, given: dict[str, Any] | None, number: int) -> None:
+        at, action = to_millis(verdict.decided_at), self._rulebook.actions.get(verdict.action or "")
+        wanted = {key for key, since in self._since.items() if at > since}
+        counted = wanted & {limit.key for limit in action.limits} if action and verdict.outcome == "execute" else set()
+        if given is None or not (counted or HISTORY in wanted):
+            self.uncounted += given is None and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
+            return
+        given |= {} if verdict.arguments is None else {"arguments": verdict.arguments}
+        proposal = Proposal.model_validate(given)
+        claims = checks.inspect(self._rulebook, proposal, wire.dumps(given), at).claims if counted else []
+        places = [
+            EarlierPlace(
+                key=claim.key, window=claim.window, amount=str(claim.amount), shared=claim.limit.scope == "all"
+            )
+            for claim in claims
+            if claim.key in counted
+        ]
+        self.uncounted += len(places) < len(counted)
+        past = past_action(proposal, verdict.outcome, at) if HISTORY in wanted else None
+        self._latest[verdict.subject, verdict.id] = len(self._ended)
+        self._ended.append(
+            EarlierAction(subject=verdict.subject, id=verdict.id, number=number, at=at, places=places, past=past)
+        )
+
+    def _note_result(self, index: int, status: str) -> None:
+        action = self._ended[index]
+        past = action.past and action.past.model_copy(update={"result": status})
+        self._ended[index] = action.model_copy(
+            update={"past": past, "places": [] if status == "failed" else action.places}
+        )

@@ -1,0 +1,49 @@
+"""Changing the policy of a running gate."""
+
+from typing import Literal
+
+from pydantic import StrictBool
+
+from secondpass.schemas.base import Message, Millis, Name, Request, SchemaVersion
+from secondpass.schemas.policy import Policy
+from secondpass.schemas.resolution import Note
+from secondpass.schemas.state import PastAction
+
+
+class PolicyChange(Request):
+    """A record on `.policies`. It is written to every partition in one transaction, and each answers on `.events`."""
+
+    schema_version: SchemaVersion = 1
+    request_id: Name
+    step: Literal["check", "apply"]
+    """`check` changes nothing. `apply` is never refused for what `check` looks at, so send it only once all agree."""
+    policy: Policy
+    by: Name
+    note: Note | None = None
+    accept_empty_windows: StrictBool = False
+    """Go ahead although some past actions cannot be counted in a new limit."""
+
+
+class EarlierPlace(Message):
+    key: str
+    window: str
+    amount: str
+    shared: bool
+
+
+class EarlierAction(Message):
+    """An action in the audit trail, as a new limit or a new history must count it."""
+
+    subject: str
+    id: str
+    number: int
+    at: Millis
+    places: list[EarlierPlace] = []
+    past: PastAction | None = None
+
+
+class Backfill(Message):
+    """Applying one twice changes nothing, since each action is kept under its own number."""
+
+    actions: list[EarlierAction]
+    last: bool = False

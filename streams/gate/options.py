@@ -1,0 +1,33 @@
+"""How a gate worker is set up."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from secondpass.agents.lookups import Services
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.schemas.audit import Settings
+from secondpass.schemas.wire import MAX_RECORD_BYTES
+from secondpass.streams.kafka.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class GateOptions:
+    cluster: Cluster
+    rulebook: Rulebook
+    settings: Settings
+    """The partition and the room in the topics are filled in at each take-over."""
+    session_timeout: float = 10.0
+    max_reviews: int = 2048
+    accept_empty_windows: bool = False
+    services: Services = field(default_factory=Services)
+    audit_key: bytes | None = field(default=None, repr=False)
+    policy_file: Path | None = None
+    """Where the rulebook came from. An edit to it is picked up."""
+    require: Callable[[Rulebook], object] = lambda rulebook: None
+    """Raises if this worker could not run a policy, as when it lacks a service."""
+
+    def settings_for(self, partition: int, room: int) -> Settings:
+        """Leaves space beside a proposal for findings, the audit's fields, and bytes that must be kept as base64."""
+        max_bytes = min(MAX_RECORD_BYTES, (room - min(64 * 1024, room // 3)) * 2 // 3)
+        return self.settings.model_copy(update={"partition": partition, "max_bytes": max_bytes, "room": room})

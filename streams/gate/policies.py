@@ -1,0 +1,169 @@
+"""Which policy a worker's partitions should run, and whether they could.
+
+The latest change wins. A pushed policy stands, across restarts too, until some worker brings a changed file.
+"""
+
+import asyncio
+import logging
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+from aiokafka.errors import KafkaError, UnknownTopicOrPartitionError
+
+from secondpass.agents.engine import configuration
+from secondpass.agents.engine.backfilling import EarlierActions
+from secondpass.agents.engine.core import Core, Incompatible
+from secondpass.agents.engine.events import Event
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.state import GATE_KEY
+from secondpass.schemas.audit import Configuration
+from secondpass.schemas.base import wall_clock
+from secondpass.schemas.policy import Policy
+from secondpass.schemas.policy_change import PolicyChange
+from secondpass.schemas.state import GATE_META
+from secondpass.streams.admin import provision
+from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.kafka.reading import read
+from secondpass.streams.observer import Observer
+from secondpass.streams.views.trail_ends import read_latest, read_trail_ends
+
+log = logging.getLogger(__name__)
+
+_FILE_POLL, _STALLED, _SCAN_KEPT = 1.0, 30, 600
+
+
+@dataclass(frozen=True)
+class Change:
+    rulebook: Rulebook
+    file_policy: str = ""
+    request: PolicyChange | None = None
+    next_offset: int = 0
+    """On `.policies`, after the request."""
+
+
+class Policies:
+    def __init__(self, options: GateOptions, observer: Observer) -> None:
+        self.options, self._observer = options, observer
+        self.file, self.in_force = options.rulebook, options.rulebook.policy
+        self._file_changed = asyncio.Condition()
+        self._compiled: Rulebook | None = None
+        self._scans: dict[tuple[str, int], tuple[EarlierActions, int]] = {}
+        """By policy and partition: what a check has read of the audit, and the offset to go on from."""
+
+    def compile(self, policy: Policy) -> Rulebook:
+        if self._compiled is None or self._compiled.policy.digest != policy.digest:
+            self._compiled = Rulebook(policy)
+        return self._compiled
+
+    def at_take_over(self, core: Core, last_file: str) -> Change:
+        file = self.file.policy.digest
+        pushed = core.pushed_policy if last_file == file else None
+        return Change(self.compile(pushed) if pushed else self.file, file)
+
+    async def next_file(self, last_file: str) -> Change:
+        async with self._file_changed:
+            await self._file_changed.wait_for(lambda: self.file.policy.digest != last_file)
+        return Change(self.file, self.file.policy.digest)
+
+    def note_in_force(self, rulebook: Rulebook) -> None:
+        if (policy := rulebook.policy).digest != self.in_force.digest:
+            self.in_force = policy
+            source = "the policy file" if rulebook is self.file else "`policy push`, and stands until the file changes"
+            log.info("the policy in force is %s (%s). It came from %s", policy.name, policy.digest, source)
+            self._observer.policy_changed(policy)
+
+    async def check_file(self, rulebook: Rulebook | None = None) -> None:
+        rulebook = rulebook or self.file
+        ends = await read_trail_ends(self.options.cluster)
+        new_to = [partition for partition, end in ends.items() if end.file_policy != rulebook.policy.digest]
+        await self.check(rulebook, new_to, self.options.accept_empty_windows)
+
+    async def check(self, rulebook: Rulebook, partitions: Collection[int], accept_empty_windows: bool) -> None:
+        """Raises, with the remedy, unless these partitions could switch to the policy. It changes nothing."""
+        options = self.options
+        options.require(rulebook)
+        await self.require_topics(rulebook)
+        metas = await read_latest(options.cluster, GATE_KEY) if partitions else {}
+        for partition in partitions:
+            meta = GATE_META.validate_json(metas.get(partition) or b"{}")
+            configuration.require_same_partitions(meta, options.settings.partitions)
+            if names := configuration.new_windows(meta, rulebook, wall_clock()):
+                earlier = await self.earlier_actions(rulebook, partition, names)
+                if earlier.uncounted and not accept_empty_windows:
+                    cause = "The audit trail lacks some past actions, or what the policy reads of them"
+                    configuration.require_full_windows(names.values(), cause)
+
+    async def require_topics(self, rulebook: Rulebook) -> None:
+        """Raises Incompatible if a queue has no topic, or the policy does not fit in an audit record."""
+        try:
+            settings = self.options.settings_for(0, await provision.room(self.options.cluster, rulebook.policy))
+        except UnknownTopicOrPartitionError as error:
+            raise Incompatible(f"A queue has no topic ({error}). `secondpass topics` makes them.") from None
+        configuration.require_fit(Event.of(Configuration(policy=rulebook.policy, settings=settings)), settings)
+
+    async def earlier_actions(
+        self, rulebook: Rulebook, partition: int, keys: Iterable[str], until_seq: int | None = None
+    ) -> EarlierActions:
+        """Reads the audit to its end, or to `until_seq`. It goes on from where a check stopped, to be short."""
+        name, keys = (rulebook.policy.digest, partition), frozenset(keys)
+        earlier, offset = self._scans.pop(name, (None, None))
+        if earlier is None or earlier.keys != keys:
+            earlier, offset = EarlierActions(rulebook, keys, wall_clock()), None
+        async with asyncio.timeout(_STALLED) as patience, read(self.options.cluster, "audit", [partition]) as reader:
+            [(source, first)] = reader.starts.items()
+            if offset is None:
+                found = (await reader.consumer.offsets_for_times({source: max(0, earlier.read_from)}))[source]
+                offset = found.offset if found else reader.ends[source]
+            reader.consumer.seek(source, offset)
+            batches = reader.to_end() if until_seq is None else reader.follow()
+            while earlier.seq < (until_seq or earlier.seq + 1) and (records := await anext(batches, None)):
+                for record in records:
+                    parsed = orjson.loads(record.value)
+                    if not earlier.seq and parsed["seq"] > 1 and record.offset <= first + 2:  # Retention has cut it.
+                        earlier.uncounted += record.timestamp > earlier.since
+                    earlier.follow(parsed)
+                offset = records[-1].offset + 1
+                patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
+                await asyncio.sleep(0)
+        if until_seq is None:
+            self._scans[name] = earlier, offset
+            asyncio.get_running_loop().call_later(_SCAN_KEPT, self._scans.pop, name, None)
+        return earlier
+
+    async def watch_file(self) -> None:
+        """An edit that cannot be used is logged, and the policy in force stays."""
+        if (path := self.options.policy_file) is None:
+            return
+        loaded = seen = None
+        while True:
+            await asyncio.sleep(_FILE_POLL)
+            before, seen = seen, _version(path)
+            if seen == before != loaded:  # It has stood still, so an editor is not halfway through writing it.
+                loaded = seen
+                try:
+                    await self._load(path)
+                except Exception as error:
+                    log.error("%s has changed, and is not put in force: %s", path, error)
+                    loaded = None if isinstance(error, KafkaError | TimeoutError) else loaded
+
+    async def _load(self, path: Path) -> None:
+        rulebook = Rulebook.load(path)
+        if rulebook.policy.digest == self.file.policy.digest:
+            return
+        for warning in rulebook.warnings:
+            log.warning("%s", warning)
+        await provision.provision(self.options.cluster, rulebook.policy)
+        await self.check_file(rulebook)
+        async with self._file_changed:
+            self.file = rulebook
+            self._file_changed.notify_all()
+
+
+def _version(path: Path) -> tuple[int, ...] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+    return None
