@@ -83,13 +83,8 @@ class Worker:
             log.error("this worker sends no webhooks: %s", error)
             webhooks = ()
         async with asyncio.TaskGroup() as tasks:
-<<<<<<< HEAD
-            for hook in self.webhooks:
-                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.name)
-=======
             for hook in webhooks:
-                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.queue)
->>>>>>> 626d125 (Change the policy of a running gate, and fill new limits from the audit)
+                count = partial(metrics.count, Metric.WEBHOOK_CALLS, hook.name)
                 count("abandoned", by=0)
                 tasks.create_task(WebhookSender(cluster, hook, self.options.session_timeout, count).run())
             try:
