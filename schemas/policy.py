@@ -70,8 +70,8 @@ class Queue(Section):
     """The queue that a case moves to when the SLA is breached."""
     webhook_env: Identifier | None = None
     """The environment variable that holds the queue's webhook URL. Such URLs are secrets; policies are audited."""
-    webhook_events: list[Literal["escalated", "sla_breach", "outcome"]] = ["escalated", "sla_breach"]
-    """What the webhook is told: that a case has arrived, has breached the SLA, or has ended."""
+    webhook_events: list[Literal["escalated", "sla_breach"]] = ["escalated", "sla_breach"]
+    """What the webhook is told: that a case has arrived, or has breached the SLA."""
     approvers: Literal[1, 2] = 1
 
 
@@ -266,6 +266,8 @@ class Policy(Section):
     budget: Budget | None = None
     remember: Duration = 24 * _UNITS["h"]
     max_age: Duration = 15 * _UNITS["m"]
+    outcome_webhook_env: Identifier | None = None
+    """The environment variable that holds the URL to call when an escalated case ends."""
     misread: dict[str, str] = {}
     """By path, where YAML lost part of what was typed. Loading fills it in, since the audit keeps no YAML."""
 

@@ -119,7 +119,7 @@ def declarations() -> list[Any]:
         _declare("_not_a_number", _not_a_number, [()], _T.DOUBLE),
         _declare("_pay", cost.pay, [(text, items)], boolean),
         _declare("_spend", cost.spend, [(_T.INT,)], boolean),
-        _declare("_too_long", cost.too_long, [()], boolean),
+        _declare("_too_long", cost.too_long, [()], items),
         _declare("_mentions_v1", words.mentions_in_ascii, [(text, items)], boolean),
         _declare("_subset_v1", lambda part, whole: _tally(part) <= _tally(whole), [(items, items)], boolean),
     ]

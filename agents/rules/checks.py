@@ -1,6 +1,5 @@
 """All that can be said of a proposal with no state and no model: types, rules, sources and plan gates."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -106,10 +105,7 @@ def _mistyped(code: Reason, location: str, claim: str, read: object) -> Finding:
 
 
 def _figures(read: object) -> str:
-    text = orjson.dumps(read, option=orjson.OPT_SORT_KEYS)
-    if b".0" in text and len(text) < 20_000:  # An edit that passes through a browser turns 98.0 into 98.
-        text = orjson.dumps(wire.whole_numbers(read), option=orjson.OPT_SORT_KEYS)
-    return hashlib.sha256(text).hexdigest()[:12]
+    return wire.digest(read)[:12]
 
 
 def _evaluate(
@@ -124,7 +120,12 @@ def _evaluate(
 
     def figures(*indexes: int) -> str:
         given = {"args": proposal.arguments, "facts": proposal.facts}
-        return _figures([action.checks.read_by(index, given) for index in indexes])
+        read = [action.checks.read_by(index, given) for index in indexes]
+        for each in read:
+            # An edit that passes through a browser turns 98.0 into 98.
+            if "args" in each and b".0" in (text := cost.as_json(each["args"])) and len(text) < 100_000:
+                each["args"] = wire.whole_numbers(each["args"])
+        return _figures(read)
 
     result = Inspection(timeless=not (action.reads_now or action.reads_history))
     if action.misread:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from cel_expr_python import cel
 
-from secondpass.agents.rules import cel_tree, cel_types, cost
-from secondpass.agents.rules.cel_environment import environment, parse, program, template
+from secondpass.agents.rules import cel_cost, cel_tree, cel_types, cost
+from secondpass.agents.rules.cel_environment import environment, parse, program
 from secondpass.agents.rules.cel_rewrite import rewrite
 from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Name, Reference
 from secondpass.agents.rules.cel_types import Type
@@ -107,12 +107,15 @@ def _renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
 
 class _Program:
     def __init__(self, tree: Expr, core_version: int) -> None:
-        self.tree = tree
-        self.uncounted = program(cost.with_short_loops(tree, template) if core_version > 1 else tree)
+        self.tree, self._core_version = tree, core_version
+
+    @cached_property
+    def uncounted(self) -> Any:
+        return program(cel_cost.with_short_loops(self.tree) if self._core_version > 1 else self.tree)
 
     @cached_property
     def counted(self) -> Any:
-        return program(cost.counted(self.tree, template))
+        return program(cel_cost.counted(self.tree))
 
 
 class Expressions:
@@ -125,6 +128,7 @@ class Expressions:
         self._scope = scope = values if isinstance(values, Scope) else Scope(values)
         self._sources = sources
         self._together = _Program(scope.link(sources, lambda trees: ListOf(tuple(trees))), scope.core_version)
+        _ = self._together.uncounted  # What is too deep for the library must fail at start-up.
         each = [reads(source, scope.values) for source in sources]
         self.references = set().union(*each)
         self._shape, self._shapes = _shape(self.references), [_shape(found) for found in each]
@@ -183,16 +187,16 @@ class Expressions:
         """How long loops may be for an input of this weight to need no counting. 0 where it always does."""
         if (longest := self._longest.get(bits := weight.bit_length())) is None:
             passes = 1 + len(self._sources)
-            lengths = (cost.MAX_ITERATIONS, 2000, 400, 100, 30, 10, 4) if self._has_loops else (1,)
-            fitting = (n for n in lengths if self._bound(2**bits, n, passes) <= cost.LIMIT / 2)
+            lengths = (cost.MAX_ITERATIONS, 2000, 400, 100, 50, 25, 12, 6) if self._has_loops else (1,)
+            fitting = (n for n in lengths if self._bound(2**bits, n, passes) <= cost.LIMIT)
             longest = self._longest[bits] = next(fitting, 0)
         return longest
 
     def _bound(self, weight: int, longest: int, passes: int) -> float:
-        together = cost.bound(self._together.tree, weight, longest)
-        if together * passes <= cost.LIMIT / 2 or together > cost.LIMIT / 2:
+        together = cel_cost.bound(self._together.tree, weight, longest)
+        if together * passes <= cost.LIMIT or together > cost.LIMIT:
             return together * passes
-        return together + sum(cost.bound(each.tree, weight, longest) for each in self._apart)
+        return together + sum(cel_cost.bound(each.tree, weight, longest) for each in self._apart)
 
 
 def _run(program: Any, activation: Any) -> Any:
@@ -220,7 +224,11 @@ _PLAIN_WORDS = {
 
 
 def _unknown(cause: str) -> Unknown:
-    cause = cause[:1000]
+    return _in_plain_words(cause[:1000])
+
+
+@lru_cache(maxsize=256)
+def _in_plain_words(cause: str) -> Unknown:
     for pattern, words in _PLAIN_WORDS.items():
         cause = re.sub(pattern, words, cause)
     return Unknown(clip(cause, 200))
