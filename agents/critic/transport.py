@@ -15,7 +15,7 @@ from secondpass.schemas.base import clip
 from secondpass.schemas.hosts import is_loopback
 
 MAX_RESPONSE_BYTES = 2 * 1024 * 1024
-"""Room for a long train of reasoning beside the answer."""
+"""Enough for long reasoning beside the answer."""
 
 
 class Transport:

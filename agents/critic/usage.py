@@ -57,7 +57,7 @@ def read_usage(api: Api, usage: Any) -> Usage | None:
         stored = _count(details, "cache_write_tokens") or stored
         if read + stored > given:  # A gateway has passed on Anthropic's count, which leaves the cache out.
             given += read + stored
-        # Gemini and xAI bill reasoning but leave it out of completion_tokens.
+        # Some servers, such as Gemini's, bill reasoning but leave it out of completion_tokens.
         reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens") or 0
         written += reasoning if reasoning > written else 0
         written = max(written, (_count(usage, "total_tokens") or 0) - given)

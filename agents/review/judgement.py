@@ -82,7 +82,7 @@ def doubts_itself(action: CompiledAction, proposal: Proposal, allowed: Sequence[
 
 
 def unreviewed(action: CompiledAction, proposal: Proposal) -> Ruling:
-    """The ruling on a survivor of an action that has no critic. The agent's own doubt still counts."""
+    """The ruling where the checks passed and the action has no critic. The agent's own doubt still counts."""
     if proposal.confidence is None:
         return Ruling("execute", Reason.RULES_PASSED)
     return _graded(action, Ruling("execute", Reason.RULES_PASSED, confidence=proposal.confidence), None)

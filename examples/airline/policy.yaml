@@ -26,7 +26,7 @@ values:
   customer: facts.user
   fares: facts.flights
   flight_status: facts.flight_status
-  bookings: facts.reservations.map(id, id).sort().map(id, facts.reservations[id])
+  bookings: facts.reservations.map(id, facts.reservations[id])
 
   # The host records no sign-in, so a profile that the agent fetched is all there is to say who is calling.
   identified: has(facts.user) && facts.user != null
