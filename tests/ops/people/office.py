@@ -36,10 +36,10 @@ def token(name):
     return f"token-of-{name}"
 
 
-def access_file(path, grants=GRANTS):
+def access_file(path, grants=GRANTS, groups=({"name": "fraud", "queues": ["risk"]},)):
     hashed = {name: sha256(token(name).encode()).hexdigest() for name in grants}
     people = [{"name": name, "token_sha256": hashed[name], **grant} for name, grant in grants.items()]
-    path.write_text(json.dumps({"people": people, "groups": [{"name": "fraud", "queues": ["risk"]}]}))
+    path.write_text(json.dumps({"people": people, "groups": groups}))
     return path
 
 

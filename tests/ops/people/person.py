@@ -57,5 +57,7 @@ class Person:
 
     def finds_no_barrier(self):
         """All of axe-core's default rules."""
-        violations = Axe().run(self.page).response["violations"]
+        violations = (
+            Axe().run(self.page, options={"resultTypes": ["violations"], "preload": False}).response["violations"]
+        )
         assert [(found["id"], [node["html"][:200] for node in found["nodes"][:3]]) for found in violations] == []

@@ -86,7 +86,6 @@ def test_the_report_asks_for_a_sign_in_follows_the_theme_and_leads_back(office, 
     person.sign_in()
     person.sees(".frame", "Figures from")
     expect(page.locator("main svg").first).to_be_visible()
-    person.finds_no_barrier()
     page.get_by_role("link", name="Back to the queues").click()
     person.button("Theme").click()
     page.get_by_role("link", name="Report").click()

@@ -1,12 +1,12 @@
 """All that a console does, for the test that has a broker with ACLs."""
 
-from tests.ops.people.office import Console, access_file, token
+from tests.ops.people.office import GRANTS, Console, access_file, token
 from tests.support.processes import start_cli, wait_for
 
 
 def approve_through_a_console(folder, env, case, arguments):
     """`env` signs the console in to Kafka. It must need no right that it lacks, and so log no warning."""
-    access = access_file(folder / "access.yaml", {"ann": {"queues": "all", "may": ["incidents", "brake", "report"]}})
+    access = access_file(folder / "access.yaml", {"ann": GRANTS["ann"]}, groups=[])
     env = env | {"SECONDPASS_CONSOLE_SECRET": "s" * 32}
     with start_cli("console", "--port", 0, "--access", access, env=env) as process:
         console = Console(process.wait_for_line(r"The console is at (\S+)")[1])
