@@ -180,12 +180,10 @@ def _add_decision(summary: ActionSummary, record: AuditRecord) -> None:
             if (known.request_id, known.status) == (receipt.request_id, "pending"):
                 known.status = receipt.status
                 summary.incident |= (known.decision, known.status) == ("incident", "applied")
-    summary.decisions = [known for known in decisions if known.status != "refused"][-_MOST_DECISIONS:]
+    latest = decisions[-1] if new and decisions[-1].status != "refused" else None
     # One that was waiting for facts is overtaken by a verdict or by a later one, and the trail has no receipt for it.
-    if (overtaking := summary.decisions[-1] if new and decisions[-1].status != "refused" else None) or new_verdict(
-        record
-    ):
-        summary.decisions = [known for known in summary.decisions if known.status != "pending" or known is overtaking]
+    void = ("refused", "pending") if latest or new_verdict(record) else ("refused",)
+    summary.decisions = [known for known in decisions if known.status not in void or known is latest][-_MOST_DECISIONS:]
 
 
 def _move(summary: ActionSummary, verdict: Verdict, record: AuditRecord) -> None:

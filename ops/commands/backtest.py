@@ -1,7 +1,8 @@
 """`secondpass backtest`"""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -9,12 +10,13 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
-from secondpass.ops.commands.trail_options import Examples, FromFile
+from secondpass.ops.commands.options import AsJson, option
+from secondpass.ops.commands.trail_options import Examples, FromFile, Since
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import print_json, remark, say
 
 if TYPE_CHECKING:
+    from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.audit.backtest import Backtest
 
 
@@ -24,6 +26,11 @@ def backtest(
     cluster: Cluster,
     critic: CriticSettings,
     file: FromFile = None,
+    since: Since = None,
+    against: Annotated[
+        Literal["recorded", "in-force"],
+        option("against", "Compare with the recorded decisions, or with those of the policy in force."),
+    ] = "recorded",
     ask: Annotated[
         bool,
         typer.Option("--ask", envvar="SECONDPASS_ASK", help="Ask the critic for answers that were never recorded."),
@@ -38,7 +45,7 @@ def backtest(
 
     It calls no service, and no model without --ask. What was never recorded is reported as unknown.
 
-    Example: secondpass backtest --policy new.yaml
+    Example: secondpass backtest --policy new.yaml --since 7d --against in-force
     """
     from secondpass.agents.critic import ModelCritic
     from secondpass.agents.rules.rulebook import Rulebook
@@ -50,15 +57,32 @@ def backtest(
         raise Failure("--ask needs a model: set --critic-url and --critic-model.")
 
     async def run(trail: Source) -> engine.Backtest:
-        if not ask:
-            return await engine.backtest(trail, rulebook)
-        async with ModelCritic(critic) as model:
-            return await engine.backtest_asking(trail, rulebook, model, critic, max_calls)
+        if ask:
+            async with ModelCritic(critic) as model:
+                tried = await engine.backtest_asking(trail, rulebook, model, critic, max_calls, since)
+        else:
+            tried = await engine.backtest(trail, rulebook, since)
+        return await engine.against_policy_in_force(trail, tried, since) if against == "in-force" else tried
 
     result = on_trail(file or cluster, run)
     if not result.records:
         raise Failure("there is nothing to backtest: the trail is empty, or has lost the policy that it starts with.")
     _print(result, examples, as_json, ask)
+
+
+def summarise(cluster: Cluster, rulebook: "Rulebook") -> None:
+    """Prints what a policy would have changed in the last week, beside the policy in force."""
+    from secondpass.ops.audit import backtest as engine
+    from secondpass.ops.audit.source import Source, on_trail
+
+    since = datetime.now(UTC) - timedelta(days=7)
+
+    async def run(trail: Source) -> engine.Backtest:
+        return await engine.against_policy_in_force(trail, await engine.backtest(trail, rulebook, since), since)
+
+    result = on_trail(cluster, run)
+    say("A backtest of the last 7 days:")
+    _print(result, examples=3, as_json=False, ask=False)
 
 
 def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
@@ -72,13 +96,20 @@ def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
     for error, count in result.ask_failures.most_common(3):
         remark(f"warning: {count:,} of the reviews got no answer: {error}")
     if as_json:
-        counts = {"policy": result.policy, "records": result.records, "actions": result.actions}
+        counts = {
+            "policy": result.policy,
+            "against": result.against,
+            "records": result.records,
+            "actions": result.actions,
+        }
         counts |= {"changed": len(known), "unanswered": unanswered, "asked": result.asked}
         counts |= {"incidents": result.incidents, "incidents_stopped": stopped}
         by_said = {said: sum(change.said == said for change in known) for said in HEADINGS}
         print_json(counts | {"changed_by_said": by_said, "changes": result.changes, "faults": result.faults})
         return
     say(f"Under policy {result.policy}, {len(known):,} of {result.actions:,} actions would change.")
+    if result.against:
+        say(f"That is beside what the policy in force, {result.against}, would have decided.")
     if result.incidents:
         say(f"It would have stopped {stopped:,} of {result.incidents:,} incidents.")
     if result.asked:

@@ -3,7 +3,8 @@
 import asyncio
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import datetime
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -13,20 +14,24 @@ from secondpass.agents.critic import Critic, CriticSettings
 from secondpass.agents.engine.answering import consult
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.backtest.changes import Change, Decision
+from secondpass.ops.audit.backtest.in_force import between, policy_in_force
 from secondpass.ops.audit.backtest.recorded_answers import ReviewKey, review_key
 from secondpass.ops.audit.backtest.time_order import in_time_order
 from secondpass.ops.audit.backtest.trial import Trial, TriedAction
-from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity
+from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity, new_verdict
 from secondpass.ops.audit.replay import holes, require_all_inputs
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
-from secondpass.schemas.base import explain, wall_clock
+from secondpass.schemas.base import Millis, explain, to_millis, wall_clock
+from secondpass.schemas.policy import Policy
 from secondpass.schemas.review import Brief, Opinion, Review
 
 _CALLS_AT_ONCE = 16
+_LASTING = ("policy", "brake", "capacity")
+"""Events whose effect does not expire."""
 
 
 class Wanted(NamedTuple):
@@ -45,15 +50,29 @@ class Backtest:
     changes: list[Change] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
     wanted: list[Wanted] = field(default_factory=list)
+    against: str | None = None
+    """The policy that it is compared with, in place of the recorded decisions."""
+
+
+def _reach(policy: Policy) -> Millis:
+    """How long before a decision an action can have been proposed, and still bear on it."""
+    limits = [*policy.limits, *(limit for action in policy.actions.values() for limit in action.limits)]
+    windows = [each.window for each in (*limits, policy.history, policy.budget) if each]
+    return max([policy.remember, *windows]) + policy.max_age + max(q.expires_after for q in policy.queues.values())
 
 
 class _Pass:
-    def __init__(self, rulebook: Rulebook, from_model: Mapping[ReviewKey, Opinion], most_wanted: int) -> None:
+    def __init__(
+        self, rulebook: Rulebook, since: datetime | None, from_model: Mapping[ReviewKey, Opinion], most_wanted: int
+    ) -> None:
+        self._since = to_millis(since) if since else None
+        self._warm_from = None if self._since is None else self._since - _reach(rulebook.policy)
         self.result, self._most_wanted = Backtest(rulebook.policy.digest), most_wanted
         self._trial, self._resolutions = Trial(rulebook, from_model, self._compare), Resolutions()
         self._said: dict[Identity, Assessment] = {}
         self._changed: dict[Identity, Change] = {}
         self._incidents: set[Identity] = set()
+        self._of_the_period: set[Identity] = set()
 
     async def run(self, trail: Source) -> Backtest:
         verifier = Verifier(trail.opening, depth="order")
@@ -70,6 +89,10 @@ class _Pass:
         return self.result
 
     def _follow(self, record: AuditRecord) -> None:
+        if self._warm_from and to_millis(record.at) < self._warm_from and record.event not in _LASTING:
+            return
+        if self._since and to_millis(record.at) >= self._since and (new := new_verdict(record)) and new.revision == 1:
+            self._of_the_period.add(identity(record))
         if said := self._resolutions.assessment(record):
             self._note_assessment(identity(record), said)
         try:
@@ -79,7 +102,7 @@ class _Pass:
             raise Failure(f"{where} holds no {record.event} ({explain(error)}). Run `audit verify`.") from None
 
     def _note_assessment(self, key: Identity, said: Assessment) -> None:
-        if said == "incident":
+        if said == "incident" and (self._since is None or key in self._of_the_period):
             self._incidents.add(key)
         if key in self._trial.actions:
             self._said[key] = said
@@ -90,6 +113,8 @@ class _Pass:
         key, result = (action.subject, action.id), self.result
         said = self._said.pop(key, "nothing")
         self._changed.pop(key, None)
+        if self._since is not None and key not in self._of_the_period:
+            return
         result.actions += 1
         for index, (then, now) in enumerate(zip_longest(action.before, action.after)):
             unknown = index == action.unknown_from
@@ -106,13 +131,26 @@ class _Pass:
             return
 
 
-async def backtest(trail: Source, rulebook: Rulebook) -> Backtest:
+async def backtest(trail: Source, rulebook: Rulebook, since: datetime | None = None) -> Backtest:
     require_all_inputs(trail)
-    return await _Pass(rulebook, {}, 0).run(trail)
+    return await _Pass(rulebook, since, {}, 0).run(trail)
+
+
+async def against_policy_in_force(trail: Source, tried: Backtest, since: datetime | None = None) -> Backtest:
+    """Leaves out what the policy in force would have changed just as well."""
+    if in_force := await policy_in_force(trail):
+        changes = between((await backtest(trail, in_force, since)).changes, tried.changes)
+        return replace(tried, changes=changes, against=in_force.policy.digest)
+    return tried
 
 
 async def backtest_asking(
-    trail: Source, rulebook: Rulebook, critic: Critic, settings: CriticSettings, most_calls: int
+    trail: Source,
+    rulebook: Rulebook,
+    critic: Critic,
+    settings: CriticSettings,
+    most_calls: int,
+    since: datetime | None = None,
 ) -> Backtest:
     """Asks for what a pass lacked, then goes over the trail again: one answer can raise the next question."""
     require_all_inputs(trail)
@@ -132,7 +170,7 @@ async def backtest_asking(
             failures[opinion.error or opinion.status] += 1
 
     while True:
-        result = await _Pass(rulebook, answers, most_calls).run(trail)
+        result = await _Pass(rulebook, since, answers, most_calls).run(trail)
         fresh = [wanted for wanted in result.wanted if review_key(wanted.review) not in tried][
             : most_calls - len(tried)
         ]

@@ -71,8 +71,9 @@ class Change:
 
 
 def _move(change: Change) -> str:
+    before = change.before or ("unknown" if change.unanswered else "no new verdict")
     after = change.unknown or change.after or "no new verdict"
-    return f"{'later, ' * (change.revision > 1)}{change.before or 'no new verdict'} -> {after}"
+    return f"{'later, ' * (change.revision > 1)}{before} -> {after}"
 
 
 def list_changes(changes: Sequence[Change], examples: int) -> Iterator[str]:

@@ -103,8 +103,8 @@ class History:
         seen = self.verdicts[id]
         self.send("results", {"subject": seen.subject, "id": id, "digest": seen.digest, "status": status} | fields)
 
-    def brake(self, order):
-        self.send("resolutions", {"request_id": f"q{len(self.records)}", "brake": order, "by": "ops"})
+    def brake(self, order, **fields):
+        self.send("resolutions", {"request_id": f"q{len(self.records)}", "brake": order, "by": "ops"} | fields)
 
     def lines(self):
         heads = [TrailEnd(partition=0, seq=self.trail.seq, hash=self.trail.hash)]

@@ -1,7 +1,8 @@
 from secondpass.agents.critic import CriticSettings, FunctionCritic
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.audit.backtest import backtest, backtest_asking
+from secondpass.ops.audit.backtest import against_policy_in_force, backtest, backtest_asking
 from secondpass.ops.audit.compare import compare
+from secondpass.schemas.base import to_time
 from tests.ops.audit.history import APPROVE, UNSURE, History, a_day, objection, refund, rulebook
 
 LOOSER = rulebook("> 500", "> 900")
@@ -104,3 +105,33 @@ async def test_a_deferred_review_is_judged_on_the_answer_that_came_in_the_end():
     assert summary(await backtest(history.source(), rulebook())) == {}
     lenient = rulebook("criticality: high", "criticality: medium")
     assert summary(await backtest(history.source(), lenient)) == {"a": ("execute", "nothing")}
+
+
+async def test_a_period_is_judged_with_the_limits_and_pauses_that_it_began_with():
+    history = History()
+    history.propose(refund("ancient", 400))
+    history.brake("pause", agent="runaway")
+    history.wait(90 * 86_400)
+    history.propose(refund("before", 10, "c"))
+    history.wait(60)
+    since = to_time(history.now)
+    history.propose(refund("within", 20, "c"))
+    history.propose(refund("paused", agent="runaway"))
+    for id in ("before", "within"):
+        history.resolve(id, "incident")
+    result = await backtest(history.source(), rulebook("max_count: 3", "max_count: 1"), since)
+    assert (summary(result), result.actions, result.incidents) == ({"within": ("escalate", "incident")}, 2, 1)
+
+
+async def test_against_the_policy_in_force_its_own_changes_are_left_out():
+    history = History()
+    for id, amount in (("both", 450), ("tried", 250), ("neither", 50)):
+        history.propose(refund(id, amount))
+    history.configure(rulebook("> 500", "> 400"))
+
+    async def changes(book):
+        result = await against_policy_in_force(history.source(), await backtest(history.source(), book))
+        return [(change.id, change.before.outcome, change.after.outcome) for change in result.changes]
+
+    assert await changes(rulebook("> 500", "> 200")) == [("tried", "execute", "escalate")]
+    assert await changes(rulebook()) == [("both", "escalate", "execute")]
