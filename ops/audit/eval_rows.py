@@ -105,10 +105,12 @@ class _Histories:
     def open(self, record: AuditRecord, proposal: dict[str, Any]) -> dict[str, Any]:
         entry = {name: proposal.get(name) for name in ("id", "action", "agent")}
         entry |= {"arguments": _kept(proposal.get("arguments")), "outcome": "open", "result": None, "at": record.at}
-        if spec := self._specs.get(record.partition):
-            earlier = self._entries[record.subject]
+        earlier = self._entries[record.subject]
+        if spec := self._specs.get(
+            record.partition
+        ):  # Otherwise all is kept: a later policy fills its history from it.
             earlier[:] = [old for old in earlier if old["outcome"] == "open" or _within(old, spec, record.at)]
-            earlier.append(entry)
+        earlier.append(entry)
         return entry
 
     def seen_by(self, record: AuditRecord, own: dict[str, Any]) -> list[dict[str, Any]]:

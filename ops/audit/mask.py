@@ -88,6 +88,8 @@ class Mask:
         values = set[str]().union(*(self._values.get(each, ()) for each in (key, *self._earlier.get(key, ()))))
         if record.event == "unreadable":  # Nothing says which part of it is which.
             data = data | {"input": {name: value for name, value in given.items() if name not in ("text", "base64")}}
+        if record.event == "backfill":  # Many subjects' past actions, which have records of their own.
+            data = data | {"input": {**given, "actions": MASKED}}
         if is_fact := record.event == "lookup" and "value" in given:
             data = data | {"input": {**given, "value": None, **_as_proposal(given)}}
         masked: dict[str, Any] = self._envelope(data, values, blind=key not in self._values)

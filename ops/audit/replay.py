@@ -19,6 +19,8 @@ from secondpass.schemas.base import Millis, clip, to_millis, to_time
 
 MOST_DIFFERENCES = 1000
 _RUN = 32
+_BEFORE_TIMERS = ("gap", "backfill")
+"""The gate may take these while timers are due."""
 
 
 @dataclass
@@ -125,7 +127,7 @@ class _PartitionReplay:
             )
         # The gate fires what is due before it takes each Kafka record, and time passes while it reads one. So a timer
         # is surely overdue only if it was due at the record before, and this is not one more opinion of the same pack.
-        if record.event != "gap" and (record.origin is None or record.origin != self._origin):
+        if record.event not in _BEFORE_TIMERS and (record.origin is None or record.origin != self._origin):
             while (due := driver.core.next_timer) is not None and (late := driver.tick(self._before)):
                 owed = f"it should have fired at {to_time(due).isoformat(timespec='milliseconds')}"
                 self._result.add(Difference(record.partition, record.seq, late.subject, late.id, "timer", None, owed))

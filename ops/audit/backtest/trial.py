@@ -18,6 +18,7 @@ from secondpass.ops.audit.replay import recorded_event
 from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord, Configuration, Origin, Settings
 from secondpass.schemas.base import Millis, to_millis
+from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookupAnswer, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Receipt, Resolution
@@ -187,8 +188,8 @@ class Trial:
 
     def _translated(self, record: AuditRecord, event: Event) -> Event | None:
         message, action = event.message, self.actions.get(identity(record))
-        if isinstance(message, LookupAnswer | PlaceRequest | PlaceAnswer):
-            return None
+        if isinstance(message, LookupAnswer | PlaceRequest | PlaceAnswer | Backfill):
+            return None  # The tried policy asks for itself, and has counted from the start.
         if action and isinstance(message, Opinion):
             ours = action.opinions.translate(message, to_millis(record.at), awaited=self._phase(action) == "reviewing")
             return Event.of(ours) if ours else None

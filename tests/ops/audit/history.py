@@ -60,14 +60,14 @@ class History:
         self._offsets = count()
         self.configure(book or rulebook())
 
-    def configure(self, book):
-        self._write(self.core.configure(book, self.settings, self.now, accept_empty_windows=True))
+    def configure(self, book, **options):
+        self.write(self.core.configure(book, self.settings, self.now, accept_empty_windows=True, **options))
 
     def wait(self, seconds):
         until = self.now + int(seconds * 1000)
         while (due := self.core.next_timer) is not None and due <= until:
             self.now = max(self.now, due)
-            self._write(self.core.tick(self.now))
+            self.write(self.core.tick(self.now))
         self.now = until
 
     def send(self, channel, message):
@@ -79,7 +79,7 @@ class History:
     def apply(self, event):
         self.wait(0.01)
         step = self.core.apply(event, self.now)
-        self._write(step)
+        self.write(step)
         self.wait(0)
         return step
 
@@ -118,7 +118,7 @@ class History:
         (path := folder / "trail.jsonl").write_bytes(b"\n".join(self.lines()) + b"\n")
         return path
 
-    def _write(self, step):
+    def write(self, step):
         self.records.append(self.trail.append(step))
         if step.reviews:
             self.reviews[step.id] = step.reviews

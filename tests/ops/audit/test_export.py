@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from secondpass.agents.engine.events import Event
 from secondpass.ops.audit.export import Export, Selection
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.story import scan_for, tell
@@ -12,7 +13,8 @@ from secondpass.ops.audit.verify import verify
 from secondpass.ops.report import build_report
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.base import to_time
-from tests.ops.audit.history import History, a_day, objection, refund, source
+from secondpass.schemas.policy_change import Backfill
+from tests.ops.audit.history import History, a_day, objection, refund, rulebook, source
 
 
 async def lines_of(trail, mask=(), **selection):
@@ -137,3 +139,18 @@ async def test_a_story_has_every_record_of_the_action_and_of_what_claimed_its_id
         "execute (human)",
     ):
         assert part in told
+
+
+async def test_past_actions_that_fill_a_new_window_are_masked_and_replay_while_a_timer_is_due():
+    history = History()
+    history.propose(refund("a", 10, "customer-77", arguments={"amount": 10, "to": "z@example.com"}))
+    history.propose(refund("waiting"), None)
+    history.now += 60_000
+    history.configure(rulebook("actions:", "history: {window: 1d}\nactions:"), backfill=True)
+    past = {"id": "a", "action": "refund", "arguments": {"to": "z@example.com"}, "agent": None, "result": None}
+    earlier = {"subject": "customer-77", "id": "a", "number": 1, "at": history.now}
+    actions = [earlier | {"past": past | {"outcome": "execute", "at": history.now}}]
+    history.write(history.core.apply(Event.of(Backfill(actions=actions, last=True)), history.now))
+    history.wait(1)
+    assert (await replay(history.source())).same
+    assert b"example" not in b"".join(await lines_of(history.source(), ["arguments.to"]))
