@@ -37,6 +37,13 @@ def test_the_starter_runs_as_it_is(tmp_path):
     assert reasons == [None, "rule", "limit", "rules_passed", "unknown_action"]
 
 
+def test_a_template_is_copied_and_only_a_listed_one(tmp_path):
+    init(tmp_path / "new", "--template", "coding-agent")
+    assert read_policy(tmp_path / "new/policy.yaml")[0].name == "coding-agent"
+    with pytest.raises(Failure, match="choose from coding-agent"):
+        init(tmp_path / "other", "--template", "..")
+
+
 @pytest.mark.parametrize("name", ["policy.yaml", "proposals.jsonl"])
 def test_nothing_is_written_beside_a_file_that_would_be_overwritten(tmp_path, name):
     (tmp_path / name).write_text("mine")
