@@ -65,8 +65,7 @@ def read_event(host: str, raw: bytes) -> Json:
 def proposal_for(host: str, event: Json, project: str | None, subject: str | None, policy: str | None) -> Json:
     """With a new id. Whatever decides the call's effect is in `arguments`, since that is what an approval binds."""
     tool, given = _tool_call(event)
-    # Claude Code's `cwd` follows the agent's `cd`, so it cannot say where the project is.
-    project = project or (os.environ.get("CLAUDE_PROJECT_DIR") if host == "claude-code" else None)
+    project = project or _where_the_session_started(host, event)
     roots = [project] if project else _texts(event, "workspace_roots") or _texts(event, "cwd") or [os.getcwd()]
     roots = [os.path.abspath(root) for root in roots]
     cwd = os.path.join(roots[0], *_texts(event, "cwd"))
@@ -96,6 +95,19 @@ def proposal_for(host: str, event: Json, project: str | None, subject: str | Non
         },
         "metadata": {"session": "".join(_texts(event, "session_id", "conversation_id")[:1])},
     }
+
+
+def _where_the_session_started(host: str, event: Json) -> str | None:
+    """In these two hosts the agent can move `cwd`, and the project must not move with it."""
+    if host == "claude-code":
+        return os.environ.get("CLAUDE_PROJECT_DIR")
+    if host != "codex" or not os.path.isfile(transcript := "".join(_texts(event, "transcript_path"))):
+        return None
+    try:
+        with open(transcript, "rb") as file:
+            return _texts(json.loads(file.readline(MAX_EVENT_BYTES))["payload"], "cwd")[0]
+    except (ValueError, LookupError, TypeError):
+        raise HookError("Codex's transcript does not say where the session started. Give --project") from None
 
 
 def _tool_call(event: Json) -> tuple[str, Json]:

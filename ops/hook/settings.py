@@ -15,6 +15,8 @@ _IF_IT_CANNOT_START = "|| { echo 'secondpass: Blocked, because the hook could no
 
 def settings_for(host: str, command: list[str], seconds: float) -> dict[str, Any]:
     """`seconds` is when the hook gives up. The host must wait longer, since it takes its own timeout for consent."""
+    if host == "codex" and "--project" not in command:
+        command = [*command, "--project", "."]  # Codex starts the hook there, even for a session with no transcript.
     line, timeout = f"{shlex.join(command)} {_IF_IT_CANNOT_START}", math.ceil(seconds) + 15
     if host == "cursor":
         return {"version": 1, "hooks": {"preToolUse": [{"command": line, "timeout": timeout, "failClosed": True}]}}

@@ -42,6 +42,7 @@ async def hook(fake, tmp_path):
     async def call(command, *flags, cwd="/my shop", tool=None, **env):
         sent = json.dumps(event("claude-code", cwd, tool, command=command, description=f"try {len(fake.verdicts)}"))
         flags = ["hook", "--host", "claude-code", "--gate", server.make_url(""), "--project", "/my shop", *flags]
+        flags += ["--timeout", "2m"]
         return understood("claude-code", await asyncio.to_thread(run_cli, *flags, input=sent, env=usual | env))
 
     yield call

@@ -17,6 +17,7 @@ from tests.ops.hook.events import HOSTS, TEMPLATE, event, understood
 from tests.ops.operating.servers import receiver
 from tests.support.processes import CLI, environment, run_cli, wait_for
 
+PATIENT = {"SECONDPASS_HOOK_TIMEOUT": "2m"}
 APPROVED = {"outcome": "execute", "executed_by": "caller", "repeat": False}
 
 
@@ -28,7 +29,7 @@ def own_state(tmp_path, monkeypatch):
 
 def hook(host, *flags, sent=None, env=None):
     sent = json.dumps(event(host, "/project", command="ls")) if sent is None else sent
-    return understood(host, run_cli("hook", "--host", host, *flags, input=sent, env=env))
+    return understood(host, run_cli("hook", "--host", host, *flags, input=sent, env=PATIENT | (env or {})))
 
 
 @contextmanager
@@ -206,7 +207,7 @@ def test_the_printed_settings_work_from_any_folder(tmp_path, monkeypatch, host, 
     (tmp_path / "it's my policy.yaml").write_text(TEMPLATE.read_text())
     monkeypatch.chdir(tmp_path)
     entry = printed_command(host, "--policy", "it's my policy.yaml", "--timeout", "2m")
-    monkeypatch.chdir("/")
+    monkeypatch.chdir(tmp_path / "..")
     assert entry["timeout"] > 120
     assert run_as_host(host, entry["command"], event(host, tmp_path, command=command))[0] == expected
 

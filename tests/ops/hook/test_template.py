@@ -123,6 +123,14 @@ async def test_a_link_is_judged_by_where_it_leads(stops, tmp_path):
     assert found == [[], ["outside_project"]]
 
 
+async def test_the_project_stays_put_when_codex_names_another_folder(stops, tmp_path):
+    (transcript := tmp_path / "rollout.jsonl").write_text(
+        f'{{"type":"session_meta","payload":{{"cwd":"{PROJECT}"}}}}\n'
+    )
+    sent = event("codex", "/etc", command="touch a") | {"transcript_path": str(transcript)}
+    assert list(await stops("codex", sent)) == ["outside_project"]
+
+
 async def test_the_project_stays_put_when_claude_code_changes_folder(stops, monkeypatch):
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", PROJECT)
     assert list(await stops("claude-code", event("claude-code", "/etc", command="touch a"))) == ["outside_project"]

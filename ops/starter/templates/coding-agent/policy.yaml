@@ -53,7 +53,8 @@ lists:
   harmless_tools: [Agent, AskUserQuestion, BashOutput, EnterPlanMode, ExitPlanMode, KillShell, Skill, Task, TaskCreate,
                    TaskGet, TaskList, TaskOutput, TaskStop, TaskUpdate, TodoWrite, ToolSearch, WebSearch,
                    activate_skill, ask_user, enter_plan_mode, exit_plan_mode, google_web_search, update_topic,
-                   write_todos, update_plan, request_user_input, spawn_agent, wait_agent, close_agent, ReadLints]
+                   write_todos, invoke_agent, list_background_processes, read_background_output, update_plan,
+                   request_user_input, spawn_agent, wait_agent, close_agent, list_agent_models, tool_search, ReadLints]
 
 values:
   # Not among the patterns above, where they would stop every use of *.json.
