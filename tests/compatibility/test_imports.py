@@ -1,6 +1,7 @@
 """What importing secondpass does to a user's process, and what their type checker makes of it."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib import import_module
@@ -84,10 +85,10 @@ def test_old_and_new_paths_are_typed(tmp_path):
     ]
     (tmp_path / "names.py").write_text("\n".join(lines))
     (tmp_path / "misuse.py").write_text(MISUSE)
-    # With the project's own options and cache, mypy has nothing else to check once CI has run it.
-    command = [sys.executable, "-P", "-m", "mypy", "--config-file", ROOT / "pyproject.toml", "."]
-    command += ["--cache-dir", ROOT / ".mypy_cache"]
-    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()
+    # From the project's root it shares the project's cache, so mypy has little to do once CI has run it.
+    command = [sys.executable, "-P", "-m", "mypy", tmp_path / "names.py", tmp_path / "misuse.py"]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    output = re.findall(r"\b(?:names|misuse)\.py:.*", printed)
     revealed = [line for line in output if "Revealed type" in line]
     assert (len(revealed), [line for line in revealed if line.endswith('"Any"')]) == (len(lines), [])
     errors = [(line.partition(":")[0], line.rpartition("[")[2]) for line in output if ": error:" in line]
