@@ -38,6 +38,9 @@ class EarlierAction(Request):
             raise ValueError("an escalated action has the outcome `open` until it ends")
         return self
 
+    def on_wire(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_unset=True)  # So that `ago` keeps its unit, and a null stays.
+
     def as_past(self, number: int, now: Millis) -> PastAction:
         at = to_millis(self.at) if self.at else now - (self.ago or 0)
         same = {name: getattr(self, name) for name in ("action", "arguments", "agent", "outcome", "result")}

@@ -86,7 +86,7 @@ def eval(
     from secondpass.ops.evaluation import plot as plotting
     from secondpass.ops.evaluation.judging import CriticFor, Judged, judge_rows
     from secondpass.ops.evaluation.report import Targets, read_report, summarise
-    from secondpass.ops.evaluation.rows import open_rows
+    from secondpass.ops.evaluation.rows import open_rows, require_fixed_times
     from secondpass.schemas.audit import Settings
 
     if export and (answers or save or plot or baseline):
@@ -101,6 +101,8 @@ def eval(
     async def judge(critic_for: CriticFor | None) -> list[Judged]:
         async with AsyncExitStack() as stack:
             rows = stack.enter_context(open_rows(file, rulebook.policy, seed if seed_errors else None))
+            if rulebook.policy.history and (export or answers):
+                require_fixed_times(rows)
             with progress("Reading") as advance:
                 total = sum(advance() or trials for _ in rows)
             await stack.enter_async_context(services)

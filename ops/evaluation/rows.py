@@ -56,6 +56,13 @@ class Rows:
                 yield from ((line, bad) for bad in seed_errors(row, self.seed))
 
 
+def require_fixed_times(rows: Rows) -> None:
+    """A batch's prompts must be the same in both runs, and the critic is shown when each earlier action happened."""
+    for line, row in rows:
+        if not (row.at or row.proposal.proposed_at) and any(entry.ago for entry in row.history):
+            raise Failure(f"{rows.name}:{line}: in a batch, a row whose history uses `ago` needs `at`")
+
+
 @contextmanager
 def open_rows(path: Path, policy: Policy, seed: int | None = None) -> Iterator[Rows]:
     """A pipe is copied first, so that every row can be checked before the first is paid for."""

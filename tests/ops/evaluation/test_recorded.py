@@ -2,6 +2,9 @@
 
 import pytest
 
+from secondpass.ops.terminal.failure import Failure
+from secondpass.schemas import wire
+from secondpass.schemas.evaluation import EvalRow
 from tests.ops.evaluation.conftest import invoke
 from tests.support.data import contract
 
@@ -83,6 +86,16 @@ def test_a_seeded_error_is_never_judged_on_another_records_answers(grade, model)
     report = grade([good, row("escalate", paid=True)], *model.flags, "--seed-errors")
     assert report["passed"] and report["seeded_by_kind"]["extra_digit"]["caught"]["count"] == 1
     assert "swapped_id" not in report["seeded_by_kind"] and "/invoices/I-2" in str(report["notes"])
+
+
+def test_a_row_with_history_gives_the_same_prompt_in_each_run_or_is_refused(grade, tmp_path):
+    earlier = row("approve", history=[{"action": "pay_expense", "ago": "1h", "arguments": None}])
+    with pytest.raises(Failure, match=r"rows.jsonl:1: .*needs `at`"):
+        grade([earlier], "--export", tmp_path / "none", "--batch-model", "m")
+    timed = earlier | {"at": "2020-01-01T00:00:00Z"}
+    for name, each in (("first", timed), ("rewritten", wire.loads(wire.dumps(EvalRow.model_validate(timed))))):
+        grade([each], "--export", tmp_path / name, "--batch-model", "m")
+    assert (tmp_path / "first").read_text() == (tmp_path / "rewritten").read_text()
 
 
 def test_a_case_whose_look_up_has_no_answer_fails_though_it_escalates(policy, tmp_path):
