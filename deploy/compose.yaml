@@ -14,12 +14,15 @@ x-secondpass: &secondpass
 x-worker: &worker
   <<: *secondpass
   volumes: ["${SECONDPASS_POLICY:-../examples/refunds/policy.yaml}:/etc/secondpass/policy.yaml:ro"]
-  # For SECONDPASS_CRITIC_URL, SECONDPASS_CRITIC_KEY, SECONDPASS_AUDIT_KEY and the like.
+  # For SECONDPASS_CRITIC_URL, SECONDPASS_CRITIC_KEY, SECONDPASS_AUDIT_KEY, the services' tokens and the like.
   env_file: [{path: secondpass.env, required: false}]
   environment:
     SECONDPASS_BROKER: kafka:19092
     SECONDPASS_POLICY: /etc/secondpass/policy.yaml
     SECONDPASS_MONITOR: 0.0.0.0:9464
+    # The services that the policy's look-ups ask, as in ledger=http://host.docker.internal:8000
+    SECONDPASS_SERVICE: ${SECONDPASS_SERVICE:-}
+  extra_hosts: ["host.docker.internal:host-gateway"]
   depends_on:
     kafka: {condition: service_healthy}
   healthcheck:
@@ -67,12 +70,14 @@ services:
     command: [console]
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["./access.yaml:/etc/secondpass/access.yaml:ro"]
+    tmpfs: ["/var/cache/secondpass:mode=1777"]
     environment:
       SECONDPASS_BROKER: kafka:19092
       SECONDPASS_CONSOLE_HOST: 0.0.0.0
       SECONDPASS_CONSOLE_PORT: 8080
       SECONDPASS_CONSOLE_URL: http://127.0.0.1:8080
       SECONDPASS_CONSOLE_ACCESS: /etc/secondpass/access.yaml
+      SECONDPASS_INDEX_DIR: /var/cache/secondpass/index
     depends_on:
       gate: {condition: service_healthy}
 

@@ -35,7 +35,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page}
             exp_annotations:
-              summary: Kafka deleted records before the gate read them.
+              summary: Kafka lost records of an input topic.
   - interval: 1m
     input_series:
       - {series: 'secondpass_verdicts_total{reason="approved"}', values: 0+100x40}
@@ -93,7 +93,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: ticket}
             exp_annotations:
-              summary: A webhook's receiver keeps refusing alarms.
+              summary: A webhook's receiver keeps refusing calls.
   - interval: 1m
     input_series:
       - {series: 'secondpass_results_total{status="unknown"}', values: 0x10 1x30}
@@ -128,3 +128,50 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations:
               summary: Gate workers run different policies, so a roll-out is stuck.
+  - interval: 1m
+    input_series:
+      - {series: 'secondpass_lookups_total{service="ledger",status="found"}', values: 0+100x40}
+      - {series: 'secondpass_lookups_total{service="ledger",status="failed"}', values: 0+1x10 60+50x30}
+    alert_rule_test:
+      - {alertname: SecondpassLookupsFailing, eval_time: 9m, exp_alerts: []}
+      - alertname: SecondpassLookupsFailing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: page, service: ledger}
+            exp_annotations:
+              summary: Over a tenth of the look-ups at a service fail, so their actions escalate.
+  - interval: 1m
+    input_series:
+      - {series: 'secondpass_lookup_seconds_bucket{service="ledger",le="1"}', values: 0+100x10 1000x30}
+      - {series: 'secondpass_lookup_seconds_bucket{service="ledger",le="5"}', values: 0+100x41}
+      - {series: 'secondpass_lookup_seconds_bucket{service="ledger",le="+Inf"}', values: 0+100x41}
+    alert_rule_test:
+      - {alertname: SecondpassLookupsSlow, eval_time: 9m, exp_alerts: []}
+      - alertname: SecondpassLookupsSlow
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket, service: ledger}
+            exp_annotations:
+              summary: A service is slow, and so are the verdicts that need it.
+  - interval: 1m
+    input_series:
+      - {series: 'secondpass_core_errors_total', values: 0x10 1x30}
+    alert_rule_test:
+      - {alertname: SecondpassCoreErrors, eval_time: 9m, exp_alerts: []}
+      - alertname: SecondpassCoreErrors
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: A record met a bug in the gate, and escalated.
+  - interval: 1m
+    input_series:
+      - {series: 'secondpass_unfinished_oldest_seconds{state="unreported"}', values: 0x10 60+60x30}
+    alert_rule_test:
+      - {alertname: SecondpassActionsUnfinished, eval_time: 9m, exp_alerts: []}
+      - alertname: SecondpassActionsUnfinished
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket, state: unreported}
+            exp_annotations:
+              summary: An approved action has waited over 15 minutes for its caller to collect it or report on it.

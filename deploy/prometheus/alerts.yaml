@@ -18,7 +18,7 @@ groups:
         expr: sum(increase(secondpass_alarms_total{event="input_lost"}[30m])) > 0
         labels: {severity: page}
         annotations:
-          summary: Kafka deleted records before the gate read them.
+          summary: Kafka lost records of an input topic.
       - alert: SecondpassCriticFailing
         expr: >-
           sum(rate(secondpass_verdicts_total{reason=~"critic_(timeout|error|unparseable)"}[5m]))
@@ -49,7 +49,7 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations:
-          summary: A webhook's receiver keeps refusing alarms.
+          summary: A webhook's receiver keeps refusing calls.
       - alert: SecondpassResultsUnknown
         expr: sum(increase(secondpass_results_total{status="unknown"}[30m])) > 0
         labels: {severity: ticket}
@@ -67,3 +67,27 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Gate workers run different policies, so a roll-out is stuck.
+      - alert: SecondpassLookupsFailing
+        expr: >-
+          sum by (service) (rate(secondpass_lookups_total{status="failed"}[5m]))
+          / sum by (service) (rate(secondpass_lookups_total[5m])) > 0.1
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: Over a tenth of the look-ups at a service fail, so their actions escalate.
+      - alert: SecondpassLookupsSlow
+        expr: histogram_quantile(0.95, sum by (le, service) (rate(secondpass_lookup_seconds_bucket[5m]))) > 2
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: A service is slow, and so are the verdicts that need it.
+      - alert: SecondpassCoreErrors
+        expr: sum(increase(secondpass_core_errors_total[30m])) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: A record met a bug in the gate, and escalated.
+      - alert: SecondpassActionsUnfinished
+        expr: max by (state) (secondpass_unfinished_oldest_seconds) > 900
+        labels: {severity: ticket}
+        annotations:
+          summary: An approved action has waited over 15 minutes for its caller to collect it or report on it.

@@ -29,6 +29,8 @@ async def diagnose(
             yield Note("policy", "failed", str(error), "Correct the file, or --policy.")
         else:
             yield Note("policy", "ok", f"{rulebook.policy.name} ({rulebook.policy.digest}) compiles")
+            for warning in rulebook.warnings:
+                yield Note("policy", "warning", warning)
     elif "gate" in roles:
         yield Note(
             "policy", "warning", "no policy was given, so neither it nor its topics are checked", "Add --policy."
@@ -50,7 +52,7 @@ async def diagnose(
 def _environment(policy: Policy) -> Iterator[Note]:
     try:
         if hooks := webhooks_of(policy):
-            yield Note("webhooks", "ok", f"URLs are set for {', '.join(hook.queue for hook in hooks)}; none was called")
+            yield Note("webhooks", "ok", f"URLs are set for {', '.join(hook.name for hook in hooks)}; none was called")
     except Failure as error:
         yield Note("webhooks", "failed", str(error), "Set it, or take webhook_env out of the policy.")
     if not os.environ.get("SECONDPASS_AUDIT_KEY"):

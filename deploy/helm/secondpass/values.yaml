@@ -10,6 +10,10 @@ policy: ""
 # Files to put beside it, such as its guidance_file: --set-file 'policyFiles.guidance\.md=guidance.md'.
 policyFiles: {}
 
+# Where the services are that the policy's look-ups ask: {ledger: "https://ledger.internal/api"}.
+# Their tokens go in gate.secret, as SECONDPASS_SERVICE_LEDGER_TOKEN.
+services: {}
+
 kafka:
   brokers: ""
   prefix: secondpass
@@ -23,12 +27,16 @@ env: {}
 #   env         its own variables, none of them secret
 #   secret      a Secret whose keys become variables: SECONDPASS_SASL_PASSWORD, SECONDPASS_CRITIC_KEY, ...
 #   certSecret  a kubernetes.io/tls Secret, to sign in to Kafka with
+#   serviceAccount  one of yours, for a cloud identity such as an IAM role for Amazon MSK
 gate:
   # Those beyond the number of partitions stand by.
   replicas: 2
+  # Stop every worker before starting new ones. An upgrade from the first release needs it: see docs/deploy.md.
+  recreate: false
   env: {}
   secret: ""
   certSecret: ""
+  serviceAccount: ""
   # No CPU limit: a throttled worker misses heartbeats, and loses its partitions.
   resources:
     requests: {cpu: 500m, memory: 512Mi}
@@ -39,6 +47,7 @@ critic:
   env: {}
   secret: ""
   certSecret: ""
+  serviceAccount: ""
   resources:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
@@ -53,6 +62,7 @@ console:
   # Must hold SECONDPASS_CONSOLE_SECRET, so that every replica knows every session.
   secret: ""
   certSecret: ""
+  serviceAccount: ""
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 1Gi}

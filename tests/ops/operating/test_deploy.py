@@ -28,10 +28,10 @@ CHART = DEPLOY / "helm" / "secondpass"
 ACCESS = json.dumps({"people": [{"name": "reviewer", "queues": "all", "token_sha256": token_hash("token")}]})
 
 
-def tool(name, *arguments, succeeds=True):
+def tool(name, *arguments, succeeds=True, env=None):
     if not shutil.which(name) and not os.environ.get("CI"):
         pytest.skip(f"{name} is not on PATH")
-    done = subprocess.run([name, *map(str, arguments)], capture_output=True, text=True, env=environment())
+    done = subprocess.run([name, *map(str, arguments)], capture_output=True, text=True, env=environment(env))
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done.stdout if succeeds else done.stderr
 
@@ -51,7 +51,8 @@ def rendered(directory, **more):
 def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     settings = {
         "kafka": {"brokers": "kafka:9093", "caSecret": "ca"},
-        "gate": {"replicas": 3, "secret": "gate", "certSecret": "gate-tls"},
+        "gate": {"replicas": 3, "secret": "gate", "certSecret": "gate-tls", "serviceAccount": "gate", "recreate": True},
+        "services": {"ledger": "https://ledger.internal/api", "crm": "crm:find"},
         "critic": {"replicas": 7, "env": {"SECONDPASS_CRITIC_CONCURRENCY": 64}},
     }
     tool("helm", "lint", "--strict", CHART, *values(tmp_path, **settings))
@@ -62,6 +63,9 @@ def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     assert {name: spec["replicas"] for name, spec in deployments.items()} == {"gate": 3, "critic": 7, "console": 2}
     [critic] = deployments["critic"]["template"]["spec"]["containers"]
     assert {"name": "SECONDPASS_CRITIC_CONCURRENCY", "value": "64"} in critic["env"]
+    [gate] = deployments["gate"]["template"]["spec"]["containers"]
+    assert {"name": "SECONDPASS_SERVICE", "value": "crm=crm:find ledger=https://ledger.internal/api"} in gate["env"]
+    assert [deployments[name]["strategy"]["type"] for name in ("gate", "critic")] == ["Recreate", "RollingUpdate"]
     assert "gate" not in json.dumps(deployments["critic"])
 
 
@@ -79,6 +83,7 @@ def moved(variables, files, broker, prefix):
     port = free_port()
     ours = {name: files.get(value, value) for name, value in variables.items()}
     ours |= {"SECONDPASS_BROKER": broker, "SECONDPASS_PREFIX": prefix, "SECONDPASS_PARTITIONS": 1}
+    ours.pop("SECONDPASS_INDEX_DIR", None)
     if "SECONDPASS_MONITOR" in ours:
         ours["SECONDPASS_MONITOR"] = f"127.0.0.1:{port}"
     else:
@@ -96,7 +101,7 @@ def chart_containers(directory):
         variables = {each["name"]: each["value"] for each in container["env"]}
         port = variables.get("SECONDPASS_CONSOLE_PORT") or variables["SECONDPASS_MONITOR"].partition(":")[2]
         assert container["ports"][0]["containerPort"] == int(port)
-        paths = [container[f"{kind}Probe"]["httpGet"]["path"] for kind in ("startup", "liveness", "readiness")]
+        paths = [probe["httpGet"]["path"] for key, probe in container.items() if "Probe" in key and "httpGet" in probe]
         yield container["args"], variables, files, paths
 
 
@@ -127,6 +132,12 @@ def test_the_containers_commands_pass_their_probes_and_decide(broker, prefix, tm
         produce(broker, f"{prefix}.proposed", [refund("1")])
         with Reader(broker, f"{prefix}.feedback") as feedback:
             assert feedback.wait_for_count(1)[0].json["outcome"] == "execute"
+
+
+def test_compose_passes_services_on_to_the_gate():
+    given = {"SECONDPASS_SERVICE": "ledger=http://host.docker.internal:8000"}
+    config = json.loads(tool("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json", env=given))
+    assert given.items() <= config["services"]["gate"]["environment"].items()
 
 
 def test_the_files_that_the_image_copies_make_a_package_that_runs(tmp_path):

@@ -195,3 +195,14 @@ async def test_doctor_tries_each_service_that_the_policy_asks(broker):
     assert "ledger" in (await failures(cluster, policy))["service"]
     assert "ConnectionError" in (await failures(cluster, policy, Services({"ledger": down})))["service"]
     assert "service" not in await failures(cluster, policy, Services({"ledger": lambda path: None}))
+
+
+async def test_doctor_prints_the_policys_warnings(broker, tmp_path):
+    refund = POLICY["actions"]["refund"] | {
+        "arguments": {"type": "object", "properties": {"amount": {"type": "number"}}},
+        "rules": [{"id": "never", "when": 'args.amount == "9"'}],
+    }
+    policy = write_policy(tmp_path, actions={"refund": refund})
+    notes = [note async for note in diagnose(Cluster(broker), "agent", policy, CriticSettings())]
+    [warning] = [note.detail for note in notes if (note.check, note.status) == ("policy", "warning")]
+    assert warning.startswith(f"{policy}:")

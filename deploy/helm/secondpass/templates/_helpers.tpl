@@ -27,10 +27,19 @@ app.kubernetes.io/component: {{ last . }}
 {{- $_ := set $env "SECONDPASS_CONSOLE_URL" (required "set console.url" $part.url) }}
 {{- $_ := set $env "SECONDPASS_CONSOLE_ACCESS" "/etc/secondpass/config/file.yaml" }}
 {{- $_ := required "console.secret must name a Secret with SECONDPASS_CONSOLE_SECRET" $part.secret }}
+{{- $_ := set $env "SECONDPASS_INDEX_DIR" "/var/cache/secondpass/index" }}
 {{- else }}
 {{- $_ := set $env "SECONDPASS_ROLE" (last .) }}
 {{- $_ := set $env "SECONDPASS_MONITOR" "0.0.0.0:9464" }}
 {{- $_ := set $env "SECONDPASS_POLICY" "/etc/secondpass/config/file.yaml" }}
+{{- end }}
+{{- if eq (last .) "gate" }}
+{{- $services := list }}
+{{- range $name, $target := $values.services }}
+{{- $services = append $services (printf "%s=%s" $name $target) }}
+{{- end }}
+{{- with $services }}{{ $_ := set $env "SECONDPASS_SERVICE" (join " " .) }}{{ end }}
+{{- with $values.console.url }}{{ $_ := set $env "SECONDPASS_CONSOLE_URL" . }}{{ end }}
 {{- end }}
 {{- if $values.kafka.caSecret }}
 {{- $_ := set $env "SECONDPASS_TLS_CA" "/etc/secondpass/ca/ca.crt" }}

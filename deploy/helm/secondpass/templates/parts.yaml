@@ -25,7 +25,12 @@ spec:
   # An old worker leaves only once a new one has been answering for a while.
   minReadySeconds: 10
   strategy:
+    {{- if $part.recreate }}
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+    {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -40,6 +45,9 @@ spec:
         {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       automountServiceAccountToken: false
+      {{- with $part.serviceAccount }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       # Or a Service named secondpass-console would set SECONDPASS_CONSOLE_PORT to a URL.
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ $.Values.terminationGracePeriodSeconds }}
@@ -73,7 +81,12 @@ spec:
             periodSeconds: 2
             failureThreshold: 150
           livenessProbe:
+            {{- if $console }}
+            # Its /healthz fails while Kafka is away, which a restart would not mend.
+            tcpSocket: {port: http}
+            {{- else }}
             httpGet: {path: /healthz, port: http}
+            {{- end }}
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
@@ -87,6 +100,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/secondpass/config, readOnly: true}
+            {{- if $console }}
+            - {name: index, mountPath: /var/cache/secondpass}
+            {{- end }}
             {{- if $.Values.kafka.caSecret }}
             - {name: ca, mountPath: /etc/secondpass/ca, readOnly: true}
             {{- end }}
@@ -96,6 +112,9 @@ spec:
       volumes:
         - name: config
           configMap: {name: {{ $fullName }}}
+        {{- if $console }}
+        - {name: index, emptyDir: {}}
+        {{- end }}
         {{- with $.Values.kafka.caSecret }}
         - name: ca
           secret:
