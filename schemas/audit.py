@@ -167,6 +167,8 @@ class AuditRecord(Message):
     """The message that `event` names. A timer has none."""
     verdict: Verdict | None = None
     asked: list[Asked] | None = None
+    sent: list[str] | None = None
+    """The orders to other partitions that get no answer, each as `spend WINDOW` or `release WINDOW`."""
     notice: Notice | None = None
     note: str | None = None
     """Why an input changed nothing, or what a proposal waits for."""

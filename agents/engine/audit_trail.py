@@ -50,6 +50,8 @@ class Trail:
             record["verdict"] = orjson.Fragment(step.feedback_record())
         if step.asked:
             record["asked"] = step.asked
+        if step.places and (sent := [f"{each.order} {each.window}" for each in step.places if not each.token]):
+            record["sent"] = sent
         if step.notice:
             record["notice"] = step.notice
         if step.note is not None:

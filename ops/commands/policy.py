@@ -124,6 +124,7 @@ def _push(
     backtest: bool = False,
     dry_run: bool = False,
 ) -> None:
+    from secondpass.ops.commands.backtest import summarise
     from secondpass.streams.admin.provision import provision
     from secondpass.streams.client.policies import send
 
@@ -141,15 +142,7 @@ def _push(
     run(provision(cluster, new))
     ask("check")
     if backtest:
-        _summarise(cluster, rulebook)
+        summarise(cluster, rulebook)
     if dry_run:
         return say(f"Every partition could run {new.name} ({new.digest}). Nothing has changed.")
     return say(f"{new.name} ({new.digest}) is in force on all {ask('apply')} partitions.")
-
-
-def _summarise(cluster: Cluster, rulebook: "Rulebook") -> None:
-    from secondpass.ops.audit import backtest
-    from secondpass.ops.audit.source import on_trail
-    from secondpass.ops.commands.backtest import _print
-
-    _print(on_trail(cluster, lambda trail: backtest.backtest(trail, rulebook)), 3, False, False)
