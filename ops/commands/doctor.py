@@ -22,7 +22,7 @@ def doctor(
     services: Services,
     policy: Annotated[Path | None, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")] = None,
     role: Annotated[
-        Literal["all", "gate", "critic", "agent", "caller", "executor", "reviewer", "auditor"],
+        Literal["all", "gate", "critic", "agent", "caller", "executor", "reviewer", "policy-admin", "auditor"],
         typer.Option(envvar="SECONDPASS_ROLE", help="Whose needs to check; all is the gate and the critic."),
     ] = "all",
     as_json: AsJson = False,

@@ -16,7 +16,18 @@ from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.patches import PatchedAdmin
 
 _PATIENCE = 20
-_TRUSTED = ("execute", "opinions", "resolutions", "results", "rerouted", "reviews", "state", "audit", "feedback")
+_TRUSTED = (
+    "execute",
+    "opinions",
+    "resolutions",
+    "policies",
+    "results",
+    "rerouted",
+    "reviews",
+    "state",
+    "audit",
+    "feedback",
+)
 """Whoever can write one of these can speak for the gate, the critic, an executor or a person."""
 _IDEMPOTENT_WRITERS = {"agent", "caller", "executor", "reviewer"}
 

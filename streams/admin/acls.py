@@ -32,7 +32,10 @@ _IAM_ACTIONS: dict[tuple[Kind, Operation], str] = {
 # Names are without the gate's prefix, and a last `*` stands for any ending. Read and Write imply Describe.
 ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
     "gate": {
-        ("topic", "Read"): "proposed rerouted opinions resolutions results policies state audit events",
+        (
+            "topic",
+            "Read",
+        ): "proposed rerouted opinions resolutions results policies state audit events feedback escalate.*",
         ("topic", "Write"): "execute escalate.* feedback events audit state rerouted reviews",
         ("topic", "Describe"): "*",
         ("topic", "DescribeConfigs"): "*",

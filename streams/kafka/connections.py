@@ -20,7 +20,7 @@ from secondpass.streams.kafka.logs import our_client, retry_logger
 
 log = retry_logger(__name__)
 
-_HUNG_UP = "the broker hung up, as it does when --tls, --tls-cert or --sasl is not what it expects"
+_HUNG_UP = "the broker hung up, as it does in a restart, or when --tls, --tls-cert or --sasl is not what it expects"
 _SETTINGS = (
     *("client_id", "request_timeout_ms", "ssl_context", "security_protocol"),
     *("sasl_mechanism", "sasl_plain_username", "sasl_plain_password", "sasl_oauth_token_provider"),

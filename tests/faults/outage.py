@@ -55,7 +55,8 @@ def everything_comes_back(node, prefix, take_away, seconds=0):
 
         def reject(case):
             return call(
-                f"{console_url}/api/resolve", {"decision": "reject", "subject": case["subject"], "id": case["id"]}
+                f"{console_url}/api/resolve",
+                {"decision": "reject"} | {key: case[key] for key in ("subject", "id", "digest")},
             )
 
         def wait_for_work():

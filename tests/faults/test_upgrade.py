@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.faults.outage import done_by
+from tests.faults.scenarios import takeovers
 from tests.support.kafka import read_all
 from tests.support.processes import Process, run_cli, wait_for
 from tests.support.released import released
@@ -28,12 +29,16 @@ def test_a_shared_limit_becomes_exact_and_keeps_its_window(rig):
     assert rig.reasons(spent) == Counter(approved=4)
     assert len({record.partition for record in rig.history.topics["execute"]}) == 2
     assert rig.decide(1, amount=400) == Counter(limit=1), "the first release gave each partition a share"
-    old.stop()
 
-    rig.start(timeout="1m")
+    # As in a rolling update. Side by side, the old one would drop what the new one sends it.
+    new = rig.start(timeout="1m")
+    assert rig.decide(4, amount=400) == Counter(limit=4)
+    assert takeovers(new) == 0 and "standing by" in new.output
+    old.stop()
     assert rig.decide(1, amount=401) == Counter(limit=1)
     assert rig.decide(1, amount=300) == Counter(approved=1)
     assert rig.decide(10, amount=50) == Counter(approved=2, limit=8)
+    assert "InconsistentGroupProtocol" in rig.refusal("gate", old=True)
     rig.check()
 
 

@@ -31,8 +31,6 @@ env: {}
 gate:
   # Those beyond the number of partitions stand by.
   replicas: 2
-  # Stop every worker before starting new ones. An upgrade from the first release needs it: see docs/deploy.md.
-  recreate: false
   env: {}
   secret: ""
   certSecret: ""

@@ -51,7 +51,7 @@ def rendered(directory, **more):
 def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     settings = {
         "kafka": {"brokers": "kafka:9093", "caSecret": "ca"},
-        "gate": {"replicas": 3, "secret": "gate", "certSecret": "gate-tls", "serviceAccount": "gate", "recreate": True},
+        "gate": {"replicas": 3, "secret": "gate", "certSecret": "gate-tls", "serviceAccount": "gate"},
         "services": {"ledger": "https://ledger.internal/api", "crm": "crm:find"},
         "critic": {"replicas": 7, "env": {"SECONDPASS_CRITIC_CONCURRENCY": 64}},
     }
@@ -65,7 +65,6 @@ def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     assert {"name": "SECONDPASS_CRITIC_CONCURRENCY", "value": "64"} in critic["env"]
     [gate] = deployments["gate"]["template"]["spec"]["containers"]
     assert {"name": "SECONDPASS_SERVICE", "value": "crm=crm:find ledger=https://ledger.internal/api"} in gate["env"]
-    assert [deployments[name]["strategy"]["type"] for name in ("gate", "critic")] == ["Recreate", "RollingUpdate"]
     assert "gate" not in json.dumps(deployments["critic"])
 
 

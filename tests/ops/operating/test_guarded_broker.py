@@ -103,6 +103,15 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
             assert (await agent.propose(large, until="result", timeout=90)).result.status == "succeeded"
         stop.set()
         await executing
+        (pushed := kafka.files / "pushed").mkdir()
+        as_(
+            "policy-admin",
+            "policy",
+            "push",
+            write_policy(pushed, queues=QUEUES | {"new": {"sla": "1h"}}),
+            "--by",
+            "ann",
+        )
         as_("auditor", "audit", "verify")
         assert paid == [{"amount": 98}, {"amount": 97}]
         with ThreadPoolExecutor() as pool:
@@ -126,10 +135,11 @@ def test_a_shadow_starts_under_its_own_acls(kafka):
         ("agent", "opinions resolutions execute results rerouted state audit feedback reviews"),
         ("critic", "proposed resolutions execute"),
         ("executor", "execute resolutions"),
-        ("reviewer", "execute opinions state"),
+        ("reviewer", "execute opinions state policies"),
+        ("policy-admin", "execute resolutions state"),
         ("auditor", "audit state"),
         ("shadow", "execute feedback"),
-        ("gate", "resolutions opinions proposed"),
+        ("gate", "resolutions opinions proposed policies"),
     ],
 )
 async def test_no_role_can_speak_for_another(kafka, user, forbidden):
@@ -233,10 +243,10 @@ async def test_doctor_names_the_rights_that_are_lacking_and_those_that_are_too_m
 
 
 def test_a_gate_that_may_not_make_topics_says_who_can(kafka, tmp_path):
-    policy = write_policy(tmp_path, queues={"general": {"sla": "1h"}, "finance": {"sla": "1h"}, "new": {"sla": "1h"}})
+    policy = write_policy(tmp_path, queues={"general": {"sla": "1h"}, "finance": {"sla": "1h"}, "other": {"sla": "1h"}})
     done = run_cli("run", "--policy", policy, "--role", "gate", env=variables(kafka, "gate"))
     assert done.returncode == 2
-    assert "secondpass.escalate.new" in done.stderr and "secondpass topics" in done.stderr
+    assert "secondpass.escalate.other" in done.stderr and "secondpass topics" in done.stderr
 
 
 async def test_asking_about_a_topic_never_creates_it(kafka):

@@ -25,12 +25,7 @@ spec:
   # An old worker leaves only once a new one has been answering for a while.
   minReadySeconds: 10
   strategy:
-    {{- if $part.recreate }}
-    type: Recreate
-    {{- else }}
-    type: RollingUpdate
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
-    {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
