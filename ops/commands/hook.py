@@ -63,6 +63,8 @@ def hook(
             rulebook = Rulebook.load(policy)
             local.require_no_memory(rulebook)
             services.require(rulebook)
+            for warning in rulebook.warnings:
+                print(f"warning: {warning}", file=sys.stderr)
         else:
             Gate(gate or "")
         if print_settings:
@@ -71,7 +73,7 @@ def hook(
             print(orjson.dumps(settings, option=orjson.OPT_INDENT_2).decode())
             return
         event = hosts.read_event(host, sys.stdin.buffer.read(hosts.MAX_EVENT_BYTES + 1))
-        proposal = hosts.proposal_for(host, event, project and str(project), subject, policy and str(policy))
+        proposal = hosts.proposal_for(host, event, _text(project), subject, _text(policy))
         if gate:
             decision = ask_gate(gate, proposal, *limits)
         else:
@@ -83,6 +85,10 @@ def hook(
     except HookError as error:
         raise Failure(str(error)) from None
     print(hosts.answer(host, decision))
+
+
+def _text(path: Path | None) -> str | None:
+    return str(path) if path else None
 
 
 def _typed(context: typer.Context, name: str) -> bool:

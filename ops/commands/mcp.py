@@ -1,11 +1,15 @@
 """`secondpass mcp`: guards the tools of an MCP server."""
 
+import asyncio
 import os
 import shutil
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from concurrent.futures import CancelledError
+from contextlib import asynccontextmanager, suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 from urllib.parse import urlsplit
 
 import typer
@@ -19,8 +23,6 @@ from secondpass.schemas.hosts import is_loopback
 from secondpass.schemas.secrets import secret
 
 if TYPE_CHECKING:
-    import asyncio
-
     from mcp.client import Transport
 
 
@@ -57,8 +59,6 @@ def mcp(
 
     Example: secondpass mcp --subject ops --unguarded list_directory -- mcp-server-filesystem /srv/files
     """
-    import asyncio
-
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.streams.client import AsyncClient, Guard
 
@@ -74,7 +74,7 @@ def mcp(
     patience, upstream, token = seconds(timeout, "--timeout"), _transport(server), _secret("SECONDPASS_MCP_TOKEN")
     listener = _listener(listen, token) if listen else None
 
-    async def main(stop: "asyncio.Event | None" = None) -> None:
+    async def main(stop: asyncio.Event | None = None) -> None:
         async with AsyncClient(cluster, agent=agent) as gate:
             guard = Guard(
                 gate,
@@ -91,13 +91,27 @@ def mcp(
             if listener and stop:
                 await _serve(http_app(upstream, tools, token), listener, stop)
             else:
-                await relay(stdio_server(), upstream(), tools)
+                await relay(stdio_server(cast(Any, _standard_input())), upstream(), tools)
 
     start_logging("warning")
     try:
         run_until_signalled(main) if listener else asyncio.run(main())
     except* MCPError:
         raise Failure(f"{server[0]} did not answer as an MCP server, or has ended") from None
+
+
+async def _standard_input() -> AsyncIterator[str]:
+    """The SDK's own reader cannot be cancelled, which would keep this process alive after its server has ended."""
+    lines, loop = asyncio.Queue[str](1), asyncio.get_running_loop()
+
+    def read() -> None:
+        with suppress(RuntimeError, CancelledError), open(os.dup(0), encoding="utf-8", errors="replace") as stream:
+            for line in chain(stream, [""]):
+                asyncio.run_coroutine_threadsafe(lines.put(line), loop).result()
+
+    threading.Thread(target=read, daemon=True).start()
+    while line := await lines.get():
+        yield line
 
 
 def _secret(variable: str) -> str | None:
@@ -146,9 +160,7 @@ def _listener(listen: str, token: str | None) -> socket.socket:
     return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
-async def _serve(app: Any, listener: socket.socket, stop: "asyncio.Event") -> None:
-    import asyncio
-
+async def _serve(app: Any, listener: socket.socket, stop: asyncio.Event) -> None:
     import uvicorn
 
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=2))

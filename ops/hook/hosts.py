@@ -19,7 +19,7 @@ EVENTS = {
     "cursor": ("preToolUse", "beforeShellExecution", "beforeMCPExecution", "beforeReadFile"),
     "gemini": ("BeforeTool",),
 }
-_ACTIONS = {
+_ACTIONS: dict[str, dict[str, tuple[str, ...]]] = {
     "claude-code": {
         "shell": ("Bash", "Monitor"),
         "read": ("Read", "Glob", "Grep", "LS", "NotebookRead"),
@@ -41,6 +41,8 @@ _ACTIONS = {
     },
 }
 """One policy serves every host, because their usual tools become these four actions. Any other keeps its name."""
+_SEARCHES = {"Glob", "Grep", "LS", "List", "glob", "grep_search", "search_file_content", "list_directory"}
+_SEARCHES |= {"read_many_files"}
 _PATH_KEYS = ("file_path", "notebook_path", "absolute_path", "path", "dir_path", "target_directory")
 _PATTERN_KEYS = ("glob", "glob_pattern", "include", "include_pattern")
 _COMMENTARY = ("description", "timeout", "timeout_ms")
@@ -76,10 +78,10 @@ def proposal_for(host: str, event: Json, project: str | None, subject: str | Non
         folder = os.path.join(cwd, *_texts(given, "working_directory", "workdir", "dir_path", "cwd")[:1])
         given = {key: value for key, value in given.items() if key not in _COMMENTARY} | {"cwd": folder}
     elif action in ("read", "write"):
-        given = given | {"paths": _paths(tool, given, cwd, searching=action == "read")}
+        given = given | {"paths": _paths(tool, given, cwd)}
     elif action == "fetch":
-        urls = _texts(given, "url") + re.findall(r"\S+://\S+", " ".join(_texts(given, "prompt")) * (host == "gemini"))
-        given = given | {"urls": urls}
+        prompt = " ".join(_texts(given, "prompt")) if host == "gemini" else ""  # It fetches each URL in the prompt.
+        given = given | {"urls": _texts(given, "url") + [word for word in prompt.split() if "://" in word]}
     user = os.environ.get("USER") or os.environ.get("USERNAME") or os.path.basename(os.path.expanduser("~"))
     return {
         "id": os.urandom(12).hex(),
@@ -134,12 +136,12 @@ def _texts(fields: Json, *keys: str) -> list[str]:
     return [text for text in texts if text]
 
 
-def _paths(tool: str, given: Json, cwd: str, searching: bool) -> list[str]:
+def _paths(tool: str, given: Json, cwd: str) -> list[str]:
     named = _texts(given, *_PATH_KEYS)
     if tool == "apply_patch":
         patch = "\n".join(_texts(given, "command"))
         named += re.findall(r"^[^\S\n]*\*\*\* (?:\w+ File|Move to):[^\S\n]*(.+)", patch, re.M)
-    if searching and not tool.lower().replace("_file", "").endswith("read"):
+    if tool in _SEARCHES:
         patterns = _texts(given, *_PATTERN_KEYS, *(["pattern"] if tool.lower() == "glob" else []))
         named = named or ["."]
         named += [os.path.join(named[0], each) for pattern in patterns for each in _alternatives(pattern)]

@@ -22,9 +22,10 @@ class WaitingCalls:
             return None
         try:
             with open(self._file(call), encoding="ascii", errors="replace") as file:
-                return id if (id := file.read()).isalnum() else None  # It goes into a URL.
+                found = file.read()
         except FileNotFoundError:
             return None
+        return found if found.isalnum() else None  # It goes into a URL.
 
     def __setitem__(self, call: str, id: str, /) -> None:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)

@@ -36,8 +36,8 @@ def webhooks_of(policy: Policy, console_url: str | None = None) -> list[Webhook]
         for name, queue in policy.queues.items()
         if queue.webhook_env
     ]
-    if outcomes := getattr(policy, "outcome_webhook_env", None):
-        wanted.append((None, outcomes, ()))
+    if policy.outcome_webhook_env:
+        wanted.append((None, policy.outcome_webhook_env, ()))
     try:
         text = secret("SECONDPASS_WEBHOOK_KEY") if wanted else None
         key, hooks = _signing_key(text) if text else None, []

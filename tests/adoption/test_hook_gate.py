@@ -21,7 +21,7 @@ TOKEN = "ann-laptop" * 4
 
 @pytest.fixture(scope="module")
 def rulebook():
-    return Rulebook.parse(TEMPLATE.read_text().replace("editable: []", "editable: [command]"))
+    return Rulebook.parse(TEMPLATE.read_text().replace("editable: []", ""))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The proxy between the real MCP client and a real MCP server."""
 
 import asyncio
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -97,3 +98,9 @@ async def test_the_command_guards_a_server_over_http_on_both_sides(live, tmp_pat
                     assert [(await client.call_tool("pay", {"amount": n})).is_error for n in (50, 500)] == [False, True]
             assert await asyncio.to_thread(process.stop) == 0
     assert paid == [50, 50]
+
+
+def test_the_command_ends_with_its_server_though_the_host_is_still_there(live):
+    flags = ["mcp", "--broker", live.brokers, "--prefix", live.topics.prefix, "--", sys.executable, "-c", "pass"]
+    with subprocess.Popen([*CLI, *flags], stdin=subprocess.PIPE, stderr=subprocess.PIPE, env=environment()) as process:
+        assert process.wait(40) == 2 and b"did not answer as an MCP server" in process.stderr.read()

@@ -125,20 +125,20 @@ class _Endpoint:
             with anyio.CancelScope(shield=True):
                 await transport.terminate()
 
-    async def _sessionless_message(self, context: ServerRequestContext[Any], call_next: object) -> Json | None:
+    async def _sessionless_message(self, ctx: ServerRequestContext[Any], call_next: object) -> Json | None:
         async with self._connecting:
             if self._shared is None or self._shared.closed.is_set():
                 self._shared = await self._tasks.start(self._stay_connected)
             upstream = self._shared
-        if context.request_id is None:
-            await upstream.notify(context.method, context.params)
+        if ctx.request_id is None:
+            await upstream.notify(ctx.method, ctx.params)
             return None
 
         async def notify(method: str, params: Params) -> None:
             message: Any = types.Notification[Any, str](method=method, params=dict(params or {}))
-            await context.session.send_notification(message, context.request_id)
+            await ctx.session.send_notification(message, ctx.request_id)
 
-        return await upstream.request(context.method, context.params, context.request_id, notify, None)
+        return await upstream.request(ctx.method, ctx.params, ctx.request_id, notify, None)
 
     async def _stay_connected(self, *, task_status: Any) -> None:
         upstream = None

@@ -1,5 +1,6 @@
 """The coding-agent template, through each host's events. Commands are only judged as text."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -110,6 +111,26 @@ async def test_one_policy_serves_every_hosts_tools(stops, host, tool, given, rul
 async def test_a_line_that_cannot_be_read_is_stopped_as_unknown(stops, host):
     claims = await stops(host, event(host, PROJECT, command="$TOOL src"))
     assert claims and all("unknown: which program" in claim for claim in claims.values())
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"), [("sudo git push -qf", "rule"), ("git push $FLAGS", "rule_error"), ("ls $A", "rules_passed")]
+)
+async def test_the_manuals_rule_is_not_passed_by_an_unknown_argument(line, reason):
+    page = (Path(__file__).parents[3] / "docs" / "coding-agents.md").read_text()
+    rules = YAML(typ="safe").load(page.split("```yaml\n")[1].split("```")[0])
+    policy = {"version": 1, "name": "p", "queues": {"q": {"sla": "1h"}}, "default_queue": "q"}
+    policy["actions"] = {"shell": {"criticality": "high", "critic": "none", "rules": rules}}
+    proposal = hosts.proposal_for("codex", event("codex", PROJECT, command=line), None, None, None)
+    verdict = await local.judge(Rulebook.parse(json.dumps(policy)), proposal, CriticSettings(), Services())
+    assert verdict.reason == reason
+
+
+async def test_a_long_but_ordinary_command_is_within_the_limits(stops):
+    files = " ".join(f"src/orders/module_{n}.py" for n in range(150))
+    source = "".join(f"def f{n}(a):\n    return g(a)\n" for n in range(250))
+    line = f"cat > a.py <<'EOF'\n{source}EOF\nruff check {files} && git add {files}"
+    assert await stops("codex", event("codex", PROJECT, command=line)) == {}
 
 
 async def test_a_link_is_judged_by_where_it_leads(stops, tmp_path):
