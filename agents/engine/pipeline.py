@@ -44,7 +44,7 @@ def proceed(state: State, step: Step, case: Case, found: Sequence[Finding] = ())
     elif ruling is None:
         ruling = _to_critic(state, step, case, proposal, action)
         fields = {"tier": "fast"} if ruling and ruling.reason == Reason.FAST_TRACK else {}
-    if ruling and ruling.outcome == "execute" and lookups.are_stale(state, case, action):
+    if ruling and ruling.outcome == "execute" and not screening.looked_up and lookups.are_stale(state, case, action):
         case.facts_policy = ""  # It waited its turn for too long.
         return proceed(state, step, case)
     return _conclude(state, step, case, proposal, ruling, screening, **fields) if ruling else None

@@ -100,7 +100,7 @@ def drain(monkeypatch):
                 if capacity := admission.new_capacity(gate.core.statistics, arriving):
                     gate.apply(Event.of(Capacity(reviews=capacity)))
                 tasks += [asyncio.create_task(decide(len(tasks) + number)) for number in range(arriving)]
-                await asyncio.sleep(apart or 0.2)
+                await asyncio.sleep(apart or 0.05)  # As often as the partition loop looks.
             reasons, spent = zip(*await asyncio.gather(*tasks), strict=True)
             gate.close()
         return Counter(reasons), now(), max(spent)

@@ -5,7 +5,7 @@ import pytest
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.questions import LookupAnswer
-from tests.support.core import DAY, HOUR, SECOND, Gate, answer, found, replay, said
+from tests.support.core import DAY, HOUR, SECOND, Gate, answer, found, policy, replay, said
 from tests.support.data import contract
 
 RULEBOOK = Rulebook.load(contract("payments.yaml"))
@@ -212,3 +212,12 @@ def test_a_slow_service_holds_up_only_what_needs_it():
     assert (len(gate.lookups), gate.change_account("change").outcome) == (2, "execute")
     gate.look_up(gate.ledger)
     assert list(gate.reviews) == list("abcde")
+
+
+def test_look_ups_that_take_longer_than_fresh_for_are_not_made_for_ever():
+    chain = {"a": {"service": "ledger", "path": "/a"}, "b": {"service": "ledger", "path": "/{facts.a}"}}
+    gate = Gate(policy(critic="none", fresh_for="1s", lookups=chain))
+    gate.propose()
+    gate.apply(Event.of(LookupAnswer.to(gate.lookups.pop(), "found", value="b")))
+    gate.wait(2 * SECOND)
+    assert gate.apply(Event.of(LookupAnswer.to(gate.lookups.pop(), "found", value=1))).verdict.outcome == "execute"
