@@ -47,5 +47,6 @@ def _outcome(record: bytes) -> Notification | None:
     if b'"revision":1,' in record and record.count(b'"revision":') == 1:  # Most are, and need not be parsed.
         return None
     verdict = Verdict.model_validate_json(record)
-    ended = verdict.final and verdict.revision > 1 and not verdict.repeat and verdict.result is None
+    said_before = verdict.repeat or verdict.caller or verdict.result  # Replies to a caller share the topic.
+    ended = verdict.final and verdict.revision > 1 and not said_before
     return Notification("outcome", None, verdict.decided_at, verdict) if ended else None

@@ -189,6 +189,11 @@ def test_a_message_in_a_here_document_is_known():
     assert read(line)[-1]["args"] == ["commit", "-m", "It's done (at last)\n\nSee $HOME."]
 
 
+def test_a_long_line_in_another_script_is_read_whole():
+    words = [f"退款é{n}" * 5 for n in range(200)]
+    assert argvs(f"echo {' '.join(words)}") == [["echo", *words]]
+
+
 def test_quoted_arguments_come_back_exactly_or_not_at_all():
     seeded, understood = random.Random(1), 0
     quotings = [

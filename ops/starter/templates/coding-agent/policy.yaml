@@ -186,7 +186,7 @@ actions:
 
       - id: hidden_effect
         when: >-
-          known.exists(c, c.program.matches('^python[0-9.]*$') && !c.args.join(' ').matches('^(-V$|--version$|(-[uBI] )*(-m |[^-]))')
+          known.exists(c, c.program.matches('^python[0-9.]*$') && !c.args.join(' ').matches('^(-V$|--version$|-m |(-[uBI] )*[^-])')
             || c.program.matches('^python[0-9.]*$') && c.args[0] == '-m' && !(c.args[1] in lists.python_modules)
             || c.program in ['node', 'tsx', 'ruby', 'php', 'deno', 'bun']
                && !c.args.join(' ').matches('^(-v$|--version$|--test|--check |-l |[^-])')
