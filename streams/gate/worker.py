@@ -11,7 +11,12 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    InconsistentGroupProtocolError,
+    InvalidSessionTimeoutError,
+    KafkaError,
+)
 
 from secondpass.agents.engine.core import Incompatible
 from secondpass.agents.engine.statistics import Statistics
@@ -30,6 +35,15 @@ log = logging.getLogger(__name__)
 
 _CONCURRENT_COMMITS = 4
 _DRAIN = 5.0
+
+
+class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
+    """A group's members must agree on this name, so Kafka keeps us and the first release's workers out of each other's.
+
+    Those would drop what a shared limit sends between partitions, and cannot read our state.
+    """
+
+    name = "secondpass-2"
 
 
 def _review_pack(brief: Brief, reviews: list[Any]) -> object:
@@ -72,9 +86,8 @@ class GateWorker:
             rebalance_timeout_ms=session,
             heartbeat_interval_ms=min(500, session // 3),
             metadata_max_age_ms=15_000,
-            partition_assignment_strategy=[RoundRobinPartitionAssignor],
+            partition_assignment_strategy=[_Assignor],
         )
-        member.subscribe([cluster.topics["proposed"]], listener=_Listener(self, member))
         admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.statistics)
         async with (
             batch_publisher(cluster, "reviews", _review_pack) as reviews,
@@ -135,11 +148,19 @@ class GateWorker:
     async def _keep_membership(self, member: AIOKafkaConsumer) -> None:
         """Polls, which keeps the membership, and copies offsets to the group for the sake of lag monitors alone."""
         topic = self._options.cluster.topics["proposed"]
+        member.subscribe([topic], listener=_Listener(self, member))
         reported: dict[TopicPartition, int] = {}
         while True:
             try:
                 await member.getmany(timeout_ms=2000)
+            except InconsistentGroupProtocolError:
+                if self._assigned or not self._settled.is_set():
+                    log.warning("standing by until every gate worker of the first release has stopped")
+                    self.assigned(set())  # Ready, so that a rolling update goes on to stop them.
+                await asyncio.sleep(0.2)
             except KafkaError as error:
+                if isinstance(error, GroupAuthorizationFailedError | InvalidSessionTimeoutError) and not self._tasks:
+                    raise
                 log.warning("the gate's group: %r", error)
                 await asyncio.sleep(1)
             offsets = {
