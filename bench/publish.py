@@ -10,10 +10,11 @@ import psutil
 from bench.rig import Row
 from tests.support.data import ROOT
 
-_MET = {True: "yes", False: "**no**", None: ""}
+_MET = {True: "met", False: "MISSED", None: ""}
 
 
 def line(row: Row) -> str:
+    """For the terminal. The docs give the figure alone."""
     return f"| {row.measure} | {row.figure} | {row.target} | {_MET[row.met]} |"
 
 
@@ -25,8 +26,8 @@ def stolen_seconds() -> float:
 def publish(rows: list[Row], stolen_share: float) -> None:
     machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}"
     caption = f"Measured on {machine}. Its host took {stolen_share:.1%} of the time for other work."
-    table = "\n".join([caption, "", "| measure | result | target | met |", "|---|---|---|---|"])
-    table += "".join(f"\n{line(row)}" for row in rows)
+    table = "\n".join([caption, "", "| measure | result |", "|---|---|"])
+    table += "".join(f"\n| {row.measure} | {row.figure} |" for row in rows)
     page = ROOT / "docs/speed.md"
     marked = re.compile(r"(?<=<!-- results -->\n).*?(?=<!-- end of results -->)", re.S)
     page.write_text(marked.sub(lambda _: table + "\n", page.read_text()))

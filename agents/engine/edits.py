@@ -95,9 +95,11 @@ def _supplied_too(name: str, before: object, after: object, facts: dict[str, Any
     old, new = ({_digest(item) for item in (side if isinstance(side, list) else [side])} for side in (before, after))
     ids = {fact: set(_ids(value)) for fact, value in facts.items()}
     for fact, value in facts.items():
-        about_the_old = isinstance(value, dict) and not old.isdisjoint(map(_digest, value.values()))
+        about_the_old = not old.isdisjoint(map(_digest, value.values() if isinstance(value, dict) else [value]))
+        # A bare `total` does not say what it is the total of. A bare `user_id` does.
+        unclear = not (value is None or isinstance(value, dict | list) or _words(fact) & _IDENTIFYING)
         named_alike = bool(_words(fact) & (_words(name) - _IDENTIFYING))
-        if about_the_old or not isinstance(value, dict | list) or (named_alike and not new - old <= ids[fact]):
+        if about_the_old or unclear or (named_alike and not new - old <= ids[fact]):
             return False
     return new - old <= set().union(*ids.values())
 

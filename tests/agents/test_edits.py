@@ -79,7 +79,13 @@ def test_the_hosts_facts_are_withheld_after_any_edit_that_could_name_another_rec
 
 @pytest.mark.parametrize(
     ("also", "trusted"),
-    [({}, True), ({"order": {"total": 9}}, False), ({"chosen": {"id": "A"}}, False), ({"total": 9}, False)],
+    [
+        ({"user_id": "u", "user": None}, True),
+        ({"current_id": "A"}, False),
+        ({"order": {"total": 9}}, False),
+        ({"chosen": {"id": "A"}}, False),
+        ({"total": 9}, False),
+    ],
 )
 def test_an_edit_may_pick_another_record_that_the_host_supplied_unless_some_fact_is_about_the_first(also, trusted):
     gate = Gate(policy(rules=[{"id": "late", "when": "facts.orders[args.order_id].late"}]))
