@@ -55,7 +55,8 @@ def past(action: ActionSummary) -> dict[str, Any]:
         "edits": changes(action.arguments, action.edited, "arguments") if comparable else [],
         "by": (verdict and verdict.by) or [],
         "decisions": [
-            {"by": one.by, "decision": one.decision, "note": one.note, "at": one.at} for one in action.decisions
+            {"by": one.by, "decision": one.decision, "status": one.status, "note": one.note, "at": one.at}
+            for one in action.decisions
         ],
         "findings": verdict.findings if verdict else [],
         # A finding without a code was not checked again, and an edit may well have answered it.

@@ -9,7 +9,7 @@ from secondpass.ops.console.screen.rows import Path, leaves, scalars, target_of
 from secondpass.schemas.policy import Action, Policy
 from secondpass.schemas.verdict import Finding
 
-_SHOWN, _DEPTH, _WIDTH = 7, 8, 200
+_FEW, _SHOWN, _DEPTH, _WIDTH = 10, 7, 8, 200
 _NAME = re.compile(r"\w+")
 _LAST_STEP = re.compile(r"\w+\b(?!\[|\.\w+\b(?!\())")
 """A name in CEL that no index or field follows."""
@@ -24,7 +24,7 @@ def bearing_facts(
 ) -> list[Path]:
     """What each check reads, or what the critic points at and speaks of. A few facts are all shown."""
     rows = {path: value for path, _, value in leaves(facts, "facts")}
-    if len(rows) <= _SHOWN:
+    if len(rows) <= _FEW:
         return list(rows)
     given = {value for value in scalars(arguments) if len(value) > 2}
     chosen: list[Path] = []
@@ -36,6 +36,8 @@ def bearing_facts(
         ends = [path for path in search.paths(facts, ("facts",)) if path[-1] in wanted]
         if source is None and len(target := target_of(found)) > 1:
             chosen += [path for path in rows if path[: len(target)] == target[: len(path)]][: _SHOWN - 2]
+        if source is None:  # Such as the price that stands under an item's name.
+            chosen += [path for path in rows if path[-1] in given]
         for end in sorted(ends, key=lambda path: wanted[path[-1]]):
             if end not in rows:  # A collection, as in `id in facts.cards`, is shown by its members' ids.
                 chosen += [path for path in rows if path[:-2] == end and rows[path] == path[-2]]

@@ -11,10 +11,10 @@ async function call(path, options, lost) {
     response = await fetch(path, options);
     body = await response.json();
   } catch {
-    throw Object.assign(new Error(lost), { status: 0, body: {} });
+    throw Object.assign(new Error(lost), { status: 0, body: {}, unknown: true });
   }
   if (response.status === 401 && me.name && !me.signingOut) location.reload();
-  if (!response.ok) throw Object.assign(new Error(body.error ?? body.detail), { status: response.status, body });
+  if (!response.ok) throw Object.assign(new Error(body.error ?? body.detail), { status: response.status, body, unknown: response.status >= 500 });
   return body;
 }
 

@@ -28,11 +28,14 @@ export function confirmation({ title, body, submit, cancel, back = "Cancel", kin
     event.preventDefault();
     if (confirm.disabled || form.ariaBusy || (executes && !settled())) return;
     form.ariaBusy = "true";
+    fill(leave, "Close"); // What has been sent cannot be cancelled.
     fill(problem, h("span.quiet", "Waiting for the gate…"));
     try {
       await submit(Object.fromEntries(new FormData(form)));
       fill(problem);
+      fill(leave, back);
     } catch (error) {
+      if (!error.unknown) fill(leave, back);
       fill(problem, error.message);
     }
     form.ariaBusy = null;
@@ -49,7 +52,8 @@ export function confirmation({ title, body, submit, cancel, back = "Cancel", kin
   }
 
   // Cancel comes first, where the button that opened the form stood.
-  const buttons = h("div.buttons", button(back, cancel, { "data-cancel": true }), h("span.gap"), confirm);
+  const leave = button(back, cancel, { "data-cancel": true });
+  const buttons = h("div.buttons", leave, h("span.gap"), confirm);
   const form = h("form", { onsubmit, onkeydown, "aria-label": title }, body, problem, buttons);
   return {
     form,

@@ -108,7 +108,7 @@ export function decisionBar(item, { done, reload, skip }) {
       if (!form.isConnected) return;
       fill(found);
       if (STALE.includes(error.status)) return reload(error.message);
-      return refuse(error.status >= 500 || !error.status ? "The gate could not check it, so nothing was approved. Try again." : error.message);
+      return refuse(error.unknown ? "The gate could not check it, so nothing was approved. Try again." : error.message);
     }
     fill(found, outlook(preview));
     if (preview.barred_by.length) return refuse(`Nobody may approve past ${preview.barred_by.join(", ")}.`);

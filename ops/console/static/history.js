@@ -15,9 +15,15 @@ const OUTCOMES = {
   escalate: ["Waiting for a person", "warn"],
 };
 export const DECISIONS = { approve: "approved", reject: "rejected", review: "sent it back for review", incident: "marked it as an incident", clear: "cleared it" };
+const EFFECTS = { escalated: ", but it met new findings", needs_approver: ", as the first of two", pending: ", which the gate is checking" };
 
 const redraw = () => dispatchEvent(new Event("hashchange"));
 export const caveat = (text) => text && h("p.problem", text);
+
+function decision(one) {
+  const did = ` ${DECISIONS[one.decision] ?? one.decision}${EFFECTS[one.status] ?? ""}`;
+  return h("p.line", h("span", h("strong", one.by), did, one.note && [": ", h("q", one.note)]), dated(one.at));
+}
 
 export function pastAction(subject, past) {
   const [label, tone] = OUTCOMES[past.outcome] ?? ["Under review", "info"];
@@ -27,8 +33,6 @@ export function pastAction(subject, past) {
     past.flagged && chip("Flagged", "warn"),
     past.incident && chip("Incident", "bad"),
   ];
-  const decision = (one) =>
-    h("p.line", h("span", h("strong", one.by), ` ${DECISIONS[one.decision] ?? one.decision}`, one.note && [": ", h("q", one.note)]), dated(one.at));
   const incident = () => markIncident({ subject, id: past.id, action: past.action }, redraw);
   const byGate = !past.by.length && [past.meaning, past.detail].filter(Boolean).join(" ");
   return h(

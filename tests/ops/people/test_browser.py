@@ -217,6 +217,8 @@ def test_a_reviewer_sees_what_was_looked_up_and_what_has_changed_since(office, c
     person.button("Approve").click()
     expect(page.locator(".changes tbody tr > *")).to_contain_text(["vendor.cap", "5000", "7000"])
     assert office.about("execute", verdict) == []
+    page.get_by_role("heading").get_by_role("link", name=verdict["subject"]).click()
+    person.sees("article", "ann approved, but it met new findings")
 
 
 def test_a_proposals_text_stays_text_on_a_narrow_screen(office, page, person):
@@ -246,7 +248,7 @@ def test_sending_back_says_what_became_of_the_cases(office, console, page, perso
             person.button("Send back for review").click()
             person.confirm.click()
             person.sees(".outcomes", outcome)
-            person.button("Close").click()
+            page.get_by_role("dialog", name="Sent").get_by_role("button", name="Close").click()
             office.model.approve()
     finally:
         office.model.respond(judge)
@@ -311,7 +313,7 @@ def test_while_the_gate_is_down_decisions_show_as_pending_and_the_later_one_stan
     try:
         person.press_chord()
         person.sees("#pending", "You approved, and the gate has not applied it yet.")
-        person.button("Cancel").click()
+        person.button("Close").click()
         person.type("rNo.\n")
         person.sees("#pending", "You rejected")
         person.sees("#banners", "The gate is not answering. 1 decision is pending")
