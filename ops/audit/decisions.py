@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-_FIELDS = ("at", "policy", "core_version", "subject", "id", "verdict", "asked", "notice")
+_FIELDS = ("at", "policy", "core_version", "subject", "id", "verdict", "asked", "sent", "notice")
 _PROSE = {"verdict": {"detail", "question"}, "findings": {"claim", "fix"}, "notice": {"detail"}, "asked": set[str]()}
 """By the key under which a message stands, its fields that a release may reword."""
 

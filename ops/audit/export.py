@@ -113,7 +113,7 @@ class Export:
     async def _troubled_executions(self) -> dict[tuple[str, str, datetime], str]:
         """Those that failed or may have. Their verdict's row says so, since a filter may leave out the result's."""
         found: dict[tuple[str, str, datetime], str] = {}
-        async for record in self._trail.records("Finding results", b'"event":"result"'):
+        async for record in self._trail.records("Finding results", b'"result":{'):
             if (verdict := record.verdict) and verdict.result:
                 found[key := (verdict.subject, verdict.id, verdict.decided_at)] = verdict.result.status
                 if verdict.result.status == "succeeded":

@@ -35,7 +35,7 @@ _PROSE = frozenset(
 _DATA = frozenset({"arguments", "original_arguments", "facts", "conversation", "metadata"})
 _HASHES = frozenset(
     {"hash", "prev", "digest", "original_digest", "content", "token", "seen", "sha256", "idempotency_key"}
-    | {"figures", "window"}
+    | {"figures", "window", "sent"}
 )
 """Left as they are, these would confirm a guess at a masked value."""
 _WORKED_OUT = frozenset({"shown", "amount", "total"})

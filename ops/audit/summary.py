@@ -156,8 +156,10 @@ def update_summary(summary: ActionSummary, record: AuditRecord) -> None:
             raise ValueError("the gate gives a verdict the time of its record")
         _move(summary, verdict, record)
         _add_verdict(summary, verdict)
-    if record.event == "result" and (last := summary.verdict) and last.outcome == "execute":
-        # Read from the input, since the gate ignores a result that comes after it has forgotten the action.
+    if record.verdict and record.verdict.result:
+        summary.result = record.verdict.result
+    elif record.event == "result" and (last := summary.verdict) and last.outcome == "execute":
+        # The gate ignores a result that comes after it has forgotten the action.
         result = Result.model_validate(record.input)
         if result.digest == last.digest and (summary.result is None or summary.result.status == "unknown"):
             summary.result = result

@@ -12,7 +12,8 @@ from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Input, Step
 from secondpass.agents.review.evidence import evidence
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.audit.backtest.recorded_answers import RecordedFacts, RecordedOpinions, RecordedPlaces, ReviewKey
+from secondpass.ops.audit.backtest.recorded_answers import RecordedFacts, RecordedOpinions, ReviewKey
+from secondpass.ops.audit.backtest.places import PlaceTiming
 from secondpass.ops.audit.records import Identity, critic_failed, identity, new_verdict, opens_action
 from secondpass.ops.audit.replay import recorded_event
 from secondpass.schemas import wire
@@ -36,7 +37,6 @@ class TriedAction:
     id: str
     opinions: RecordedOpinions
     facts: RecordedFacts = field(default_factory=RecordedFacts)
-    places: RecordedPlaces = field(default_factory=RecordedPlaces)
     before: list[Verdict] = field(default_factory=list)
     after: list[Verdict] = field(default_factory=list)
     unknown_from: int | None = None
@@ -77,6 +77,7 @@ class Trial:
         self.shares_limits = any(shared_limits(rulebook, name) for name in rulebook.actions)
         self._rulebook, self._from_model, self._on_end = rulebook, from_model, on_end
         self._drivers: dict[int, Driver] = {}
+        self._places = PlaceTiming()
         self._origins: dict[int, Origin | None] = {}
         self._inputs: deque[tuple[int, Input]] = deque()
         """Answers and requests for places, which a driver may not be given while it is reporting a step."""
@@ -121,7 +122,9 @@ class Trial:
             self._fire(partition, at)
         self._origins[partition] = record.origin
         ours = event and self._translated(record, event)
-        self._note(record, event.message if event else None)
+        self._note(record, message := event.message if event else None)
+        if self.shares_limits:
+            self._inputs += self._places.follow(record, message)
         if ours:
             self._drivers[partition].apply(ours, at)
         elif event is None:
@@ -182,7 +185,6 @@ class Trial:
             action.version_1_proposal = message
         action.opinions.note(asked)
         action.facts.note(to_millis(record.at), message if isinstance(message, LookupAnswer) else None, asked, verdict)
-        self._route(action, list(action.places.note(message, asked, verdict)))
         if verdict:
             action.before.append(verdict)
 
@@ -206,16 +208,11 @@ class Trial:
 
     def _on_step(self, partition: int, step: Step) -> None:
         verdict = step.verdict if step.verdict and not step.verdict.repeat else None
-        if step.subject is None or step.id is None:
-            return
-        if not (verdict or step.asked or step.waits or step.grant or (step.subject, step.id) in self.actions):
-            self._inputs += [(request.partition, request) for request in step.places]  # A failed execution's release.
-            return
-        if step.grant and (step.subject, step.id) not in self.actions:
+        self._inputs += self._places.send(partition, step)
+        if step.subject is None or step.id is None or not (verdict or step.asked or step.waits):
             return
         action = self._action(partition, step.subject, step.id)
         action.waited = step.waits or (action.waited and not step.reviews)
-        self._route(action, list(action.places.send(step)))
         action.facts.pending += step.lookups
         self._answer_lookups(action)
         if step.reviews:
@@ -223,9 +220,6 @@ class Trial:
             self._inputs += [(partition, opinion) for opinion in answers]
         if verdict:
             self._on_verdict(action, verdict)
-
-    def _route(self, action: TriedAction, messages: list[PlaceRequest | PlaceAnswer]) -> None:
-        self._inputs += [(m.partition if isinstance(m, PlaceRequest) else action.partition, m) for m in messages]
 
     def _answer_lookups(self, action: TriedAction) -> None:
         if action.facts.pending:

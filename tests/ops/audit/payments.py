@@ -104,8 +104,7 @@ class Payments:
             self._post(partition_of(step.grant.subject, PARTITIONS), step.grant, sender=trail.partition)
 
     def _post(self, partition, message, sender=None):
-        # A backtest cannot know how long a spend or a release took, so here they take no time.
-        at = self.now + (self.random.randrange(5, 80) if message.token else 0)
+        at = self.now + self.random.randrange(5, 80)
         if sender is not None:  # One partition's messages to another keep their order.
             at = self._arrivals[sender, partition] = max(at, self._arrivals.get((sender, partition), 0))
         heapq.heappush(self._network, (at, next(self._order), partition, message))
