@@ -32,9 +32,10 @@ class _LiveMessages:
     early: set[str] = field(default_factory=set)
     held: list[tuple[_Label, Delivery]] = field(default_factory=list)
 
-    def release(self, window: str, among: int | None = None) -> list[Delivery]:
-        """Messages about one window keep their order, or a release could overtake its reserve."""
-        due = [index for index, (_, each) in enumerate(self.held[:among]) if each.message.window == window]
+    def release(self, like: Delivery, among: int | None = None) -> list[Delivery]:
+        """Messages to one partition about one window keep their order, or a release could overtake its reserve."""
+        route = like.partition, like.message.window
+        due = [i for i, (_, each) in enumerate(self.held[:among]) if (each.partition, each.message.window) == route]
         return [self.held.pop(index)[1] for index in reversed(due)][::-1]
 
 
@@ -53,7 +54,7 @@ class PlaceTiming:
         if isinstance(message, PlaceRequest | PlaceAnswer) and (label := _arrival(live, message)):
             live.under_way[label] -= 1
             if (index := next((i for i, (held, _) in enumerate(live.held) if held == label), None)) is not None:
-                due = live.release(live.held[index][1].message.window, among=index + 1)
+                due = live.release(live.held[index][1], among=index + 1)
         for each in asked:
             live.questions[each.token] = each.name
             live.under_way.update([("answer", each.name), *[("request", each.name)] * (each.token not in live.early)])
@@ -77,7 +78,7 @@ class PlaceTiming:
             if live.under_way[label] > sum(held == label for held, _ in live.held):
                 live.held.append((label, delivery))
             else:
-                due += [*live.release(delivery.message.window), delivery]
+                due += [*live.release(delivery), delivery]
         return due
 
 

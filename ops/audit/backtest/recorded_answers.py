@@ -12,7 +12,7 @@ from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.engine.events import Step
 from secondpass.schemas.audit import Asked
 from secondpass.schemas.base import Millis, clip
-from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
+from secondpass.schemas.questions import LookupAnswer, LookupRequest
 from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.verdict import Verdict
 

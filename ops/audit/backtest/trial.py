@@ -12,8 +12,8 @@ from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Input, Step
 from secondpass.agents.review.evidence import evidence
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.audit.backtest.recorded_answers import RecordedFacts, RecordedOpinions, ReviewKey
 from secondpass.ops.audit.backtest.places import PlaceTiming
+from secondpass.ops.audit.backtest.recorded_answers import RecordedFacts, RecordedOpinions, ReviewKey
 from secondpass.ops.audit.records import Identity, critic_failed, identity, new_verdict, opens_action
 from secondpass.ops.audit.replay import recorded_event
 from secondpass.schemas import wire
@@ -195,8 +195,6 @@ class Trial:
         if action and isinstance(message, Opinion):
             ours = action.opinions.translate(message, to_millis(record.at), awaited=self._phase(action) == "reviewing")
             return Event.of(ours) if ours else None
-        if isinstance(message, Resolution) and message.decision == "preview":
-            return None
         if action and isinstance(message, Resolution) and action.before and action.after:
             if isinstance(record.notice, Receipt) and record.notice.status == "refused" and not record.verdict:
                 return None

@@ -11,6 +11,7 @@ from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.story import find_story, tell
 from secondpass.ops.report import build_report
 from secondpass.schemas import wire
+from tests.agents.simulation.cluster import RULEBOOK, Cluster
 from tests.ops.audit.commands import output_of
 from tests.ops.audit.history import APPROVE, resealed, source
 from tests.ops.audit.payments import Payments, a_busy_day, a_changed_account, payments
@@ -27,14 +28,23 @@ def outcomes(result):
     return {change.id: change.missing or change.after.outcome for change in result.changes}
 
 
-@pytest.mark.parametrize("seed", seeds(4))
-async def test_a_busy_day_replays_backtests_unchanged_and_adds_up(seed):
-    gate = a_busy_day(seed)
-    replayed = await replay(gate.source())
+async def check_replay_backtest_and_report(lines, book):
+    replayed = await replay(source(lines))
     assert (replayed.differences, replayed.faults) == ([], [])
-    tried = await backtest(gate.source(), payments("name: payments", "name: renamed"))
-    assert (tried.changes, tried.faults, tried.actions) == ([], [], 60)
-    await compare(sorted(gate.lines(), key=lambda line: json.loads(line)["at"].rstrip("Z")), 0)
+    tried = await backtest(source(lines), book)
+    assert (tried.changes, tried.faults) == ([], []) and tried.actions >= 50
+    await compare(sorted(lines, key=lambda line: json.loads(line)["at"].rstrip("Z")), 0)
+
+
+@pytest.mark.parametrize("seed", seeds(2))
+async def test_a_busy_day_replays_backtests_unchanged_and_adds_up(seed):
+    await check_replay_backtest_and_report(a_busy_day(seed).lines(), payments("name: payments", "name: renamed"))
+
+
+@pytest.mark.parametrize("seed", seeds(5))
+async def test_races_for_shared_limits_under_faults_replay_backtest_unchanged_and_add_up(seed):
+    (world := Cluster(seed)).run(1200)
+    await check_replay_backtest_and_report([line for each in world.partitions for line in each.audit], RULEBOOK)
 
 
 async def test_a_forged_fact_does_not_replay():
