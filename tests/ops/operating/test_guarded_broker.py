@@ -30,6 +30,7 @@ from secondpass.streams.kafka.security import Security
 from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import refund, write_policy
 from tests.ops.operating.servers import USERS, guarded_kafka, password, receiver, token
+from tests.ops.people.under_acls import approve_through_a_console
 from tests.support.kafka import partition_counts, read_all
 from tests.support.model import ModelServer
 from tests.support.processes import run_cli, start_cli, wait_for
@@ -98,8 +99,7 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
                 return done.stdout
 
             assert json.loads(as_("reviewer", "queue", "list", "--json"))["id"] == "large"
-            which = ["--subject", case.subject, "--id", case.id, "--digest", case.digest]
-            as_("reviewer", "queue", "approve", *which, "--by", "reviewer", "--arguments", '{"amount": 97}')
+            approve_through_a_console(kafka.files, variables(kafka, "reviewer"), case, {"amount": 97})
             assert (await agent.propose(large, until="result", timeout=90)).result.status == "succeeded"
         stop.set()
         await executing
