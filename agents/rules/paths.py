@@ -16,6 +16,7 @@ class Unknowable(ValueError):
 
     def __init__(self, what: str) -> None:
         super().__init__(f"unknown: {what}")
+        self.what = what
 
 
 def normal_path(path: str, cwd: str, home: str) -> str:

@@ -26,11 +26,20 @@ Ends = tuple[States, States]
 """Where the shell may be after success, and after failure."""
 
 
-@lru_cache(maxsize=16)
 def follow(line: str, cwd: str, home: str) -> list[dict[str, Any]]:
-    start = State(normal_path(".", cwd, home), ())
+    if isinstance(found := _followed(line, cwd, home), str):
+        raise Unknowable(found)
+    return found
+
+
+@lru_cache(maxsize=16)
+def _followed(line: str, cwd: str, home: str) -> list[dict[str, Any]] | str:
+    """The commands, or what is unknown. Each rule asks again, and the lines that fail are the costly ones."""
     walk = _Walk(home)
-    walk.script(line, {start.assign("HOME", home or None)})
+    try:
+        walk.script(line, {State(normal_path(".", cwd, home), ()).assign("HOME", home or None)})
+    except Unknowable as error:
+        return error.what
     return list(walk.found.values())
 
 

@@ -64,6 +64,9 @@ def test_init_writes_a_template_that_draws_no_warning(tmp_path, rulebook):
     assert CliRunner().invoke(app, ["init", "--template", "coding-agent", str(tmp_path)]).exit_code == 0
     assert Rulebook.load(tmp_path / "policy.yaml").policy.digest == rulebook.policy.digest
     assert not rulebook.warnings
+    check = ["check", "--policy", f"{tmp_path}/policy.yaml", "--rules-only", "--json", f"{tmp_path}/proposals.jsonl"]
+    verdicts = map(json.loads, CliRunner().invoke(app, check).stdout.splitlines())
+    assert [verdict["outcome"] for verdict in verdicts] == ["execute", "escalate", "escalate", "reject"]
 
 
 def patch(*headers):

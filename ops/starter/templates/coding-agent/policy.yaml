@@ -62,7 +62,7 @@ values:
 
 actions:
   shell:
-    criticality: high
+    criticality: medium
     critic: none
     executed_by: caller
     editable: []
@@ -227,7 +227,7 @@ actions:
         message: It reads in the home folder, outside the project.
 
   write:
-    criticality: high
+    criticality: medium
     critic: none
     executed_by: caller
     editable: []
@@ -257,10 +257,11 @@ actions:
 
   # Every other tool, under the host's own name for it. Those of MCP servers are among them.
   "*":
-    criticality: high
+    criticality: medium
     critic: none
     executed_by: caller
     editable: []
+    arguments: {type: object}
     rules:
       - id: unlisted_tool
         when: "!(action in lists.harmless_tools)"
