@@ -8,9 +8,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NoReturn, Self
 
+from secondpass.ops.local.child import Child
 from secondpass.ops.local.distribution import class_path, java_command
 from secondpass.ops.local.ports import HOST, free_port, require_free
-from secondpass.ops.local.tether import Tethered
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 
@@ -73,7 +73,7 @@ class LocalKafka:
         self._controller_port = free_port()
         self._format_arguments = format_arguments
         self._jvm_options = ("-Xms128m", f"-Xmx{heap_mb}m", *_LOG_OPTIONS, *jvm_options)
-        self._java: Tethered | None = None
+        self._java: Child | None = None
         self._log_start = 0
         self._running = ExitStack()
         self._scratch = None
@@ -201,9 +201,9 @@ class LocalKafka:
             **self.properties,
         }
 
-    def _run(self, main_class: str, *arguments: str) -> Tethered:
+    def _run(self, main_class: str, *arguments: str) -> Child:
         self._log_start = self.log.stat().st_size
-        java = Tethered(java_command(main_class, *arguments, jvm_options=self._jvm_options), self.directory, self.log)
+        java = Child(java_command(main_class, *arguments, jvm_options=self._jvm_options), self.directory, self.log)
         self._running.callback(java.end)
         return java
 

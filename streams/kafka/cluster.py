@@ -18,7 +18,7 @@ MAX_MESSAGE_BYTES = 8 * 1024 * 1024
 """What the topics that we make accept: room for the largest proposal, with all that the gate wraps around it.
 It is also the most that Confluent Cloud's shared clusters and MSK Serverless allow."""
 _MAX_IDLE_MS = 180_000
-"""Cloud load balancers drop an idle connection without a word, Azure's after four minutes."""
+"""Cloud load balancers drop an idle connection silently, some after four minutes."""
 
 
 class NoGate(Exception):

@@ -82,10 +82,10 @@ class PatchedAdmin(AIOKafkaAdminClient):  # type: ignore[misc]
         return {key for key, *_ in (await self.send(ApiVersionRequest())).api_versions}
 
 
-def client_of(owner: Any) -> Connections:
+def client_of(client: Any) -> Connections:
     """The connections of a consumer, a producer or an admin client."""
-    client: Connections = getattr(owner, "client", None) or owner._client
-    return client
+    connections: Connections = getattr(client, "client", None) or client._client
+    return connections
 
 
 async def committed_offsets(consumer: Any, partitions: list[Any]) -> dict[Any, OffsetAndMetadata]:
@@ -114,10 +114,10 @@ def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str,
 async def abandon(client: Any, stopping: asyncio.Future[Any]) -> None:
     """Ends a client whose `stop` hangs or fails. aiokafka has no way to give up on what it is retrying."""
     stopping.cancel()
-    owners = [getattr(client, name, None) for name in ("_sender", "_message_accumulator", "_fetcher", "_coordinator")]
+    parts = [getattr(client, name, None) for name in ("_sender", "_message_accumulator", "_fetcher", "_coordinator")]
     for task in asyncio.all_tasks():
         frame = getattr(task.get_coro(), "cr_frame", None)
-        if frame is not None and any(owner is not None and frame.f_locals.get("self") is owner for owner in owners):
+        if frame is not None and any(part is not None and frame.f_locals.get("self") is part for part in parts):
             task.cancel()
     if unsent := getattr(client, "_message_accumulator", None):
         unsent._pending_batches.update(*unsent._batches.values())

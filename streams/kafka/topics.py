@@ -41,5 +41,5 @@ class Topics:
         return self[f"webhook.{queue}"]
 
     def transactional_id(self, partition: int) -> str:
-        """One for each partition, not each worker: a new owner must fence the old one."""
+        """One for each partition, not each worker: its next writer must fence the last."""
         return self[f"gate.{partition}"]

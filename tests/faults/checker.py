@@ -43,7 +43,7 @@ class History:
 
     @property
     def said(self):
-        """Every word on `.feedback` that is not a repeat."""
+        """Every verdict on `.feedback` that is not a repeat."""
         return [verdict for verdict in self["feedback"] if not verdict.get("repeat")]
 
     @property
@@ -252,17 +252,17 @@ def _resolutions(history):
 
 
 def _audit(history):
-    heads = {}
+    latest = {}
     for record in history.topics["audit"]:
-        entry, before = record.json, heads.get(record.partition, {"seq": 0, "hash": "", "at": "1970-01-01T00:00:00Z"})
+        entry, before = record.json, latest.get(record.partition, {"seq": 0, "hash": "", "at": "1970-01-01T00:00:00Z"})
         sealed = hashlib.sha256(record.value[: record.value.rindex(b',"hash":"')]).hexdigest()
         if (entry["seq"], entry["prev"], entry["hash"]) != (before["seq"] + 1, before["hash"], sealed):
             yield f"audit broken: partition {record.partition} after {before['seq']}"
         if millis(entry["at"]) < millis(before["at"]):
             yield f"time ran backwards: partition {record.partition} at {entry['seq']}"
-        heads[record.partition] = entry
+        latest[record.partition] = entry
     state = history.state
-    for partition, head in heads.items():
+    for partition, head in latest.items():
         log = state.get((partition, b"m/log"))
         if log is None or (log.json["seq"], log.json["hash"]) != (head["seq"], head["hash"]):
             yield f"audit and state differ: partition {partition}"

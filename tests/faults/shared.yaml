@@ -5,8 +5,8 @@ queues:
   finance: {sla: 2s, expires_after: 4s}
 
 limits:
-  - {id: company, actions: [refund], scope: all, window: 3s, sum: args.amount, max_sum: 2500, override: never}
-  - {id: shop, actions: [refund], scope: all, per: args.shop, window: 3s, max_count: 11, override: never}
+  - {id: company, actions: [refund], scope: all, window: 3s, sum: args.amount, max_sum: 1800, override: never}
+  - {id: shop, actions: [refund], scope: all, per: args.shop, window: 3s, max_count: 8, override: never}
 
 # These two go to the action.
 lookups:

@@ -20,7 +20,7 @@ def storm(broker, tmp_path_factory):
         rig.share_limits()
         _, gate = start_all(rig, "critic", "gate")
         gate.stop()
-        with rig.traffic():
+        with rig.traffic(rate=20):
             crash_at_each_step(rig, PLACE_STEPS)
             first, second = start_all(rig, "all", "gate")
             rig.wait_for_progress()

@@ -9,7 +9,7 @@ from pathlib import Path
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0")
 
 
-class Tethered:
+class Child:
     """Runs a command in the process group of a watchdog, which kills that group once we are gone.
 
     Being outside our own group, the command is also spared the terminal's Ctrl-C: it stops when we say so.
