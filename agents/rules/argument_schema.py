@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jsonschema_rs
 
@@ -22,10 +23,16 @@ _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _BACKTRACKS = re.compile(r"\(\?<?[=!]|\\[1-9bBk]")
 _MOST_BACKTRACKS, _FEWEST_BACKTRACKS = 1_000_000, 1000
 _LIMIT = cost.LIMIT // 2
-_VISIT, _KEYWORD = 500, 20
-"""Steps for our own look at one value, and for the validator's check of one keyword."""
-_LISTS_ERRORS_UP_TO = 200_000
-"""Steps. The validator gathers every error before it gives the first, so past this only one is asked for."""
+_VISIT, _CHECK = 500, 8
+"""Steps for our own look at one value, and for the validator's check of one value against one schema."""
+_EXPLAINS_UP_TO = 500_000
+"""Steps. The validator gathers every error before it gives the first, at many times the cost of finding one."""
+
+
+class Violation(NamedTuple):
+    instance_path: list[str | int]
+    schema_path: list[str | int]
+    message: str
 
 
 class TooCostly(ValueError):
@@ -47,7 +54,7 @@ class ArgumentSchema:
             self._rates: dict[int, float] = {}
             self._rate = self._steps_per_byte(self.schema)
 
-    def errors(self, arguments: dict[str, Any]) -> list[jsonschema_rs.ValidationError]:
+    def errors(self, arguments: dict[str, Any]) -> list[Violation]:
         """Up to ten. Raises TooCostly."""
         steps, backtracks = self._rate * len(cost.as_json(arguments)), _MOST_BACKTRACKS
         if steps > _LIMIT:
@@ -57,13 +64,9 @@ class ArgumentSchema:
         validator = self._validators[backtracks]
         if validator.is_valid(arguments):
             return []
-        if steps <= _LISTS_ERRORS_UP_TO:
-            return list(validator.iter_errors(arguments))[:10]
-        try:
-            validator.validate(arguments)
-        except jsonschema_rs.ValidationError as error:
-            return [error]
-        raise ValueError("the arguments do not fit the schema")
+        errors = islice(validator.iter_errors(arguments), 10) if steps <= _EXPLAINS_UP_TO else ()
+        found = [Violation(error.instance_path, error.schema_path, error.message) for error in errors]
+        return found or [Violation([], [], "The arguments do not fit the schema, and are too large to say where.")]
 
     def _applied(self, schema: dict[str, Any]) -> Iterator[Any]:
         """The other schemas that are checked against the same value."""
@@ -79,7 +82,8 @@ class ArgumentSchema:
         if id(schema) not in self._rates:
             self._rates[id(schema)] = math.inf
             rate = self._steps_per_byte
-            own = math.inf if any(map(_BACKTRACKS.search, _patterns(schema))) else _own_steps(schema, 1)
+            backtracks = any(map(_BACKTRACKS.search, _patterns(schema)))
+            own = math.inf if backtracks else _own_steps(schema, 2) / 2  # A value takes two bytes, with its comma.
             named = max(map(rate, _under(schema, ("properties",))), default=0)
             rest = sum(map(rate, (*self._applied(schema), *_under(schema, (*_ITEMS, *_FIELDS, "propertyNames")))))
             self._rates[id(schema)] = own + named + _repeats(schema) * rest
@@ -98,14 +102,14 @@ class ArgumentSchema:
             known[key] = 0  # The validator too goes round a circle of references only once.
             if len(known) * _VISIT > _LIMIT:
                 raise TooCostly
-            if math.isfinite(rate := self._steps_per_byte(schema)) and not isinstance(value, dict):
+            if isinstance(value, list) and len(value) > 100 and math.isfinite(rate := self._steps_per_byte(schema)):
                 known[key] = rate * len(cost.as_json(value))
                 return known[key]
             texts = [value] if isinstance(value, str) else list(value) if isinstance(value, dict) else []
             length = sum(map(len, texts))
             whole = isinstance(value, list | dict) and not schema.keys().isdisjoint(("uniqueItems", "enum", "const"))
             total: complex = _own_steps(schema, 1 + (len(cost.as_json(value)) if whole else length))
-            total += 1j * sum(len(texts) * 5 + length / 50 for each in _patterns(schema) if _BACKTRACKS.search(each))
+            total += 1j * sum(len(texts) * 5 + length / 10 for each in _patterns(schema) if _BACKTRACKS.search(each))
             rest = sum(steps(other, value) for other in self._applied(schema))
             rest += sum(steps(*pair) for pair in _parts(schema, value))
             known[key] = total + _repeats(schema) * rest
@@ -129,8 +133,8 @@ def _validator(schema: Mapping[str, Any], backtracks: int) -> Any:
 def _own_steps(schema: dict[str, Any], size: int) -> float:
     listed = sum(len(value) for keyword in ("enum", "required") if isinstance(value := schema.get(keyword), list))
     per_byte = sum(cost.regex_size(pattern)[1] for pattern in _patterns(schema)) + 1
-    per_byte += 100 * ("multipleOf" in schema) + 10 * ("uniqueItems" in schema or "format" in schema)
-    return _KEYWORD + listed / 2 + per_byte * size
+    per_byte += 30 * ("multipleOf" in schema) + 10 * ("uniqueItems" in schema or "format" in schema)
+    return _CHECK + listed / 2 + per_byte * size
 
 
 def _repeats(schema: dict[str, Any]) -> int:

@@ -14,6 +14,7 @@ from secondpass.agents.rules.cel_tree import INDEXING, Call, Constant, Expr, Lis
 from secondpass.agents.rules.cost import PYTHON_CALL, VALUE, Operand
 
 _NODE = 5
+_CHUNK = 200
 _COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
 _PASS_ON = {"_?_:_", "cel.@block", "value", "orValue", "or", "optional.of", "optional.ofNonZeroValue", "optional.none"}
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "remainder", "round", "_fraction", "_not_a_number"}
@@ -22,7 +23,7 @@ _SMALL_RESULT = {*_COMPARISONS, *_FREE, "@in", "size", "sum", "subset", "mention
 _SMALL_RESULT |= {"double", "timestamp", "duration", "startsWith", "endsWith", "indexOf", "math.@max", "math.@min"}
 _SMALL_RESULT |= {"_mismatch", "_absent", "_item_kind", "path_within", "path_matches", "host_within"}
 _NO_LARGER = {"sort", "@sortByAssociatedKeys", "distinct", "slice", "flatten", "reverse", "trim", "substring"}
-_NO_LARGER |= {"_whole", "_ranks", "indexes"}
+_NO_LARGER |= {"_whole", "_keys", "_ranks", "indexes"}
 _WEIGHED = {
     "@in": "A, type(B) == type([]) ? size(B) : 1",
     "size": "type(A) == type('') || type(A) == type(b'') ? A : 0",
@@ -67,6 +68,11 @@ def _copied(loop: Loop) -> Expr | None:
     return None if reference and reference[0] == loop.variable else loop.appended
 
 
+def _appending(length: int) -> int:
+    """The steps for each item that `map` or `filter` adds. The library copies the whole list every time."""
+    return _NODE * length // 2
+
+
 def bound(expr: Expr, input_weight: float, longest: int) -> float:
     """The most steps that an expression can take, if none of its loops has more than `longest` items."""
     total = 0.0
@@ -92,6 +98,9 @@ def bound(expr: Expr, input_weight: float, longest: int) -> float:
         return size
 
     def loop(node: Loop, scope: Mapping[str, _Size], times: int) -> _Size:
+        nonlocal total
+        if node.appended:
+            total += _appending(longest) * min(times * longest, cost.MAX_ITERATIONS)
         items, start = (visit(operand, scope, times) for operand in node.operands[:2])
         item = replace(items.part, mean=min(items.part.most, items.mean / longest))
         inside = {**scope, node.variable: item, node.total: start}
@@ -157,12 +166,24 @@ def counted(expr: Expr) -> Expr:
             items, start, _, step, result = node.operands
             body = list(cel_tree.walk(before.operands[3]))
             steps = _NODE * len(body) + PYTHON_CALL * (1 + sum(is_call(each, *_ARITHMETIC) for each in body))
+            appends = isinstance(before, Loop) and before.appended is not None
+            steps += _appending(_CHUNK) * appends
             node = replace(node, operands=(items, start, template(f"_spend({steps})"), step, result))
+            node = _in_chunks(node) if appends else node
         elif isinstance(node, Call) and _is_priced(node):
             node = _paid_for(node)
         return template("_pay('dyn', [A]) ? A : null", node) if before in copied else node
 
     return cel_tree.transform(expr, change)
+
+
+def _in_chunks(loop: Loop) -> Expr:
+    """Builds a long list in pieces. In one piece, 10,000 items take seconds and over a gigabyte."""
+    items = Name((), cel_tree.fresh_name())
+    chunk = template(f"A.slice(_chunk * {_CHUNK}, math.least(size(A), (_chunk + 1) * {_CHUNK}))", items)
+    whole, piece = (replace(loop, operands=(over, *loop.operands[1:])) for over in (items, chunk))
+    source = f"size(A) <= {_CHUNK} ? B : lists.range((size(A) - 1) / {_CHUNK} + 1).map(_chunk, C).flatten()"
+    return cel_tree.bind(items.name, loop.operands[0], template(source, items, whole, piece))
 
 
 def _paid_for(call: Call) -> Expr:

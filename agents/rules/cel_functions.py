@@ -60,8 +60,13 @@ def _tally(items: list[object]) -> Counter[object]:
     return Counter(item if type(item) is str else (wire.digest(wire.whole_numbers(item)),) for item in items)
 
 
+def _within(part: list[object], whole: list[object]) -> bool:
+    available = _tally(whole)
+    return all(count <= available.get(item, 0) for item, count in _tally(part).items())
+
+
 def _subset(part: list[object], whole: list[object]) -> bool:
-    if not (within := _tally(part) <= _tally(whole)):
+    if not (within := _within(part, whole)):
         comparison.check_subset(part, whole)
     return within
 
@@ -115,11 +120,12 @@ def declarations() -> list[Any]:
         _declare("_item_kind", comparison.item_kind, [(items,)], text),
         _declare("_whole", wire.whole_numbers, [(items,)], items),
         _declare("_fraction", float, product(_NUMBER), _T.DOUBLE),
+        _declare("_keys", sorted, [(_T.MAP,)], items),
         _declare("_ranks", _ranks, [(items,)], items),
         _declare("_not_a_number", _not_a_number, [()], _T.DOUBLE),
         _declare("_pay", cost.pay, [(text, items)], boolean),
         _declare("_spend", cost.spend, [(_T.INT,)], boolean),
         _declare("_too_long", cost.too_long, [()], items),
         _declare("_mentions_v1", words.mentions_in_ascii, [(text, items)], boolean),
-        _declare("_subset_v1", lambda part, whole: _tally(part) <= _tally(whole), [(items, items)], boolean),
+        _declare("_subset_v1", _within, [(items, items)], boolean),
     ]

@@ -179,5 +179,5 @@ def _in_key_order(loop: Loop, items: Type) -> Loop:
     """The library walks an object's keys in an order that differs from one process to the next."""
     if not loop.appended or not items.may_be(OBJECT):
         return loop
-    ordered = template("type(A) == type({}) ? A.map(key, key).sort() : A", loop.operands[0])
+    ordered = template("type(A) == type({}) ? (size(A) <= 50 ? A.map(k, k).sort() : _keys(A)) : A", loop.operands[0])
     return replace(loop, operands=(ordered, *loop.operands[1:]))

@@ -24,7 +24,7 @@ MAX_SHOWN = 32_000
 """Bytes, for all the values of `context.show`. They are stored with the case."""
 _PLAN_CHUNK = 2000
 """CEL allows an evaluation 10,000 iterations."""
-_PLAN_STEP = 1500
+_PLAN_STEP = 3000
 """What the plan gates spend on one step."""
 
 

@@ -133,7 +133,6 @@ LINEAR = {
     **_by_factor(1, "_==_ _!=_ _<_ _<=_ _>_ _>=_ _+_ _[_] _[?_] _?._"),
     **_by_factor(1, "size dyn startsWith endsWith lowerAscii upperAscii"),
     **_by_factor(2, "sum indexes _item_kind"),
-    **_by_factor(3, "_mismatch _absent _whole"),
     **_by_factor(12, "sort @sortByAssociatedKeys _ranks strings.quote subset"),
     **_by_factor(100, "normal_path url_host origin"),
 }

@@ -1,28 +1,23 @@
 """Evaluates several of a policy's expressions in one call, within a budget."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 from cel_expr_python import cel
 
-from secondpass.agents.rules import cel_cost, cel_tree, cel_types, cost
-from secondpass.agents.rules.cel_environment import environment, parse, program
-from secondpass.agents.rules.cel_rewrite import rewrite
-from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Name, Reference
-from secondpass.agents.rules.cel_types import Type
-from secondpass.schemas.audit import CORE_VERSION
+from secondpass.agents.rules import cel_cost, cel_tree, cost
+from secondpass.agents.rules.cel_environment import environment, program
+from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Reference
+from secondpass.agents.rules.scope import Scope, reads
 from secondpass.schemas.base import clip
 
 NUL_SIGN = "\u2400"
+_LOOP_LENGTHS = (6, 12, 25, 50, 100, 400, cost.MAX_ITERATIONS)
 _ERROR = cel.Type.ERROR
-_HISTORY = """history.map(past, {
-    "id": past.id, "action": past.action, ?"arguments": past.?arguments, "agent": past.agent,
-    "outcome": past.outcome, "result": past.result, "at": timestamp(past.at)
-})"""
-"""The library takes no time inside a list, so `at` is given as text."""
 _Shape = dict[str, "_Shape"]
 """The keys that expressions read. An empty shape stands for the whole value."""
 
@@ -35,74 +30,6 @@ class Unknown:
 
     def __bool__(self) -> bool:
         raise TypeError("an unknown is neither true nor false")
-
-
-def references(source: str) -> list[Reference]:
-    return list(cel_tree.references(parse(source)))
-
-
-def needed(source: str, values: Mapping[str, str]) -> list[str]:
-    """The named values that an expression reads, directly or not, in the policy's order."""
-    wanted, found = {root for root, *_ in references(source)}, []
-    for name in reversed(list(values)):
-        if name in wanted:
-            wanted.update(root for root, *_ in references(values[name]))
-            found.append(name)
-    return found[::-1]
-
-
-def reads(source: str, values: Mapping[str, str]) -> set[Reference]:
-    """What an expression reads of the variables, through any named values."""
-    found = set(references(source))
-    for name in reversed(needed(source, values)):
-        uses = {reference for reference in found if reference[0] == name}
-        tree = parse(values[name])
-        alias = None if getattr(tree, "test_only", False) else cel_tree.as_reference(tree)
-        found = found - uses | ({(*alias, *use[1:]) for use in uses} if alias else set(references(values[name])))
-    return found
-
-
-class Scope:
-    """The named values that one action's expressions share, and what is known of its variables."""
-
-    def __init__(
-        self, values: Mapping[str, str], variables: Mapping[str, Type] | None = None, core_version: int = CORE_VERSION
-    ) -> None:
-        self.values, self.core_version = values, core_version
-        self._types = dict(variables or {})
-        self.value_types: dict[str, dict[Expr, Type]] = {}
-        for name, source in values.items():
-            self.value_types[name] = self.infer(source)
-            self._types[name] = self.value_types[name][parse(source)]
-        self._rewritten: dict[str, Expr] = {}
-
-    def infer(self, source: str, **local: Type) -> dict[Expr, Type]:
-        return cel_types.infer(parse(source), self._types | local)
-
-    def link(self, sources: Sequence[str], body: Callable[[list[Expr]], Expr]) -> Expr:
-        """One tree for the sources and their named values. CEL works out each value once, when it is first read."""
-        wanted = {name for source in sources for name in needed(source, self.values)}
-        slots: dict[str, str] = {}
-        entries = []
-        if any(root == "history" for source in sources for root, *_ in reads(source, self.values)):
-            entries, slots = [parse(_HISTORY)], {"history": "@index0"}
-        for name in filter(wanted.__contains__, self.values):
-            if name not in self._rewritten:
-                self._rewritten[name] = rewrite(parse(self.values[name]), self.value_types[name], self.core_version)
-            entries.append(_renamed(self._rewritten[name], slots))
-            slots[name] = f"@index{len(entries) - 1}"
-        tree = body([_renamed(rewrite(parse(each), self.infer(each), self.core_version), slots) for each in sources])
-        return Call((ListOf(tuple(entries)), tree), "cel.@block") if entries else tree
-
-
-def _renamed(expr: Expr, names: Mapping[str, str]) -> Expr:
-    if isinstance(expr, Name):
-        return Name((), names.get(expr.name, expr.name))
-    inside = names
-    if isinstance(expr, Loop):
-        inside = {name: slot for name, slot in names.items() if name not in (expr.variable, expr.total)}
-    operands = (_renamed(operand, inside if index > 1 else names) for index, operand in enumerate(expr.operands))
-    return replace(expr, operands=tuple(operands))
 
 
 class _Program:
@@ -186,17 +113,17 @@ class Expressions:
     def _longest_loop(self, weight: int) -> int:
         """How long loops may be for an input of this weight to need no counting. 0 where it always does."""
         if (longest := self._longest.get(bits := weight.bit_length())) is None:
-            passes = 1 + len(self._sources)
-            lengths = (cost.MAX_ITERATIONS, 2000, 400, 100, 50, 25, 12, 6) if self._has_loops else (1,)
-            fitting = (n for n in lengths if self._bound(2**bits, n, passes) <= cost.LIMIT)
-            longest = self._longest[bits] = next(fitting, 0)
+            lengths = _LOOP_LENGTHS if self._has_loops else (1,)
+            fitting = bisect_left(lengths, True, key=lambda length: not self._fits(2**bits, length))
+            longest = self._longest[bits] = lengths[fitting - 1] if fitting else 0
         return longest
 
-    def _bound(self, weight: int, longest: int, passes: int) -> float:
+    def _fits(self, weight: int, longest: int) -> bool:
         together = cel_cost.bound(self._together.tree, weight, longest)
-        if together * passes <= cost.LIMIT or together > cost.LIMIT:
-            return together * passes
-        return together + sum(cel_cost.bound(each.tree, weight, longest) for each in self._apart)
+        if together * (1 + len(self._sources)) <= cost.LIMIT:
+            return True
+        apart = (cel_cost.bound(each.tree, weight, longest) for each in self._apart)
+        return together <= cost.LIMIT and together + sum(apart) <= cost.LIMIT
 
 
 def _run(program: Any, activation: Any) -> Any:
@@ -249,11 +176,12 @@ def _outermost(found: Iterable[Reference]) -> Iterator[Reference]:
 
 
 def _trim(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:
-    return {
-        key: _trim(value[key], inner) if inner and isinstance(value[key], dict) else value[key]
-        for key, inner in shape.items()
-        if key in value
-    }
+    trimmed = {}
+    for key, inner in shape.items():
+        if key in value:
+            part = value[key]
+            trimmed[key] = _trim(part, inner) if inner and isinstance(part, dict) else part
+    return trimmed
 
 
 def _without_nul(value: Any) -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import jsonschema_rs
 
-from secondpass.agents.rules import cel_environment, expressions, families, lookup_path
+from secondpass.agents.rules import cel_environment, families, lookup_path
 from secondpass.agents.rules.argument_schema import ArgumentSchema
 from secondpass.agents.rules.cel_environment import ExpressionError
 from secondpass.agents.rules.cel_tree import Reference
+from secondpass.agents.rules.scope import needed, reads, references
 from secondpass.schemas.policy import Action, Limit, Path, Policy, did_you_mean
 
 _Faults = Iterator[tuple[Path, str]]
@@ -103,7 +104,7 @@ def _path_fault(policy: Policy, action: Action, path: str, earlier: list[str]) -
 def _unknown_in_values(policy: Policy, action: Action, source: str) -> str | None:
     values = policy.values | action.values
     try:
-        found = [each for name in expressions.needed(source, values) for each in expressions.references(values[name])]
+        found = [each for name in needed(source, values) for each in references(values[name])]
     except RuntimeError:
         return None  # A value does not compile, which is reported on its own line.
     return _first_unknown(policy, action, tuple(each for each in found if each[0] not in values))
@@ -111,7 +112,7 @@ def _unknown_in_values(policy: Policy, action: Action, source: str) -> str | Non
 
 def _reads(policy: Policy, action: Action, source: str) -> tuple[Reference, ...]:
     try:
-        return tuple(sorted(expressions.reads(source, policy.values | action.values)))
+        return tuple(sorted(reads(source, policy.values | action.values)))
     except RuntimeError:
         return ()  # A value does not compile, which is reported on its own line.
 
@@ -121,7 +122,7 @@ def _fault(policy: Policy, action: Action | None, source: str, names: list[str],
         cel_environment.check(source, names, boolean=boolean)
     except ExpressionError as error:
         return str(error)
-    found = tuple(reference for reference in expressions.references(source) if reference[0] not in names)
+    found = tuple(reference for reference in references(source) if reference[0] not in names)
     return _first_unknown(policy, action, found)
 
 

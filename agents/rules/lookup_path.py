@@ -8,7 +8,8 @@ from urllib.parse import quote, unquote
 
 from secondpass.agents.rules.cel_environment import ExpressionError, parses
 from secondpass.agents.rules.cel_functions import exact
-from secondpass.agents.rules.expressions import NUL_SIGN, Expressions, Scope, Unknown
+from secondpass.agents.rules.expressions import NUL_SIGN, Expressions, Unknown
+from secondpass.agents.rules.scope import Scope
 from secondpass.schemas.base import clip
 from secondpass.schemas.policy import Lookup
 

@@ -43,7 +43,7 @@ def in_expression(expr: Expr, types: _Types, *, boolean: bool = False) -> Iterat
             yield from _wrong_text(node, types)
         if (key := key_of(node)) is not None and types[node.operands[0]].lacks(key):
             yield Mistake(f"{_named(node.operands[0])} never has a field {key!r}; check its spelling")
-        if isinstance(node, Constant) and isinstance(node.value, str) and re.match(r"[A-Za-z]:[\a-\r]", node.value):
+        if isinstance(node, Constant) and isinstance(node.value, str) and re.match(r"[A-Za-z]:[\a-\r]\w", node.value):
             yield Mistake(f"a backslash was read as an escape in {node.value!r:.60}; put r before the opening quote")
     yield from _values_never_met(nodes, types)
 

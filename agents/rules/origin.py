@@ -52,6 +52,7 @@ class Origins:
         """Raises ValueError where the value is too common to judge."""
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             return []
+        self._spend(0)  # Once the budget is spent, nothing more is prepared.
         wanted = _Text(value.strip() if isinstance(value, str) else _written(value))
         if not wanted.joined:
             return []
@@ -84,7 +85,7 @@ class Origins:
         for turn in turns(self._proposal.conversation):
             parts[turn["role"]].append(turn["text"])
         parts["facts"] += _leaves(self._proposal.facts)
-        self._spend(sum(20 * len(text) + 50 for texts in parts.values() for text in texts))
+        self._spend(sum(20 * len(text) + 200 for texts in parts.values() for text in texts))
         return {place: _Text("\0".join(texts)) for place, texts in parts.items()}
 
 
@@ -110,6 +111,8 @@ class _Text:
     def spells(self, first: int, after: int, wanted: "_Text") -> bool:
         """Whether these words are the wanted value, and no part of a longer one."""
         gaps = self.gaps[first + 1 : after]
+        if sum(map(len, gaps)) > 20 * len(wanted.text):
+            return False
         if _has_digit(wanted.joined) and not _NOT_A_CODE.search(wanted.text):
             if _CENTS.fullmatch(self._between(first, after)) and wanted.text.isdigit() and len(wanted.text) < 8:
                 return False  # 12.50 is not 1250.

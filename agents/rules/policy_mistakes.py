@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from difflib import get_close_matches
 
-from secondpass.agents.rules import expressions, mistakes
+from secondpass.agents.rules import mistakes
 from secondpass.agents.rules.argument_schema import subschemas
 from secondpass.agents.rules.cel_environment import parse
-from secondpass.agents.rules.expressions import Scope
 from secondpass.agents.rules.faults import sources_of
 from secondpass.agents.rules.mistakes import Mistake
+from secondpass.agents.rules.scope import Scope, needed, reads
 from secondpass.schemas.policy import Path, Policy, dotted
 
 _KEYWORDS = [
@@ -53,12 +53,12 @@ class ActionMistakes:
         yield from self._misread(path)
         for mistake in mistakes.in_expression(parse(source), types, boolean=path[-1] in ("when", "risky")):
             yield path, mistake
-        for name in expressions.needed(source, scope.values):
+        for name in needed(source, scope.values):
             at: Path = ("actions", self._name, "values", name) if name in own else ("values", name)
             yield from self._misread(at)
             for mistake in mistakes.in_expression(parse(scope.values[name]), scope.value_types[name]):
                 yield at, mistake
-        for root, *keys in sorted(expressions.reads(source, scope.values)):
+        for root, *keys in sorted(reads(source, scope.values)):
             for name in (keys[:1] or self._policy.lists) if root == "lists" else ():
                 yield from self._misread(("lists", name))
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
-from secondpass.agents.rules import expressions
 from secondpass.agents.rules.argument_schema import ArgumentSchema
-from secondpass.agents.rules.expressions import Expressions, Scope
+from secondpass.agents.rules.expressions import Expressions
 from secondpass.agents.rules.families import Families
 from secondpass.agents.rules.faults import faults, limits_of
 from secondpass.agents.rules.lookup_path import CompiledLookup
 from secondpass.agents.rules.mistakes import Mistake
 from secondpass.agents.rules.policy_mistakes import ActionMistakes
+from secondpass.agents.rules.scope import Scope, needed, references
 from secondpass.agents.rules.variables import types_of
 from secondpass.schemas import wire
 from secondpass.schemas.audit import CORE_VERSION
@@ -215,15 +215,15 @@ def _finding(rule: Rule, location: str, queue: str) -> Finding:
 
 
 def _location(source: str, values: Mapping[str, str]) -> str:
-    sources = [source, *(values[name] for name in expressions.needed(source, values))]
+    sources = [source, *(values[name] for name in needed(source, values))]
     roots = {"args": "arguments", "facts": "facts"}
-    found = (reference for each in sources for reference in expressions.references(each))
+    found = (reference for each in sources for reference in references(each))
     return next((".".join((roots[root], *keys)) for root, *keys in found if root in roots), "")
 
 
 def _spelt_out(source: str, values: Mapping[str, str]) -> str:
     """Stored windows are keyed by this very text."""
-    for name in reversed(expressions.needed(source, values)):
+    for name in reversed(needed(source, values)):
         source = f"cel.bind({name},{values[name]},{source})"
     return "".join(source.split())
 

@@ -65,11 +65,13 @@ def _thresholds(actions: list[CompiledAction]) -> Iterator[str]:
 def _rules(actions: list[CompiledAction]) -> Iterator[str]:
     for action in actions:
         spec = action.spec
+        if action.broken or action.misread:
+            yield f"A mistake in the policy stops every {action.name} as rule_error."
         if spec.criticality == "low":
             continue
         if spec.arguments is None and spec.plan is None:
             yield f"{action.name} has no schema for its arguments."
-        if not (spec.rules or spec.limits or spec.plan):
+        if not (spec.rules or action.limits or spec.plan):
             yield f"{action.name} has no rule or limit."
 
 
