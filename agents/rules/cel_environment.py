@@ -8,7 +8,7 @@ from typing import Any
 from cel_expr_python import cel
 from cel_expr_python.ext import ext_bindings, ext_lists, ext_math, ext_optional, ext_strings
 
-from secondpass.agents.rules import cel_functions, cel_protobuf, cel_tree
+from secondpass.agents.rules import cel_functions, cel_optionals, cel_protobuf, cel_tree
 from secondpass.agents.rules.cel_tree import Expr
 from secondpass.schemas.policy import did_you_mean
 
@@ -54,7 +54,7 @@ def template(source: str, *operands: Expr) -> Expr:
 
 
 def program(expr: Expr) -> Any:
-    return environment().deserialize(cel_protobuf.encode(expr))
+    return environment().deserialize(cel_protobuf.encode(cel_optionals.guarded(expr)))
 
 
 def check(source: str, names: Iterable[str], *, boolean: bool = False) -> None:

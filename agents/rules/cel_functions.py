@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
 from functools import reduce
 from itertools import product
@@ -18,6 +18,8 @@ EXACT = Context(prec=1000)
 
 _T = cel.Type
 _NUMBER = (_T.INT, _T.UINT, _T.DOUBLE)
+_TEXT, _LIST, _BOOL = _T.STRING, _T.LIST, _T.BOOL
+_ARITHMETIC = (EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.divide, EXACT.remainder)
 _NUMBERS = list(product(_NUMBER, _NUMBER))
 
 
@@ -79,8 +81,11 @@ def _ranks(keys: list[Any]) -> list[Any]:
     return sorted(range(len(keys)), key=order.__getitem__)
 
 
-def _not_a_number() -> float:
-    raise ValueError("the result is not a number")
+def _refuse(cause: str) -> Callable[[], None]:
+    def refuse() -> None:
+        raise ValueError(cause)
+
+    return refuse
 
 
 def _commands(line: str, cwd: str, home: str) -> object:
@@ -92,40 +97,41 @@ def _commands(line: str, cwd: str, home: str) -> object:
     return found
 
 
-def _declare(name: str, function: Callable[..., Any], signatures: Iterable[tuple[Any, ...]], returns: Any) -> Any:
-    overloads = [cel.Overload(f"{name}_{n}", returns, list(types), impl=function) for n, types in enumerate(signatures)]
-    return cel.FunctionDecl(name, overloads)
+FUNCTIONS: dict[str, tuple[Callable[..., Any], list[tuple[Any, ...]], Any]] = {
+    "sum": (_sum, [(_LIST,)], _T.DYN),
+    "round": (_round, [*product(_NUMBER, [_T.INT])], _T.DYN),
+    "subset": (_subset, [(_LIST, _LIST)], _BOOL),
+    "indexes": (lambda values: list(range(len(values))), [(_LIST,)], _LIST),
+    "mentions": (words.mentions, [(_TEXT, _LIST)], _BOOL),
+    "origin": (lambda value: origin.current.get().of(value), [(_TEXT,), *product(_NUMBER)], _LIST),
+    "commands": (_commands, [(_TEXT, _TEXT, _TEXT)], _LIST),
+    "normal_path": (paths.normal_path, [(_TEXT, _TEXT, _TEXT)], _TEXT),
+    "path_within": (paths.path_within, [(_TEXT, _LIST)], _BOOL),
+    "path_matches": (paths.path_matches, [(_TEXT, _LIST)], _BOOL),
+    "url_host": (paths.url_host, [(_TEXT,)], _TEXT),
+    "host_within": (paths.host_within, [(_TEXT, _LIST)], _BOOL),
+    # The rest are for rewritten expressions. No parameter can be of any type, so some take their values in a list.
+    **{each.__name__: (_arithmetic(each), _NUMBERS, _T.DYN) for each in _ARITHMETIC},
+    "_optional": (_refuse("an optional stands where a value is needed; add .orValue(...)"), [()], _T.DYN),
+    "_mismatch": (comparison.mismatch, [(_LIST,)], _BOOL),
+    "_absent": (comparison.absent, [(_LIST, _BOOL)], _BOOL),
+    "_item_kind": (comparison.item_kind, [(_LIST,)], _TEXT),
+    "_whole": (wire.whole_numbers, [(_LIST,)], _LIST),
+    "_fraction": (float, [*product(_NUMBER)], _T.DOUBLE),
+    "_keys": (sorted, [(_T.MAP,)], _LIST),
+    "_ranks": (_ranks, [(_LIST,)], _LIST),
+    "_not_a_number": (_refuse("the result is not a number"), [()], _T.DOUBLE),
+    "_pay": (cost.pay, [(_TEXT, _LIST)], _BOOL),
+    "_spend": (cost.spend, [(_T.INT,)], _BOOL),
+    "_too_long": (cost.too_long, [()], _LIST),
+    "_mentions_v1": (words.mentions_in_ascii, [(_TEXT, _LIST)], _BOOL),
+    "_subset_v1": (_within, [(_LIST, _LIST)], _BOOL),
+}
+"""By name, each function with the types that it takes, and the type that it gives."""
 
 
 def declarations() -> list[Any]:
-    arithmetic = (EXACT.add, EXACT.subtract, EXACT.multiply, EXACT.divide, EXACT.remainder)
-    text, items, boolean = _T.STRING, _T.LIST, _T.BOOL
     return [
-        _declare("sum", _sum, [(items,)], _T.DYN),
-        _declare("round", _round, product(_NUMBER, [_T.INT]), _T.DYN),
-        _declare("subset", _subset, [(items, items)], boolean),
-        _declare("indexes", lambda items: list(range(len(items))), [(items,)], items),
-        _declare("mentions", words.mentions, [(text, items)], boolean),
-        _declare("origin", lambda value: origin.current.get().of(value), product((text, *_NUMBER)), items),
-        _declare("commands", _commands, [(text, text, text)], items),
-        _declare("normal_path", paths.normal_path, [(text, text, text)], text),
-        _declare("path_within", paths.path_within, [(text, items)], boolean),
-        _declare("path_matches", paths.path_matches, [(text, items)], boolean),
-        _declare("url_host", paths.url_host, [(text,)], text),
-        _declare("host_within", paths.host_within, [(text, items)], boolean),
-        # The rest are for rewritten expressions. No parameter can be of any type, so some take their values in a list.
-        *(_declare(operation.__name__, _arithmetic(operation), _NUMBERS, _T.DYN) for operation in arithmetic),
-        _declare("_mismatch", comparison.mismatch, [(items,)], boolean),
-        _declare("_absent", comparison.absent, [(items, boolean)], boolean),
-        _declare("_item_kind", comparison.item_kind, [(items,)], text),
-        _declare("_whole", wire.whole_numbers, [(items,)], items),
-        _declare("_fraction", float, product(_NUMBER), _T.DOUBLE),
-        _declare("_keys", sorted, [(_T.MAP,)], items),
-        _declare("_ranks", _ranks, [(items,)], items),
-        _declare("_not_a_number", _not_a_number, [()], _T.DOUBLE),
-        _declare("_pay", cost.pay, [(text, items)], boolean),
-        _declare("_spend", cost.spend, [(_T.INT,)], boolean),
-        _declare("_too_long", cost.too_long, [()], items),
-        _declare("_mentions_v1", words.mentions_in_ascii, [(text, items)], boolean),
-        _declare("_subset_v1", _within, [(items, items)], boolean),
+        cel.FunctionDecl(name, [cel.Overload(f"{name}_{n}", gives, [*each], impl=call) for n, each in enumerate(takes)])
+        for name, (call, takes, gives) in FUNCTIONS.items()
     ]

@@ -16,7 +16,7 @@ from secondpass.agents.rules.cel_tree import Call, Constant, Expr, ListOf, Loop,
 _LOOP_OPERANDS = (2, 4, 5, 6, 7)
 _QUALIFIED = {
     "lists": {"range"},
-    "optional": {"none", "of", "ofNonZeroValue", "unwrap"},
+    "optional": {"none", "of", "ofNonZeroValue"},
     "strings": {"quote"},
     "math": {"@max", "@min", "abs", "ceil", "floor", "round", "sign", "sqrt", "trunc", "isFinite", "isInf", "isNaN"}
     | {"bitAnd", "bitNot", "bitOr", "bitShiftLeft", "bitShiftRight", "bitXor"},

@@ -131,9 +131,9 @@ _RESULT_KINDS = {
     "a duration": "duration",
     TYPE: "type",
 }
-_RESULTS = {function: of(kind) for kind, functions in _RESULT_KINDS.items() for function in functions.split()}
-_RESULTS |= {"split": of(LIST, of(TEXT)), "indexes": of(LIST, of(NUMBER)), "lists.range": of(LIST, of(NUMBER))}
-_RESULTS["origin"] = of(LIST, one_of(["user", "system", "assistant", "tool", "facts"]))
+RESULTS = {function: of(kind) for kind, functions in _RESULT_KINDS.items() for function in functions.split()}
+RESULTS |= {"split": of(LIST, of(TEXT)), "indexes": of(LIST, of(NUMBER)), "lists.range": of(LIST, of(NUMBER))}
+RESULTS["origin"] = of(LIST, one_of(["user", "system", "assistant", "tool", "facts"]))
 _TYPE_NAMES = dict.fromkeys(("bool", "bytes", "double", "int", "list", "map", "null_type", "string", "uint"), of(TYPE))
 
 
@@ -182,7 +182,7 @@ def _result(node: Expr, operands: list[Type]) -> Type:
         return of(first.kind)
     if function in ("sort", "distinct", "slice", "@sortByAssociatedKeys") and first.kind == LIST:
         return of(LIST, first.item)
-    return _RESULTS.get(function, ANY)
+    return RESULTS.get(function, ANY)
 
 
 def _part(node: Expr, whole: Type) -> Type:

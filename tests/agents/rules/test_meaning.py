@@ -140,6 +140,35 @@ def test_a_nullable_argument_takes_null_and_nothing_else_new(note):
     assert results == [PASSES, PASSES, "invalid_arguments"]
 
 
+@pytest.mark.parametrize(
+    "when",
+    [
+        "dyn(args.?a) == 1",
+        "dyn({'k': args.?a}) == {'k': 2}",
+        "1 in dyn([args.?a, {'k': 1}])",
+        "sum(args.b.map(x, x.?n)) > 0",
+        "subset([{'k': args.b.first()}], [])",
+        "dyn({'k': optional.of(args.?a).value()})",
+    ],
+)
+def test_an_optional_that_is_used_as_a_value_is_an_error_and_no_crash(when):
+    [finding] = inspect(rulebook(when), {"a": 1, "b": [{"n": 1}]}).findings
+    assert finding.code == UNKNOWN and "orValue" in finding.claim
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        "[args.?b[?0].?n.orValue(0)]",
+        "[?args.?a, ?args.?absent]",
+        "[{?'k': args.?a}.k]",
+        "[args.?a.optMap(x, x * 1).or(args.?absent).value()]",
+    ],
+)
+def test_an_optional_that_is_unwrapped_is_a_value_like_any_other(items):
+    assert result(rulebook(f"sum({items}) == 1"), {"a": 1, "b": [{"n": 1}]}) == STOPS
+
+
 def test_null_is_refused_where_the_schema_does_not_allow_it():
     assert result(rulebook(arguments=schema(note={"type": "string"})), {"note": None}) == "invalid_arguments"
 
