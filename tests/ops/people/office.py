@@ -112,10 +112,16 @@ class Office:
 
     def propose(self, amount=980, **fields):
         """The verdict."""
-        proposal = {"id": unique(), "subject": unique(), "action": "refund", "arguments": {"amount": amount}} | fields
-        self._writer.send(f"{self.prefix}.proposed", proposal, key=proposal["subject"])
+        return self.propose_many(1, amount, **fields)[0]
+
+    def propose_many(self, count, amount, **fields):
+        usual = {"action": "refund", "arguments": {"amount": amount}}
+        proposals = [{"id": unique(), "subject": unique()} | usual | fields for _ in range(count)]
+        for proposal in proposals:
+            self._writer.send(f"{self.prefix}.proposed", proposal, key=proposal["subject"])
         self._writer.flush()
-        return self.wait_for("feedback", lambda verdict: verdict.get("proposed_id", verdict["id"]) == proposal["id"])
+        ids = [proposal["id"] for proposal in proposals]
+        return [self.wait_for("feedback", lambda got, id=id: got.get("proposed_id", got["id"]) == id) for id in ids]
 
     def wait_for(self, topic, wanted):
         def found(_=None):

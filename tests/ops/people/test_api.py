@@ -83,6 +83,18 @@ def test_an_ended_case_is_read_only_with_rights_on_its_queue(office, console):
         assert "secret" not in answer.text and "too-much" not in answer.text
 
 
+def test_a_case_comes_with_the_proposal_that_it_revises(office, console):
+    first = office.propose()
+    console.resolve(first, "reject")
+    second = office.propose(6000, subject=first["subject"], revises=first["id"])
+    [earlier] = wait_for(lambda: console.case(second)["rounds"])
+    assert (earlier["id"], earlier["findings"][0]["id"], console.case(second)["recent"]) == (
+        first["id"],
+        "wrong-amount",
+        [],
+    )
+
+
 def test_a_subjects_history_comes_in_pages(office, console):
     subject = unique()
     ids = [office.propose(amount, subject=subject)["id"] for amount in (1, 2, 3)]

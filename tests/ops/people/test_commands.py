@@ -1,9 +1,10 @@
 import json
+import re
 import shlex
 
-from tests.ops.people.office import run_here, unique
+from tests.ops.people.office import judge, run_here, unique
 from tests.support.kafka import create_topics
-from tests.support.processes import run_cli
+from tests.support.processes import run_cli, wait_for
 
 
 def lines(result):
@@ -66,6 +67,18 @@ def test_sending_back_is_no_success_while_the_model_still_fails(office):
     verdict = office.propose(13)
     sent = office.cli("queue", "review", "--id", verdict["id"], "--by", "ann")
     assert (sent.returncode, "1 still not judged" in sent.stderr) == (1, True)
+
+
+def test_after_an_outage_that_opened_the_breaker_every_case_is_judged(office):
+    agent = unique()
+    office.model.fail()
+    try:
+        wait_for(lambda: any("breaker" in one["detail"].lower() for one in office.propose_many(20, 98, agent=agent)))
+    finally:
+        office.model.respond(judge)
+    sent = office.cli("queue", "review", "--agent", agent, "--by", "ann").stderr
+    total, executed = (int(re.search(pattern, sent)[1]) for pattern in (r"Sent (\d+)", r"(\d+) executed"))
+    assert executed >= total - 1 >= 19  # The first may come too soon after the last probe.
 
 
 def test_a_pause_warns_of_a_name_never_seen_and_stops_one_subject(office):
