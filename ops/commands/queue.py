@@ -2,13 +2,14 @@
 
 from dataclasses import replace
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.queue_executed import clear, flagged, incident, unfinished
 from secondpass.ops.commands.queue_options import (
     Arguments,
     Digest,
@@ -20,9 +21,18 @@ from secondpass.ops.commands.queue_options import (
     edited_arguments,
     selection_options,
 )
-from secondpass.ops.commands.reviewer_options import By, Note, Timeout, read_state, reading_state, run
+from secondpass.ops.commands.reviewer_options import (
+    By,
+    Note,
+    Timeout,
+    read_state,
+    reading_state,
+    report_receipt,
+    resolve,
+    run,
+)
 from secondpass.ops.terminal.failure import Failure
-from secondpass.ops.terminal.output import print_json, progress, remark, say
+from secondpass.ops.terminal.output import print_json, progress, remark
 from secondpass.schemas.base import wall_clock
 
 if TYPE_CHECKING:
@@ -85,9 +95,9 @@ def preview(
     edit, cases = edited_arguments(arguments), read_state(cluster, Table.CASE, Table.BODY, Table.META)
     one = cases.get(subject, id)
     digest = one.case.digest if one else None
-    receipt = _ask(cluster, timeout, "preview", by, None, subject=subject, id=id, digest=digest, arguments=edit)
+    receipt = resolve(cluster, timeout, "preview", by, None, subject=subject, id=id, digest=digest, arguments=edit)
     if as_json or receipt.refusal or not (one and one.proposal):
-        return _report(receipt, as_json)
+        return report_receipt(receipt, as_json)
     before, found = one.proposal["arguments"], read_preview(one, edit, receipt, cases.policy)
     return print_preview(found, before, before if edit is None else edit, receipt)
 
@@ -121,7 +131,7 @@ def approve(
         raise Failure("--seen overrides a finding, so it needs a --note that says why.")
     case = {"subject": subject, "id": id, "digest": digest, "revision": revision, "seen": seen or None}
     more = {"arguments": edited_arguments(arguments), "justified": justified, "force": force}
-    _report(_ask(cluster, timeout, "approve", by, note, **case, **more), as_json)
+    report_receipt(resolve(cluster, timeout, "approve", by, note, **case, **more), as_json)
 
 
 @queue.command()
@@ -143,7 +153,7 @@ def reject(
     Example: secondpass queue reject --subject customer-77 --id r-1041 --digest 9f2c --by ana --note "Not asked for."
     """
     case = {"subject": subject, "id": id, "digest": digest}
-    _report(_ask(cluster, timeout, "reject", by, note, justified=justified, force=force, **case), as_json)
+    report_receipt(resolve(cluster, timeout, "reject", by, note, justified=justified, force=force, **case), as_json)
 
 
 @queue.command()
@@ -196,103 +206,5 @@ def review(
         raise typer.Exit(1)
 
 
-@queue.command()
-@with_options(cluster=cluster_options)
-def flagged(cluster: Cluster, as_json: AsJson = False) -> None:
-    """Print the actions that executed with a flag and that nobody has looked at, oldest first.
-
-    Example: secondpass queue flagged
-    """
-    from secondpass.ops.cases.printing import print_verdict
-    from secondpass.schemas.state import Table
-
-    verdicts = read_state(cluster, Table.FLAGGED).flagged(wall_clock())
-    for verdict in verdicts:
-        if as_json:
-            print_json(verdict)
-        else:
-            print_verdict(verdict, verdict.proposal, f"executed {verdict.decided_at:%Y-%m-%d %H:%M} UTC")
-    if not as_json:
-        remark(f"{len(verdicts):,} flagged.")
-
-
-@queue.command()
-@with_options(cluster=cluster_options)
-def unfinished(cluster: Cluster, as_json: AsJson = False) -> None:
-    """Print the approved actions that their caller has not collected, or has not reported on.
-
-    Example: secondpass queue unfinished
-    """
-    from secondpass.ops.cases.printing import print_unfinished, unfinished_record
-    from secondpass.schemas.state import Table
-
-    actions = read_state(cluster, Table.UNFINISHED).unfinished(wall_clock())
-    for action in actions:
-        if as_json:
-            print_json(unfinished_record(action))
-        else:
-            print_unfinished(action)
-    if not as_json:
-        remark(f"{len(actions):,} unfinished.")
-
-
-@queue.command()
-@with_options(cluster=cluster_options)
-def clear(
-    cluster: Cluster,
-    subject: Subject,
-    id: Id,
-    by: By,
-    note: Note = None,
-    timeout: Timeout = 30,
-    as_json: AsJson = False,
-) -> None:
-    """Take an action off the flagged or the unfinished list.
-
-    Example: secondpass queue clear --subject customer-77 --id r-1041 --by ana
-    """
-    _report(_ask(cluster, timeout, "clear", by, note, subject=subject, id=id), as_json)
-
-
-@queue.command()
-@with_options(cluster=cluster_options)
-def incident(
-    cluster: Cluster,
-    subject: Subject,
-    id: Id,
-    by: By,
-    note: Note = None,
-    force: Annotated[bool, typer.Option("--force", help="Mark it although the gate no longer remembers it.")] = False,
-    timeout: Timeout = 30,
-    as_json: AsJson = False,
-) -> None:
-    """Record that an executed action should not have been. It undoes nothing.
-
-    Example: secondpass queue incident --subject customer-77 --id r-1041 --by ana --note "Paid twice"
-    """
-    _report(_ask(cluster, timeout, "incident", by, note, subject=subject, id=id, force=force), as_json)
-
-
-def _ask(cluster: Cluster, timeout: float, decision: Any, by: str, note: str | None, **fields: Any) -> "Receipt":
-    from secondpass.schemas.resolution import Resolution, request_id
-    from secondpass.streams.client.reviewer import ReviewerClient
-
-    async def ask() -> "Receipt":
-        resolution = Resolution(request_id=request_id(), decision=decision, by=by, note=note, **fields)
-        async with ReviewerClient(cluster, timeout) as client:
-            return await client.resolve(resolution)
-
-    return run(ask())
-
-
-def _report(receipt: "Receipt", as_json: bool) -> None:
-    from secondpass.ops.cases.printing import print_verdict
-
-    if as_json:
-        print_json(receipt)
-    if receipt.status in ("applied", "previewed"):
-        return None if as_json else say(receipt.detail)
-    remark(f"Refused: {receipt.detail}" if receipt.refusal else receipt.detail)
-    if not as_json and receipt.verdict and not receipt.verdict.final and receipt.refusal in (None, "changed"):
-        print_verdict(receipt.verdict, None, f"now in {receipt.verdict.queue}")
-    raise typer.Exit(1)
+for command in (flagged, unfinished, clear, incident):
+    queue.command()(command)

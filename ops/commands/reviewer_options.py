@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from secondpass.ops.terminal.failure import Failure
-from secondpass.ops.terminal.output import progress
+from secondpass.ops.terminal.output import print_json, progress, remark, say
 
 if TYPE_CHECKING:
+    from secondpass.schemas.resolution import Receipt
     from secondpass.schemas.state import Table
     from secondpass.streams.kafka.cluster import Cluster
     from secondpass.streams.views.cases import Cases
@@ -39,6 +40,31 @@ def run(work: Coroutine[Any, Any, Result]) -> Result:
         raise Failure(explain(error)) from None
     except (NoGate, Unanswered) as error:
         raise Failure(str(error)) from None
+
+
+def resolve(cluster: "Cluster", timeout: float, decision: Any, by: str, note: str | None, **fields: Any) -> "Receipt":
+    from secondpass.schemas.resolution import Resolution, request_id
+    from secondpass.streams.client.reviewer import ReviewerClient
+
+    async def ask() -> "Receipt":
+        resolution = Resolution(request_id=request_id(), decision=decision, by=by, note=note, **fields)
+        async with ReviewerClient(cluster, timeout) as client:
+            return await client.resolve(resolution)
+
+    return run(ask())
+
+
+def report_receipt(receipt: "Receipt", as_json: bool) -> None:
+    from secondpass.ops.cases.printing import print_verdict
+
+    if as_json:
+        print_json(receipt)
+    if receipt.status in ("applied", "previewed"):
+        return None if as_json else say(receipt.detail)
+    remark(f"Refused: {receipt.detail}" if receipt.refusal else receipt.detail)
+    if not as_json and receipt.verdict and not receipt.verdict.final and receipt.refusal in (None, "changed"):
+        print_verdict(receipt.verdict, None, f"now in {receipt.verdict.queue}")
+    raise typer.Exit(1)
 
 
 def read_state(cluster: "Cluster", *tables: "Table") -> "Cases":

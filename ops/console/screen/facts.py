@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from secondpass.ops.console.screen.rows import Path, leaves, scalars, target_of
@@ -73,7 +74,8 @@ class _Search:
         if not isinstance(node, dict | list) or len(path) > _DEPTH:
             return
         keyed = isinstance(node, dict)
-        members = list(node.items() if keyed else ((str(at), item) for at, item in enumerate(node)))[:_WIDTH]
+        pairs = node.items() if isinstance(node, dict) else enumerate(node)
+        members = [(str(key), item) for key, item in islice(pairs, _WIDTH)]
         fits = {key: self._fit(key if keyed else None, item) for key, item in members}
         best = max(fits.values(), default=0)
         for key, item in members:
