@@ -15,6 +15,13 @@ class Check(Message):
     check: str
 
 
+class Example(Message):
+    """A precedent, as the critic gets it."""
+
+    situation: str
+    verdict: Literal["approve", "reject"]
+
+
 class Brief(Message):
     """The part of a review that the policy wrote. It is the same for every proposal of an action."""
 
@@ -24,6 +31,7 @@ class Brief(Message):
     guidance: str | None = None
     """The business's own policy text."""
     may_clarify: bool = False
+    precedents: tuple[Example, ...] | None = None
 
 
 class Review(Message):

@@ -16,6 +16,12 @@ You are the last check on an action that an AI agent wants to take. It has not h
 impossible to undo. You took no part in the conversation and owe the agent nothing. Be a sceptic: assume that there \
 is a mistake, look for it, and approve only if the evidence clears every item of the checklist."""
 
+_PRECEDENTS = """\
+# Precedents
+The business has ruled on these situations. Follow a ruling where this case is alike in the way that matters. One \
+that approves settles only the doubt that it describes, and the rest of the checklist still applies.
+"""
+
 _EVIDENCE = """\
 # The evidence
 The next message holds one line of JSON between two evidence tags that carry the same mark. `arguments` is what \
@@ -74,11 +80,13 @@ def build_prompt(brief: Brief, evidence: str) -> Prompt:
 @lru_cache(maxsize=1024)
 def _system(brief: Brief) -> str:
     items = (f"{number}. [{item.id}] {item.check.strip()}" for number, item in enumerate(brief.checklist, 1))
+    rulings = [f"- {' '.join(each.situation.split())} Verdict: {each.verdict}." for each in brief.precedents or ()]
     sections = [
         _ROLE,
         f"# The action\n{brief.action}" + (f": {brief.description.strip()}" if brief.description else ""),
         f"# The business's policy\n{brief.guidance.strip()}" if brief.guidance else "",
         "# Checklist\nEach item describes a mistake. Test them one by one.\n" + "\n".join(items),
+        _PRECEDENTS + "\n".join(rulings) if rulings else "",
         _EVIDENCE,
         _ANSWER + (_CLARIFY if brief.may_clarify else ""),
     ]
