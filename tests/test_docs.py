@@ -96,3 +96,16 @@ def test_ci_runs_the_readmes_test_command():
     script = re.sub(r" (--quiet|--durations=\d+|-ra)\b", "", script)
     steps = re.sub(r"^check ", ".venv/bin/", script, flags=re.M).splitlines()
     assert [step for step in steps if step in command.split(" && ")] == command.split(" && ")
+
+
+def test_the_readmes_tool_is_stopped(tmp_path, monkeypatch, capsys):
+    [policy], [program] = blocks(README, "yaml"), blocks(README, "python")
+    (tmp_path / "policy.yaml").write_text(policy)
+    monkeypatch.chdir(tmp_path)
+    exec(program, names := {})
+    names["gate"].close()
+    assert "above-order-total" in (printed := capsys.readouterr().out) or "args.amount > facts.order.total" in printed
+
+
+def test_the_readme_links_every_page():
+    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"docs/{page.name}" not in README.read_text()] == []
