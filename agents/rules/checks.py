@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -28,8 +28,7 @@ _PLAN_STEP = 3000
 """What the plan gates spend on one step."""
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(NamedTuple):
     """The place that a proposal would take in one limit."""
 
     limit: Limit
@@ -52,10 +51,7 @@ class Inspection:
 def inspect(
     rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis, history: History | None = None
 ) -> Inspection:
-    """`body` is the proposal as JSON, and `history` is None where some of it was dropped.
-
-    Never raises: what cannot be checked is a finding.
-    """
+    """`history` is None where some of it was dropped. Never raises: what cannot be checked is a finding."""
     if findings := type_findings(rulebook, proposal):
         return Inspection(findings)
     try:
@@ -179,14 +175,15 @@ def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cau
 
 
 def _claim(limit: Limit, key: str, subject: str, per: object, amount: object) -> Claim:
-    for value in (per, amount):
-        if isinstance(value, Unknown):
-            raise ValueError(value.cause)
+    if isinstance(per, Unknown):
+        raise ValueError(per.cause)
+    if isinstance(amount, Unknown):
+        raise ValueError(amount.cause)
     if per is None:
         raise ValueError("`per` is null")
     if (number := exact(amount)) < 0:
         raise ValueError("a negative amount would make room for others")
-    scope = [key, subject if limit.scope == "subject" else None, wire.whole_numbers(per)]
+    scope = [key, subject if limit.scope == "subject" else None, per if type(per) is str else wire.whole_numbers(per)]
     return Claim(limit, wire.digest(scope)[:24], number, key)
 
 

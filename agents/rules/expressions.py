@@ -129,7 +129,8 @@ class Expressions:
 def _run(program: Any, activation: Any) -> Any:
     try:
         result = program.eval(activation)
-        return result.plain_value() if result.type() != _ERROR else _unknown(result.value())
+        value = result.plain_value()
+        return _unknown(value) if type(value) is str and result.type() == _ERROR else value
     except Exception as error:
         return _unknown(str(error))
 

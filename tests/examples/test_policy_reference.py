@@ -17,7 +17,9 @@ MODELS = {
     "Queues": [policy.Queue],
     "Actions": [policy.Action],
     "Rules": [policy.Rule],
-    "Limits": [policy.Limit],
+    "Look-ups": [policy.Lookup],
+    "History": [policy.History],
+    "Limits": [policy.Limit, policy.PolicyLimit],
     "Patterns": [policy.Pattern],
     "Thresholds": [policy.Thresholds, policy.ActionThresholds, policy.Row, policy.Cuts],
     "Bands": [policy.Bands],
@@ -51,7 +53,7 @@ def test_every_example_loads():
     blocks = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
     assert blocks
     for block in blocks:
-        assert Rulebook.parse(block if block.startswith("version") else PREAMBLE + block).actions
+        assert Rulebook.parse(block if block.startswith("version") else PREAMBLE + block).warnings == []
 
 
 def test_every_expression_said_to_be_true_is():
