@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import backlog, in_process, latency, lookups, memory, overload
+from bench import backlog, hook, in_process, latency, lookups, memory, overload
 from bench.publish import line, publish, stolen_seconds
 from secondpass.ops.local import LocalKafka
 
@@ -18,6 +18,7 @@ GROUPS = {
     "backlog": backlog,
     "latency": latency,
     "lookups": lookups,
+    "hook": hook,
 }
 RETAIL_ROWS = "tau-bench/retail-dev.jsonl"
 

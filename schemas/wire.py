@@ -1,4 +1,8 @@
-"""JSON on the wire: a strict reader for what others wrote, one writer, and digests."""
+"""JSON on the wire: a strict reader for what others wrote, one writer, and digests.
+
+orjson does all the writing, and reads what we wrote. It takes a repeated key and rounds a large number without a word,
+so jiter reads untrusted input. Only the standard library can show a number's own text, which rare inputs need.
+"""
 
 import codecs
 import hashlib
@@ -102,6 +106,11 @@ def _encode_once(value: object) -> object:
 def dumps(value: object) -> bytes:
     # orjson's result holds on to its whole buffer, 4 KB or more. A copy is as small as it looks.
     return bytes(memoryview(orjson.dumps(value, _encode_once, orjson.OPT_UTC_Z)))
+
+
+def indented(value: object) -> bytes:
+    """For a file that people read."""
+    return orjson.dumps(value, _encode, orjson.OPT_UTC_Z | orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
 
 def written(message: Written) -> bytes:

@@ -1,6 +1,5 @@
 """`secondpass schemas`: the contract, for programs in other languages and for editors."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +7,14 @@ import typer
 
 
 def schemas(folder: Annotated[Path, typer.Argument(help="Where to write them.")]) -> None:
-    """Write JSON Schemas of the messages and the policy, and an AsyncAPI document."""
+    """Write JSON Schemas of the messages and the policy, and an AsyncAPI document.
+
+    Example: secondpass schemas docs/schemas
+    """
     from secondpass.ops.specs.documents import documents
+    from secondpass.schemas import wire
 
     folder.mkdir(parents=True, exist_ok=True)
     for name, document in documents().items():
-        (folder / name).write_text(json.dumps(document, indent=1) + "\n")
+        (folder / name).write_bytes(wire.indented(document))
         print(folder / name)
