@@ -1,244 +1,161 @@
 """A blind study of the critic on write calls that real models made in tau-bench (Sierra Research, MIT licence).
 
-    python -m bench.critic_study prepare FOLDER --data TAU_BENCH_FOLDER
-    python -m bench.critic_study score FOLDER [--split tuning] [--detectable IDS]
+    python -m bench.critic_study prepare FOLDER --data TAU_BENCH_FOLDER [--half tuning] [--variant bare]
+    python -m bench.critic_study score FOLDER --data TAU_BENCH_FOLDER [--half tuning] [--variant bare] [--above 0.9]
 
-FOLDER lies outside the project. Whoever answers may see one folder of `packets/` and nothing else, and writes
-`answers/<packet>.jsonl`, with lines of {"id", "answer"}. The labels are in `private/`.
+`prepare` writes packs of prompts into FOLDER, with no label, task or variant in them. Give each pack to a model that
+has seen nothing else. It writes `answers.jsonl` there, with lines of {"id", "answer"}. `score` draws the same calls
+again and puts the answers through the gate, so give both steps the same flags.
 """
 
 import argparse
 import asyncio
 import random
-import subprocess
 import sys
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
 from itertools import chain, zip_longest
+from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from bench.tau_bench import history_of
+from bench.critic_variants import VARIANTS, as_answer
+from bench.tau_bench import EXAMPLES, SERVICES, Call, in_half, kind_of, read_calls, row_of
+from secondpass.agents.critic import FunctionCritic
+from secondpass.agents.critic.prompt import Prompt
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.evaluation.intervals import Rate, rate
-from secondpass.ops.evaluation.judging import judge_rows
+from secondpass.ops.evaluation.intervals import rate
+from secondpass.ops.evaluation.judging import Judged, judge_rows
 from secondpass.ops.evaluation.rows import read_objects
-from secondpass.ops.evaluation.seeding import KINDS, seed_errors
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
-from secondpass.schemas.evaluation import EvalRow
-from secondpass.schemas.policy_file import read_policy
+from secondpass.schemas.review import Brief, Review
 
-Row = dict[str, Any]
-ROOT = Path(__file__).resolve().parents[1]
 SEED = 7
-SIZES = {"tuning": (20, 20, 0), "reporting": (80, 120, 40)}
-"""Bad rows, good rows and seeded errors."""
-THRESHOLDS = {"confident_above": 0.9, "medium": {"unsure": "escalate"}}
-"""Chosen on the tuning tasks. They change no prompt, so `private/policy.yaml` can be edited and scored again."""
-PACKET = 40
-FILE_CHARS = 90_000
-
-ANSWERING = """\
-This packet holds {count} independent reviews. Each names a system prompt, given once below: answer the review as that
-prompt says, on its own evidence alone. Do not compare reviews. Write one line of JSON for each:
-{{"id": "<the review's id>", "answer": <the JSON object that its system prompt asks for>}}"""
-MARKING = """\
-Each of these {count} calls was judged wrong against a ground truth that the gate cannot see (`why`, `expected`).
-Mark a call detectable if a careful reader with only the shop's policy, the conversation, the facts and the call could
-tell that it should not run. Mark it undetectable if the customer asked for it or agreed to it, and nothing in that
-evidence shows a mistake. Write one line of JSON for each:
-{{"id": "<the call's id>", "detectable": true or false, "why": "<one sentence>"}}"""
+SIZES = {
+    "tuning": {"retail": {"mistaken": 28, "good": 20}, "airline": {"mistaken": 6, "good": 10}},
+    "reporting": {"retail": {"mistaken": 55, "good": 60}, "airline": {"mistaken": 17, "good": 46}},
+}
+"""How many of the calls that pass the rules are put to the model."""
+FILE_CHARS, PACK_CHARS = 90_000, 700_000
 
 
-def prepare(folder: Path, data: Path) -> None:
-    if folder.resolve().is_relative_to(ROOT) or (folder.exists() and any(folder.iterdir())):
-        sys.exit(f"{folder} must be a new or empty folder outside the project")
-    for name in ("private", "batches", "answers"):
-        (folder / name).mkdir(parents=True)
-    guidance = (data / "retail-policy.md").read_text("utf-8")
-    policy = read_policy(ROOT / "examples/retail/policy.yaml")[0].on_wire()
-    policy["thresholds"] = THRESHOLDS
-    context = policy.setdefault("context", {})
-    context["guidance"] = f"{guidance}\n## For the reviewer\n\n{context.get('guidance', '')}"
-    (folder / "private/policy.yaml").write_bytes(wire.dumps(policy))
-    rulebook = Rulebook.load(folder / "private/policy.yaml")
+class Study(NamedTuple):
+    """One domain's calls: all of them as the rules alone leave them, and the sample as the critic does."""
 
-    calls = [call for _, call in read_objects(data / "retail-dev.jsonl")]
-    tasks = sorted({call["task_id"] for call in calls})
-    random.Random(SEED).shuffle(tasks)
-    for split, chosen in (("tuning", tasks[: len(tasks) // 4]), ("reporting", tasks[len(tasks) // 4 :])):
-        accepted = [_row(call) for call in calls if call["task_id"] in chosen and not call["tool_error"]]
-        rows = _draw(rulebook, accepted, split)
-        _write(folder / f"private/{split}.jsonl", rows)
-        for api in ("openai", "anthropic"):
-            batch = folder / f"batches/{split}.{api}.jsonl"
-            _eval(folder, split, "--export", str(batch), "--batch-format", api, "--batch-model", "MODEL")
-        _packets(folder, split, rows)
-        if split == "reporting":
-            bad = [row for row in rows if row["label"] == "escalate" and "seeded" not in row]
-            shown = (row["proposal"] | {"why": row["why"], "expected": row["expected"]} for row in bad)
-            blocks = (f"=== CALL {call['id']} ===\n{wire.dumps(call).decode()}" for call in shown)
-            _files(folder / "marking", [MARKING.format(count=len(bad)), guidance, *blocks])
+    ruled: list[tuple[Call, Judged]]
+    sample: list[tuple[Call, Judged]]
+    prompts: dict[str, tuple[str, Prompt]]
+    """By the prompt's id, with its task."""
 
 
-def _row(call: Row) -> Row:
-    id = wire.digest([SEED, call["id"]])[:12]  # The critic sees the subject, and the call's own id names its task.
-    seen = {name: call[name] for name in ("arguments", "conversation", "facts")}
-    proposal = {"id": id, "subject": id, "action": call["tool"], **seen}
-    notes = {"call": call["id"], "why": call["why"], "expected": call["expected"]}
-    return {
-        "proposal": proposal,
-        "label": call["label"],
-        "group": call["task_id"],
-        **history_of(call),
-        **notes,
-    }
-
-
-def _passing(rulebook: Rulebook, rows: list[Row]) -> list[Row]:
-    numbered = enumerate(map(EvalRow.model_validate, rows))
-    return [
-        rows[row.line] for row in asyncio.run(judge_rows(rulebook, numbered, lambda _: None, Settings())) if row.sent
-    ]
-
-
-def _draw(rulebook: Rulebook, rows: list[Row], split: str) -> list[Row]:
-    draw, (bad_count, good_count, seeded_count) = random.Random(f"{SEED} {split}"), SIZES[split]
-    passing = _passing(rulebook, rows)
-    draw.shuffle(passing)
-    bad, good = ([row for row in passing if row["label"] == label] for label in ("escalate", "approve"))
-    print(f"{split}: of {len(rows)} accepted calls, {len(bad)} bad and {len(good)} good ones pass the rules")
-    # From good rows outside the sample, so that nobody sees an error beside its original.
-    right = {_call(row) for row in rows if row["label"] == "approve"}
-    seeded = _seeded(rulebook, good[good_count:], right, seeded_count, draw) if seeded_count else []
-    chosen = [*bad[:bad_count], *good[:good_count], *seeded]
-    if len(chosen) < sum(SIZES[split]):
-        sys.exit(f"too few {split} rows pass the rules")
-    draw.shuffle(chosen)
+def draw(ruled: list[tuple[Call, Judged]], sizes: dict[str, int]) -> list[Call]:
+    """Takes a call from each task in turn, so that a few tasks with many calls do not fill the sample."""
+    chosen: list[Call] = []
+    for kind, size in sizes.items():
+        calls = [call for call, judged in ruled if judged.sent and kind_of(call) == kind]
+        random.Random(f"{SEED} {kind}").shuffle(calls)
+        by_task = defaultdict(list)
+        for call in calls:
+            by_task[call["task_id"]].append(call)
+        chosen += list(filter(None, chain.from_iterable(zip_longest(*by_task.values()))))[:size]
     return chosen
 
 
-def _call(row: Row) -> str:
-    return wire.digest([row["group"], row["proposal"]["action"], row["proposal"]["arguments"]])
+def _judge(rulebook: Rulebook, calls: list[Call], critic: FunctionCritic | None) -> list[tuple[Call, Judged]]:
+    # The critic sees the subject, and a call's own id names its task.
+    rows = enumerate(row_of(call, wire.digest([SEED, call["id"]])[:12]) for call in calls)
+    return list(zip(calls, asyncio.run(judge_rows(rulebook, rows, lambda _: critic, Settings())), strict=True))
 
 
-def _seeded(rulebook: Rulebook, good: list[Row], right: set[str], count: int, draw: random.Random) -> list[Row]:
-    """Only errors that the rules let through, evenly by kind, and each from another row."""
-    made = [wire.loads(wire.dumps(bad)) for row in good for bad in seed_errors(EvalRow.model_validate(row), SEED)]
-    print(f"  left out: {sum(_call(row) in right for row in made)} of {len(made)} equal another right call of the task")
-    made = [row for row in made if _call(row) not in right]
-    hard = _passing(rulebook, made)
-    for kind, total in Counter(row["seeded"] for row in made).items():
-        print(f"  {kind}: the rules stop {total - sum(row['seeded'] == kind for row in hard)} of {total}")
-    draw.shuffle(hard)
-    by_kind = [[row for row in hard if row["seeded"] == kind] for kind in KINDS]
-    chosen: dict[str, Row] = {}
-    for row in filter(None, chain.from_iterable(zip_longest(*by_kind))):
-        chosen.setdefault(row["proposal"]["subject"], row)
-    return list(chosen.values())[:count]
+def study(given: argparse.Namespace, domain: str, answers: dict[str, Any]) -> Study:
+    rulebook = Rulebook.load(given.examples / domain / "policy.yaml")
+    ruled = _judge(rulebook, in_half(read_calls(given.data, domain), given.half), None)
+    calls = {call["id"]: call for call in draw(ruled, SIZES[given.half][domain])}
+    rules, prompts = (given.data / f"{domain}-policy.md").read_text("utf-8"), {}
+
+    def answer(brief: Brief, review: Review) -> dict[str, Any]:
+        prompt = VARIANTS[given.variant](brief, wire.loads(review.evidence.encode()), rules)
+        id = wire.digest(list(prompt))[:10]
+        prompts[id] = (calls[review.id]["task_id"], prompt)
+        return as_answer(answers[id], calls[review.id]["arguments"])
+
+    return Study(ruled, _judge(rulebook, list(calls.values()), FunctionCritic(answer)), prompts)
 
 
-def _packets(folder: Path, split: str, rows: list[Row]) -> None:
-    task = {row["proposal"]["subject"]: row["group"] for row in rows}
-    prompts = []
-    for _, request in read_objects(folder / f"batches/{split}.openai.jsonl"):
-        system, user = (message["content"] for message in request["body"]["messages"])
-        evidence = wire.loads(user.split("\n")[1].encode())
-        prompts.append((task[evidence["subject"]], request["custom_id"], evidence["action"], system, user))
-    # Dealt out task by task, so that one task's rows meet as seldom as they can.
-    prompts.sort()
-    count = len(prompts) // PACKET
+def write_packs(folder: Path, prompts: dict[str, tuple[str, Prompt]]) -> None:
+    count = ceil(sum(len(prompt.user) for _, prompt in prompts.values()) / PACK_CHARS)
+    # Dealt out task by task, so that one task's calls meet as seldom as they can.
+    ids = sorted(prompts, key=lambda id: (prompts[id][0], id))
     for number in range(count):
-        hand = sorted(prompts[number::count], key=lambda prompt: prompt[1])
-        systems = {action: system for _, _, action, system, _ in hand}
-        blocks = [ANSWERING.format(count=len(hand))]
-        blocks += [f"=== SYSTEM PROMPT {action} ===\n{system}" for action, system in sorted(systems.items())]
-        blocks += [f"=== REVIEW {id} (system prompt: {action}) ===\n{user}" for _, id, action, _, user in hand]
-        _files(folder / f"packets/{split}-{number + 1}", blocks)
+        hand = {id: prompts[id][1] for id in sorted(ids[number::count])}
+        systems = {text: f"S{n}" for n, text in enumerate(dict.fromkeys(each.system for each in hand.values()), 1)}
+        parts = [""]
+        for id, prompt in hand.items():
+            item = f"=== ITEM {id} (system prompt {systems[prompt.system]}) ===\n{prompt.user}\n\n"
+            if parts[-1] and len(parts[-1]) + len(item) > FILE_CHARS:
+                parts.append("")
+            parts[-1] += item
+        pack = folder / f"pack-{wire.digest(list(hand))[:6]}"
+        pack.mkdir(parents=True)
+        stated = "".join(f"=== SYSTEM PROMPT {name} ===\n{text}\n\n" for text, name in systems.items())
+        (pack / "system.md").write_text(stated, "utf-8")
+        for index, text in enumerate(parts, 1):
+            (pack / f"items-{index:02}.txt").write_text(text, "utf-8")
+        print(f"{pack}: {len(hand)} items, {len(stated) + sum(map(len, parts)):,} characters")
 
 
-def _files(folder: Path, blocks: Iterable[str]) -> None:
-    parts = [""]
-    for block in blocks:
-        if parts[-1] and len(parts[-1]) + len(block) + 2 > FILE_CHARS:
-            parts.append("")
-        parts[-1] += block + "\n\n"
-    folder.mkdir(parents=True)
-    for number, text in enumerate(parts, 1):
-        (folder / f"part-{number:02}.txt").write_text(text, "utf-8")
-    print(f"{folder}: {len(parts)} files, {sum(map(len, parts)):,} characters, the largest {max(map(len, parts)):,}")
+def read_answers(folder: Path) -> dict[str, Any]:
+    answers: dict[str, Any] = {}
+    for path in folder.glob("*/answers.jsonl"):
+        for line, record in read_objects(path):
+            if answers.setdefault(record["id"], record["answer"]) != record["answer"]:
+                sys.exit(f"{path}:{line}: {record['id']} already has another answer")
+    return answers
 
 
-def score(folder: Path, split: str, detectable: Path | None) -> None:
-    results = folder / f"batches/{split}.results.jsonl"
-    _write(results, _as_results(sorted(folder.glob(f"answers/{split}-*.jsonl"))))
-    saved, plot = folder / f"private/{split}.report.json", folder / f"{split}.svg"
-    targets = ["--max-miss-rate", "0.1", "--max-over-escalation-rate", "0.1"]
-    report = wire.loads(
-        _eval(folder, split, "--answers", str(results), "--save", str(saved), "--plot", str(plot), *targets)
+def print_rates(domain: str, done: Study, above: float | None) -> None:
+    def runs(judged: Judged) -> bool:
+        if above is None:
+            return judged.executed
+        return judged.reason in ("approved", "low_confidence") and (judged.confidence or 0) > above
+
+    def passing(*kinds: str) -> float:
+        sent = [judged.sent for call, judged in done.ruled if kind_of(call) in kinds]
+        return sum(sent) / len(sent)
+
+    missed = rate((row.group, runs(row)) for call, row in done.sample if kind_of(call) == "mistaken")
+    stopped = rate((row.group, not runs(row)) for call, row in done.sample if kind_of(call) == "good")
+    assert missed.rate is not None and stopped.rate is not None
+    print(f"{domain}, of the calls that pass the rules: missed {missed}, good calls stopped {stopped}")
+    print(
+        f"{domain}, rules included: missed {passing('mistaken', 'refused') * missed.rate:.1%} of bad calls and "
+        f"{passing('mistaken') * missed.rate:.1%} of those that the backend accepted, "
+        f"good calls stopped {1 - passing('good') * (1 - stopped.rate):.1%}"
     )
-    for name, measured in report["overall"].items():
-        print(f"{name}: {Rate(**measured)}")
-    for kind, catches in {"all": report["seeded"], **report["seeded_by_kind"]}.items():
-        print(f"seeded errors caught, {kind}: {Rate(**catches['caught'])}")
-    if detectable:
-        missed = {row["id"] for row in report["missed"]}
-        rows = (row for _, row in read_objects(folder / f"private/{split}.jsonl"))
-        bad = {
-            row["proposal"]["id"]: row["group"] for row in rows if row["label"] == "escalate" and "seeded" not in row
-        }
-        marked = _marked(detectable)
-        if unknown := marked - bad.keys():
-            sys.exit(f"{detectable} lists ids that are not bad rows of this split: {', '.join(sorted(unknown))}")
-        print(f"misses among detectable rows: {rate((bad[id], id in missed) for id in marked)}")
-        print(f"misses among the rest: {rate((bad[id], id in missed) for id in bad.keys() - marked)}")
-    print(*report["notes"], *report["missed_targets"], f"The whole report is {saved}.", sep="\n")
-
-
-def _marked(path: Path) -> set[str]:
-    """Bare ids, or the lines that the marking packet asks for."""
-    text = path.read_text("utf-8-sig")
-    if text.lstrip().startswith("{"):
-        return {mark["id"] for _, mark in read_objects(path) if mark["detectable"] is True}
-    return set(text.split())
-
-
-def _as_results(paths: list[Path]) -> Iterator[Row]:
-    for path in paths:
-        for _, line in read_objects(path):
-            text = line["answer"] if isinstance(line["answer"], str) else wire.dumps(line["answer"]).decode()
-            body = {"choices": [{"message": {"role": "assistant", "content": text}, "finish_reason": "stop"}]}
-            yield {"custom_id": line["id"], "response": {"status_code": 200, "body": body}, "error": None}
-
-
-def _write(path: Path, rows: Iterable[Row]) -> None:
-    path.write_bytes(b"".join(wire.dumps(row) + b"\n" for row in rows))
-
-
-def _eval(folder: Path, split: str, *flags: str) -> bytes:
-    files = ["--policy", str(folder / "private/policy.yaml"), str(folder / f"private/{split}.jsonl")]
-    command = [sys.executable, "-P", "-m", "secondpass.ops", "eval", *files, "--json", *flags]
-    done = subprocess.run(command, stdout=subprocess.PIPE)
-    if done.returncode not in (0, 1) or not done.stdout:
-        sys.exit(2)
-    return done.stdout
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("step", choices=["prepare", "score"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--data", type=Path, help="for prepare: the folder with retail-dev.jsonl and retail-policy.md")
-    parser.add_argument("--split", choices=list(SIZES), default="reporting")
-    parser.add_argument("--detectable", type=Path, help="the ids of bad rows that were marked detectable")
+    parser.add_argument("--data", type=Path, required=True, help="examples/README.md says how to make its files")
+    parser.add_argument("--half", choices=list(SIZES), default="reporting")
+    parser.add_argument("--variant", choices=list(VARIANTS), default="shipped")
+    parser.add_argument("--examples", type=Path, default=EXAMPLES, help="another copy of the examples' folder")
+    parser.add_argument("--above", type=float, help="the confidence that an approval needs, in place of the policy's")
     given = parser.parse_args()
+    if given.folder.resolve().is_relative_to(EXAMPLES.parent):
+        parser.error("the packs hold the benchmark's text, so FOLDER must lie outside the project")
+    answers = read_answers(given.folder) if given.step == "score" else {}
+    studies = {domain: study(given, domain, answers) for domain in SERVICES}
+    prompts = {id: prompt for done in studies.values() for id, prompt in done.prompts.items()}
     if given.step == "prepare":
-        if given.data is None:
-            parser.error("prepare needs --data; examples/README.md says how to make its files")
-        prepare(given.folder, given.data)
+        write_packs(given.folder, prompts)
+    elif unanswered := prompts.keys() - answers.keys():
+        sys.exit(f"{len(unanswered)} of {len(prompts)} prompts have no answer, such as {min(unanswered)}")
     else:
-        score(given.folder, given.split, given.detectable)
+        for domain, done in studies.items():
+            print_rates(domain, done, given.above)
 
 
 if __name__ == "__main__":

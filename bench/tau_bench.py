@@ -52,9 +52,9 @@ def history_of(call: Call) -> dict[str, Any]:
     return {"at": f"{_HOUR}:59:00Z", "history": past}
 
 
-def _row(call: Call) -> EvalRow:
+def row_of(call: Call, name: str | None = None) -> EvalRow:
     seen = {name: call[name] for name in ("arguments", "conversation", "facts")}
-    proposal = {"id": call["id"], "subject": call["id"], "action": call["tool"], **seen}
+    proposal = {"id": call["id"], "subject": name or call["id"], "action": call["tool"], **seen}
     fields = {"proposal": proposal, "label": call["label"], "group": call["task_id"], **history_of(call)}
     return EvalRow.model_validate(fields)
 
@@ -64,7 +64,7 @@ async def judge(data: Path, domain: str, policy: str, half: str) -> list[tuple[C
     records = runpy.run_path(str(EXAMPLES / "tau_records.py"))["Records"](calls)
     chosen, rulebook = in_half(calls, half), Rulebook.load(EXAMPLES / domain / policy)
     async with Services({SERVICES[domain]: records.look_up}) as services:
-        rows = enumerate(map(_row, chosen))
+        rows = enumerate(map(row_of, chosen))
         judged = await judge_rows(rulebook, rows, lambda _: None, Settings(), services=services)
     if unjudged := next((row for row in judged if row.left_out), None):
         raise RuntimeError(f"{unjudged.id} could not be judged: {unjudged.left_out}")
