@@ -205,6 +205,12 @@ class Budget(Section):
     window: Duration = 24 * _UNITS["h"]
 
 
+class Precedent(Section):
+    situation: Text
+    """In general words, with the reason for the ruling."""
+    verdict: Literal["approve", "reject"]
+
+
 class Context(Section):
     """What the critic may see."""
 
@@ -237,6 +243,7 @@ class Action(Section):
     limits: list[Limit] = []
     plan: Plan | None = None
     patterns: list[Pattern] = []
+    precedents: list[Precedent] = []
     critic: Literal["none"] | None = None
     context: Context = Context()
     thresholds: ActionThresholds | None = None
@@ -358,7 +365,7 @@ class Policy(Section):
             yield ("fresh_for",), "fresh_for is about look-ups, and this action has none"
         if action.critic == "none":
             revised_by_rule = any(rule.then == "revise" for rule in action.rules)
-            for key in ("patterns", "votes", "bands", *(() if revised_by_rule else ("revise",))):
+            for key in ("patterns", "precedents", "votes", "bands", *(() if revised_by_rule else ("revise",))):
                 if key in action.model_fields_set and getattr(action, key):
                     yield (key,), f"{key} needs a critic, but this action says `critic: none`"
         if action.fast_track and action.criticality == "high":

@@ -96,7 +96,7 @@ def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path |
     _inline_guidance(document, folder or pathlib.Path(), layout)
     if fault := next(_not_json(document, (), count()), None):
         raise layout.error([fault])
-    found = list(traps(layout.root))
+    found = list(traps(layout.root)) if layout.root else []
     if misread := {dotted(trap.path): trap.problem for trap in found if trap.certain}:
         document["misread"] = misread
     try:

@@ -37,13 +37,13 @@ def traps(node: Node, path: Path = ()) -> Iterator[Trap]:
         yield from _in_scalar(node, path)
 
 
-def entries(node: MappingNode) -> dict[str, tuple[Node, Node]]:
+def entries(node: MappingNode, merging: tuple[Node, ...] = ()) -> dict[str, tuple[Node, Node]]:
     """By name, each key and its value, those that `<<` brings in included."""
     merged = [value for key, value in node.value if key.value == "<<"]
     found: dict[str, tuple[Node, Node]] = {}
     for value in merged:
         for base in reversed(value.value) if isinstance(value, SequenceNode) else [value]:
-            found |= entries(base) if isinstance(base, MappingNode) else {}
+            found |= entries(base, (*merging, node)) if isinstance(base, MappingNode) and base not in merging else {}
     return found | {str(key.value): (key, value) for key, value in node.value if key.value != "<<"}
 
 
@@ -63,9 +63,9 @@ def _in_scalar(node: ScalarNode, path: Path) -> Iterator[Trap]:
         yield from _swallowed(node.value, typed, path)
     if node.style is not None:
         return
-    if re.match(r"[ \t]+#[^\s#]", text[end : end + 20]) and not is_expression and node.tag.endswith(":str"):
+    if re.match(r"[ \t]+#[^\s#]", text[end : end + 20]) and not is_expression and str(node.tag).endswith(":str"):
         yield Trap(path, f"YAML reads # and what follows as a comment, which leaves {node.value!r:.60}; {QUOTE_IT}")
-    elif re.fullmatch(r"\+\d+|0[\dxob]\w*|\d+e\d+", node.value) and node.tag.endswith((":int", ":float")):
+    elif re.fullmatch(r"\+\d+|0[\dxob]\w*|\d+e\d+", node.value) and str(node.tag).endswith((":int", ":float")):
         yield Trap(path, f"YAML reads {node.value} as a number, and forgets how it was written; put it in quotes")
     elif in_list and ("\n" in typed or ", " in typed):
         yield Trap(path, f"{node.value!r:.60} is one item; if it is meant to be, put it in quotes")

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -92,6 +94,7 @@ class ArgumentSchema:
     def _measure(self, arguments: dict[str, Any]) -> tuple[float, int]:
         """The most steps that these arguments can take, and how often each pattern may backtrack within the limit."""
         known: dict[tuple[int, int], complex] = {}
+        risky: dict[str, set[str]] = defaultdict(set)
 
         # The real part is steps, and the imaginary part is the further steps for each backtrack that is allowed.
         def steps(schema: Any, value: Any) -> complex:
@@ -109,7 +112,9 @@ class ArgumentSchema:
             length = sum(map(len, texts))
             whole = isinstance(value, list | dict) and not schema.keys().isdisjoint(("uniqueItems", "enum", "const"))
             total: complex = _own_steps(schema, 1 + (len(cost.as_json(value)) if whole else length))
-            total += 1j * sum(len(texts) * 5 + length / 10 for each in _patterns(schema) if _BACKTRACKS.search(each))
+            for pattern in filter(_BACKTRACKS.search, _patterns(schema)):
+                risky[pattern].update(texts)
+                total += 1j * (5 * len(texts) + length / 10 * bool(re.search(r"[*+]|,}", pattern)))
             rest = sum(steps(other, value) for other in self._applied(schema))
             rest += sum(steps(*pair) for pair in _parts(schema, value))
             known[key] = total + _repeats(schema) * rest
@@ -118,6 +123,8 @@ class ArgumentSchema:
         total = complex(steps(self.schema, arguments))
         for backtracks in (_MOST_BACKTRACKS, 100_000, 10_000, _FEWEST_BACKTRACKS):
             if total.real + total.imag * backtracks <= _LIMIT:
+                for pattern, texts in risky.items():
+                    _require_an_answer(pattern, list(texts), backtracks)
                 return total.real, backtracks
         raise TooCostly
 
@@ -128,6 +135,18 @@ def _validator(schema: Mapping[str, Any], backtracks: int) -> Any:
 
     options = jsonschema_rs.FancyRegexOptions(backtrack_limit=backtracks)
     return jsonschema_rs.validator_for(dict(schema), validate_formats=True, retriever=refuse, pattern_options=options)
+
+
+def _require_an_answer(pattern: str, texts: list[str], backtracks: int) -> None:
+    """The validator takes a pattern that gave up for one that did not match, which under `not` lets the text pass."""
+    for error in _matcher(pattern, backtracks).iter_errors(texts):
+        if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded):
+            raise TooCostly
+
+
+@lru_cache(maxsize=256)
+def _matcher(pattern: str, backtracks: int) -> Any:
+    return _validator({"items": {"pattern": pattern}}, backtracks)
 
 
 def _own_steps(schema: dict[str, Any], size: int) -> float:

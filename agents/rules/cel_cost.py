@@ -119,7 +119,8 @@ def bound(expr: Expr, input_weight: float, longest: int) -> float:
 def _step(node: Expr, operands: list[_Size]) -> tuple[float, float, _Size]:
     """The most steps that one node takes, what it takes on average, and the size of its result."""
     together = _Size(sum(each.most for each in operands) + VALUE, sum(each.mean for each in operands) + VALUE)
-    largest = _Size(most := max((each.most for each in operands), default=VALUE), min(most, together.mean))
+    heaviest = max((each.most for each in operands), default=VALUE)
+    largest = _Size(heaviest, min(heaviest, together.mean))
     if isinstance(node, ListOf | MapOf):
         return 0, 0, replace(together, largest_part=largest)
     if isinstance(node, Select):
@@ -129,7 +130,7 @@ def _step(node: Expr, operands: list[_Size]) -> tuple[float, float, _Size]:
     if function in INDEXING:
         return operands[1].most, operands[1].mean, operands[0].part
     if not _is_priced(node):
-        most = mean = PYTHON_CALL * (function in _ARITHMETIC)
+        most = mean = float(PYTHON_CALL * (function in _ARITHMETIC))
     elif function in cost.SPECIAL:
         most = mean = PYTHON_CALL + cost.price(function, [Operand(each.most, each.value) for each in operands])
     elif function in _COMPARISONS:

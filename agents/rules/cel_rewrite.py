@@ -89,21 +89,21 @@ class _Rewriter:
 
     def _call(self, before: Expr, node: Call, types: list[Type]) -> Expr:
         if node.function in ("_==_", "_!=_") and as_reference(node.operands[0]) not in TOTALS:
-            equal = _equality(*node.operands, *types)
+            equal = _equality(node.operands[0], node.operands[1], types[0], types[1])
             return node if equal is None else equal if node.function == "_==_" else Call((equal,), "!_")
         if node.function == "@in":
             return self._membership(before, node, *types)
         if node.function == "_[?_]" and types[1].kind != TEXT:
             found = "type(A) == type({}) && type(B) != type('') && !(B in A) && _absent([B, A], false)"
             return node if types[0].kind == OPTIONAL else template(f"{found} ? null : A[?B]", *node.operands)
-        if node.function in _ARITHMETIC and [each.kinds for each in types] == [{NUMBER}] * 2:
+        if node.function in _ARITHMETIC and all(each.is_only(NUMBER) for each in types):
             return Call(node.operands, _ARITHMETIC[node.function])
         return _exact(_with_mixed_numbers(node, types))
 
     def _membership(self, before: Expr, node: Call, wanted: Type, whole: Type) -> Expr:
         """`in` is an error, and not false, where the items are of another kind."""
         item = whole.item
-        if wanted.kinds == {NULL} or _comparable(wanted, item):
+        if wanted.is_only(NULL) or _comparable(wanted, item):
             return node
         test = f"_absent([A, B], {str(item.literal).lower()})"
         if item.kind in (TEXT, NUMBER):
@@ -145,7 +145,7 @@ def _comparable(one: Type, other: Type) -> bool:
 
 def _equality(left: Expr, right: Expr, one: Type, other: Type) -> Expr | None:
     """`==` is an error, and not false, between kinds that are never equal. None where plain CEL will do."""
-    if {NULL} in (one.kinds, other.kinds) or _comparable(one, other):
+    if one.is_only(NULL) or other.is_only(NULL) or _comparable(one, other):
         return None
     if one.kind == other.kind == OPTIONAL:
         source = "A == B || A.hasValue() && B.hasValue() && _mismatch([A.value(), B.value()])"

@@ -36,6 +36,9 @@ class Type:
         kinds = (self.kinds or frozenset()) - {NULL}
         return min(kinds) if len(kinds) == 1 else None
 
+    def is_only(self, kind: str) -> bool:
+        return self.kinds == frozenset({kind})
+
     def may_be(self, *kinds: str) -> bool:
         return self.kinds is None or not self.kinds.isdisjoint(kinds)
 
@@ -56,7 +59,8 @@ class Type:
         return Type(from_args=self.from_args)
 
 
-ANY, NOTHING = Type(), Type(frozenset(), (), literal=True, child=lambda _: NOTHING)
+ANY: Type = Type()
+NOTHING: Type = Type(frozenset(), (), literal=True, child=lambda _: NOTHING)
 
 
 def of(kind: str, inner: Type = ANY) -> Type:
@@ -108,7 +112,7 @@ def from_schema(schema: Any, root: Mapping[str, Any] | None = None, depth: int =
     if "enum" in schema or ("const" in schema and "draft-04" not in root.get("$schema", "")):
         return one_of(schema["enum"] if "enum" in schema else [schema["const"]], child=child)
     names = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type")
-    return Type(names and frozenset(_JSON_KINDS[name] for name in names), child=child)
+    return Type(frozenset(_JSON_KINDS[name] for name in names) if names else None, child=child)
 
 
 def resolve(root: Any, reference: object) -> Any:

@@ -51,7 +51,7 @@ class Inspection:
 def inspect(
     rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis, history: History | None = None
 ) -> Inspection:
-    """`history` is None where some of it was dropped. Never raises: what cannot be checked is a finding."""
+    """Never raises: what cannot be checked is a finding. `history` is None where some of it was dropped."""
     if findings := type_findings(rulebook, proposal):
         return Inspection(findings)
     try:

@@ -56,6 +56,7 @@ class Origins:
         wanted = _Text(value.strip() if isinstance(value, str) else _written(value))
         if not wanted.joined:
             return []
+        amount: Decimal | None
         if not isinstance(value, str) or _DECIMAL.fullmatch(wanted.text):
             amount = Decimal(wanted.text)
             wanted = _Text(_written(amount))

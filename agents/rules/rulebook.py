@@ -20,7 +20,7 @@ from secondpass.schemas.audit import CORE_VERSION
 from secondpass.schemas.base import clip
 from secondpass.schemas.policy import Action, Limit, Path, Pattern, Policy, PolicyLimit, Rule, Table
 from secondpass.schemas.policy_file import Layout, parse_policy, read_policy
-from secondpass.schemas.review import Brief, Check
+from secondpass.schemas.review import Brief, Check, Example
 from secondpass.schemas.verdict import Finding, Reason
 
 
@@ -150,6 +150,7 @@ def _compile(
         description=action.description,
         checklist=tuple(Check(id=pattern.id, check=pattern.check) for pattern in action.patterns),
         guidance=guidance or None,
+        precedents=tuple(Example(situation=each.situation, verdict=each.verdict) for each in action.precedents) or None,
         may_clarify=action.bands is not None,
     )
     return CompiledAction(

@@ -21,6 +21,7 @@ MODELS = {
     "History": [policy.History],
     "Limits": [policy.Limit, policy.PolicyLimit],
     "Patterns": [policy.Pattern],
+    "Precedents": [policy.Precedent],
     "Thresholds": [policy.Thresholds, policy.ActionThresholds, policy.Row, policy.Cuts],
     "Bands": [policy.Bands],
     "Revisions": [policy.Revise],

@@ -94,10 +94,16 @@ def test_a_schema_that_branches_at_every_level_is_refused_only_for_deep_argument
     assert (finding.code, finding.overridable) == (UNKNOWN, False) and "limit of 50,000,000 steps" in finding.claim
 
 
-def test_a_pattern_that_backtracks_shares_one_limit_among_all_its_texts():
-    book = rulebook(arguments=schema(a={"items": {"anyOf": [{"pattern": r"^(a|aa|(?=a)a)+$"}, {"type": "string"}]}}))
-    assert result(book, {"a": ["a" * 40 + "b"] * 50}) == PASSES
+def test_a_pattern_that_gives_up_never_lets_the_text_pass():
+    book = rulebook(arguments=schema(a={"items": {"not": {"pattern": r"^(a|aa|(?=a)a)+$|b"}}}))
+    assert [result(book, {"a": [text] * 50}) for text in ("ac", "ab")] == [PASSES, "invalid_arguments"]
+    assert result(book, {"a": ["a" * 40 + "b"]}) == UNKNOWN
     assert result(book, {"a": [f"{'a' * 40}{n}" for n in range(20_000)]}) == UNKNOWN
+
+
+def test_a_word_boundary_in_a_schema_is_found_in_long_text():
+    book = rulebook(arguments=schema(a={"not": {"pattern": r"\bDROP\b"}}))
+    assert [result(book, {"a": "select " * 20_000 + end}) for end in ("", "DROP")] == [PASSES, "invalid_arguments"]
 
 
 def test_many_faults_in_large_arguments_are_not_all_listed():
