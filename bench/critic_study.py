@@ -14,7 +14,7 @@ import random
 import sys
 from collections import defaultdict
 from itertools import chain, zip_longest
-from math import ceil
+from math import ceil, inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,10 +32,12 @@ from secondpass.schemas.review import Brief, Review
 
 SEED = 7
 SIZES = {
-    "tuning": {"retail": {"mistaken": 28, "good": 20}, "airline": {"mistaken": 6, "good": 10}},
+    "tuning": {"retail": {"mistaken": 30, "good": 22}, "airline": {"mistaken": 6, "good": 12}},
     "reporting": {"retail": {"mistaken": 55, "good": 60}, "airline": {"mistaken": 17, "good": 46}},
 }
 """How many of the calls that pass the rules are put to the model."""
+LONGEST = {"tuning": 12_500, "reporting": inf}
+"""In bytes. Tuning leaves long calls out, so that a variant fits in one pack."""
 FILE_CHARS, PACK_CHARS = 90_000, 700_000
 
 
@@ -48,11 +50,12 @@ class Study(NamedTuple):
     """By the prompt's id, with its task."""
 
 
-def draw(ruled: list[tuple[Call, Judged]], sizes: dict[str, int]) -> list[Call]:
+def draw(ruled: list[tuple[Call, Judged]], sizes: dict[str, int], longest: float) -> list[Call]:
     """Takes a call from each task in turn, so that a few tasks with many calls do not fill the sample."""
     chosen: list[Call] = []
     for kind, size in sizes.items():
         calls = [call for call, judged in ruled if judged.sent and kind_of(call) == kind]
+        calls = [call for call in calls if len(wire.dumps([call["conversation"], call["facts"]])) <= longest]
         random.Random(f"{SEED} {kind}").shuffle(calls)
         by_task = defaultdict(list)
         for call in calls:
@@ -70,7 +73,7 @@ def _judge(rulebook: Rulebook, calls: list[Call], critic: FunctionCritic | None)
 def study(given: argparse.Namespace, domain: str, answers: dict[str, Any]) -> Study:
     rulebook = Rulebook.load(given.examples / domain / "policy.yaml")
     ruled = _judge(rulebook, in_half(read_calls(given.data, domain), given.half), None)
-    calls = {call["id"]: call for call in draw(ruled, SIZES[given.half][domain])}
+    calls = {call["id"]: call for call in draw(ruled, SIZES[given.half][domain], LONGEST[given.half])}
     rules, prompts = (given.data / f"{domain}-policy.md").read_text("utf-8"), {}
 
     def answer(brief: Brief, review: Review) -> dict[str, Any]:

@@ -53,6 +53,8 @@ class Question:
     may_clarify: bool
     cost: float | None = None
     deferrable: bool = False
+    structured: bool = True
+    """False where the answer is not a review's, so that its schema is not asked for."""
 
 
 class ModelClient:
@@ -137,7 +139,7 @@ class ModelClient:
     ) -> Completion | Failure:
         began = self._now()
         span = until - began
-        structured = self._clock() >= self._schema_off_until
+        structured = question.structured and self._clock() >= self._schema_off_until
         schema_error: CallFailed | None = None
         failure: Failure | None = None
         attempt = 1

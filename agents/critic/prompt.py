@@ -74,7 +74,7 @@ class Prompt(NamedTuple):
 
 
 def build_prompt(brief: Brief, evidence: str) -> Prompt:
-    return Prompt(_system(brief), _fence(evidence))
+    return Prompt(_system(brief), "\n".join([fenced(evidence), *_explanations(evidence), _REMINDER]))
 
 
 @lru_cache(maxsize=1024)
@@ -93,7 +93,7 @@ def _system(brief: Brief) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _fence(evidence: str) -> str:
+def fenced(evidence: str) -> str:
     """The escapes are JSON's own, so the value is unchanged. No text can hold the mark, which is its own hash."""
     line = evidence.replace("\n", " ").replace("\r", " ")
     line = _BRACKET_MARKER.sub(r"\\u005b", _MARKER.sub(r"\\u003c", line))
@@ -102,7 +102,7 @@ def _fence(evidence: str) -> str:
     if not line.isascii():
         line = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1], line)  # orjson would not escape them.
     tag = f"evidence-{hashlib.sha256(line.encode()).hexdigest()[:16]}"
-    return "\n".join([f"<{tag}>", line, f"</{tag}>", *_explanations(evidence), _REMINDER])
+    return f"<{tag}>\n{line}\n</{tag}>"
 
 
 def _escaped(mark: str) -> str:
