@@ -105,6 +105,8 @@ class Settings(Message):
     """How many of a partition's new cases may be asking the same services at once. The rest wait."""
     room: int | None = None
     """The largest record that every output topic can carry. Where it is not known, no verdict is cut to fit."""
+    sample_key: str | None = None
+    """Keys the hash that chooses the sample. It is made when a policy first samples, and kept from then on."""
 
     @property
     def max_enclosed(self) -> int:

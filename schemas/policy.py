@@ -252,6 +252,8 @@ class Action(Section):
     votes: int = Field(default=1, ge=1, le=9)
     fast_track: bool = False
     revise: Revise | None = None
+    sample: Confidence | None = None
+    """Stands in for the policy's `sample`."""
 
 
 class Policy(Section):
@@ -271,6 +273,8 @@ class Policy(Section):
     posture: Literal["balanced", "strict"] = "balanced"
     context: Context = Context()
     budget: Budget | None = None
+    sample: Confidence | None = None
+    """The share of automatic executions that go on the flagged list for a spot check."""
     remember: Duration = 24 * _UNITS["h"]
     max_age: Duration = 15 * _UNITS["m"]
     outcome_webhook_env: Identifier | None = None
@@ -281,6 +285,9 @@ class Policy(Section):
     @cached_property
     def digest(self) -> str:
         return wire.digest(self)[:16]
+
+    def sample_of(self, action: Action) -> float | None:
+        return self.sample if action.sample is None else action.sample
 
     def table(self, action: Action) -> Table:
         cells = _DEFAULT_TABLES[action.criticality].model_dump()

@@ -6,15 +6,26 @@ from uuid import uuid4
 
 from pydantic import Field, StrictBool, model_validator
 
-from secondpass.schemas.base import Message, Name, Request, SchemaVersion
+from secondpass.schemas.base import Message, Name, Request, SchemaVersion, Time
+from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.verdict import Finding, Verdict
 
-Decision = Literal["approve", "preview", "reject", "review", "claim", "release", "incident", "clear"]
+Decision = Literal["approve", "preview", "reject", "review", "claim", "release", "incident", "clear", "draw"]
 Note = Annotated[str, Field(max_length=2000)]
 
 
 def request_id() -> str:
     return uuid4().hex
+
+
+class Draw(Request):
+    """One random draw from the automatic executions of a past period."""
+
+    id: Name
+    since: Time
+    until: Time
+    action: Name | None = None
+    size: int = Field(ge=1)
 
 
 class Resolution(Request):
@@ -25,7 +36,7 @@ class Resolution(Request):
     """Fresh for each decision, and the same when it is sent again. The receipt echoes it."""
     decision: Decision
     """`preview` asks what an approval would meet, and changes nothing. `review` sends a case back to the critic.
-    `incident` and `clear` are for actions that have executed."""
+    `incident` and `clear` are for actions that have executed, and `draw` puts one on the flagged list."""
     subject: Name
     id: Annotated[str, Field(min_length=1, max_length=320)]
     by: Name
@@ -44,6 +55,12 @@ class Resolution(Request):
     note: Note | None = None
     force: StrictBool = False
     """Acts although someone else has claimed the case."""
+    spot_check: StrictBool | None = None
+    """With `incident` or `clear`: the person came to it through the flagged list. Only such a mark feeds the report's
+    estimate."""
+    draw: Draw | None = None
+    verdict: Verdict | None = None
+    """With `draw`: the action's verdict, with its proposal."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -51,6 +68,12 @@ class Resolution(Request):
             raise ValueError(f"{self.decision} needs the digest that the reviewer saw")
         if self.arguments is not None and self.decision not in ("approve", "preview"):
             raise ValueError("arguments go only with approve and preview")
+        if {self.draw is not None, self.verdict is not None} != {self.decision == "draw"}:
+            raise ValueError("draw and verdict go with the decision draw, which needs both")
+        if (drawn := self.verdict) and not (drawn.automatic and (drawn.subject, drawn.id) == (self.subject, self.id)):
+            raise ValueError("verdict must be this action's automatic execution")
+        if drawn and drawn.proposal is not None:
+            Proposal.model_validate(drawn.proposal)
         return self
 
     @property
@@ -103,6 +126,8 @@ class Receipt(Message):
     """With `previewed`: the values of `context.show`."""
     facts: dict[str, Any] | None = None
     """With `previewed`: the looked-up facts that differ from the case's. One that is gone is null."""
+    spot_check: bool | None = None
+    """True where the mark was a spot check of a sampled action. `verdict` then has what the critic said."""
 
 
 class Alarm(Message):

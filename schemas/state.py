@@ -17,6 +17,8 @@ from secondpass.schemas.resolution import Resolution
 from secondpass.schemas.review import Opinion
 from secondpass.schemas.verdict import SENDER, Finding, Verdict
 
+FLAGGED_KEPT: Millis = 7 * 86_400_000
+
 
 class Table(StrEnum):
     CASE = "c"

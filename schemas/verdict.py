@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
-from secondpass.schemas.base import Name, Request, SchemaVersion, Written
+from secondpass.schemas.base import Message, Name, Request, SchemaVersion, Written
 from secondpass.schemas.questions import LookedUp
 
 Outcome = Literal["execute", "escalate", "revise", "clarify", "reject", "expired"]
@@ -127,6 +127,16 @@ class Result(Request):
     detail: str | None = Field(default=None, max_length=2000)
 
 
+class Sample(Message):
+    """How the random sample for spot checks treated an automatic execution."""
+
+    rate: float
+    """The chance that the policy gave it of being chosen."""
+    chosen: bool | None = None
+    doubted: bool | None = None
+    """Beside `chosen`: whether it would have been flagged anyway."""
+
+
 class Verdict(Written):
     """The gate's decision on one proposal."""
 
@@ -183,6 +193,7 @@ class Verdict(Written):
     runner: str | None = None
     """The one `Proposal.caller` that may run the action. `sender` stands for a proposer that gave none."""
     lookups: list[LookedUp] | None = None
+    sample: Sample | None = None
     result: Result | None = None
     traceparent: str | None = None
     proposal: dict[str, Any] | None = None
@@ -196,3 +207,17 @@ class Verdict(Written):
     def final(self) -> bool:
         """Whether this is the last word on this id."""
         return self.outcome != "escalate"
+
+    @property
+    def automatic(self) -> bool:
+        """Whether it executes with no person's approval."""
+        return self.outcome == "execute" and self.reason != Reason.HUMAN
+
+    @property
+    def sampled(self) -> bool:
+        return bool(self.sample and self.sample.chosen)
+
+    @property
+    def doubted(self) -> bool:
+        """Whether it is flagged for a reason other than chance."""
+        return bool(self.sample.doubted) if self.sample and self.sample.chosen else self.flagged

@@ -157,6 +157,10 @@ class Core:
         return self._state.settings
 
     @property
+    def sample_key(self) -> str | None:
+        return self._state.meta.settings.sample_key if self._state.meta.settings else None
+
+    @property
     def pushed_policy(self) -> Policy | None:
         """The policy in force, if it was pushed."""
         stored = self._state.meta.pushed and self._state.stored_policy

@@ -1,5 +1,6 @@
 """The one way to run a core: due timers first, then the input, and now and then a sweep."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -23,7 +24,11 @@ class Driver:
         self._steps = 0
 
     def configure(self, rulebook: Rulebook, settings: Settings, now: Millis, **options: Any) -> Step | None:
-        """The options are those of `Core.configure`."""
+        """The options are those of `Core.configure`. The core has no randomness, so this makes the sample's key."""
+        key, policy = settings.sample_key or self.core.sample_key, rulebook.policy
+        if key is None and any(map(policy.sample_of, policy.actions.values())):
+            key = secrets.token_hex(16)
+        settings = settings.model_copy(update={"sample_key": key})
         return self._made(self.core.configure(rulebook, settings, now, **options))
 
     def submit(self, event: Event, now: Millis) -> Step:

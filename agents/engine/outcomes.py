@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.engine import callers, limits, questions, shared_limits
+from secondpass.agents.engine import callers, flagged, limits, questions, shared_limits
 from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
 from secondpass.agents.engine.screening import Screening, home_queue
@@ -13,10 +13,9 @@ from secondpass.agents.store.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.base import clip, to_millis, to_time
 from secondpass.schemas.proposal import Proposal, idempotency_key
-from secondpass.schemas.state import Case, Table, identity
-from secondpass.schemas.verdict import SENDER, Finding, Verdict
+from secondpass.schemas.state import Case
+from secondpass.schemas.verdict import SENDER, Finding, Reason, Verdict
 
-_FLAGGED_KEPT = 7 * 86_400_000
 _ENVELOPE, _TERSE = 1024, 30
 
 
@@ -69,7 +68,11 @@ def end(
     fields = _fields(state, case, ruling, proposal) | _stamp(state, case) | fields
     if executes := ruling.outcome == "execute":
         assert case.action is not None and screening is not None
-        fields["executed_by"] = state.rulebook.actions[case.action].spec.executed_by
+        spec = state.rulebook.actions[case.action].spec
+        fields["executed_by"] = spec.executed_by
+        if (rate := state.rulebook.policy.sample_of(spec)) and ruling.reason != Reason.HUMAN:
+            fields["sample"] = sample = flagged.sample(state, case, rate, doubted=ruling.flagged)
+            fields["flagged"] = bool(ruling.flagged or sample.chosen)
         if fields["executed_by"] == "caller" and not state.first_version:
             fields["runner"] = case.runner
     verdict = _fitted(state, Verdict(**fields, queue=None))
@@ -78,6 +81,8 @@ def end(
     if executes and screening:
         _execute(state, step, case, verdict, screening)
         notes |= {"places": [claim.window for claim in screening.shared]}
+        if verdict.flagged:
+            notes["sample"] = verdict.sample
     else:
         state.limits.release(limits.holder(case.number))
         shared_limits.release(state, step, case.subject, case.id, case.number, case.places)
@@ -106,8 +111,7 @@ def _execute(state: State, step: Step, case: Case, verdict: Verdict, screening: 
     elif not state.first_version:
         callers.note_approved(state, verdict, screening.proposal)
     if verdict.flagged:
-        key = Table.FLAGGED.key(identity(case.subject, case.id))
-        state.memory.put(key, verdict.on_wire() | step.enclosure, state.now + _FLAGGED_KEPT)
+        flagged.add(state, verdict, step.enclosure)
 
 
 def fitted_findings(state: State, findings: list[Finding]) -> list[Finding]:

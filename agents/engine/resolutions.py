@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from secondpass.agents.engine import approvals, callers, pauses, pipeline, questions, screening, seen
+from secondpass.agents.engine import approvals, flagged, pauses, pipeline, questions, screening, seen
 from secondpass.agents.engine.approvals import Answer, queues_of, require_rights
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.outcomes import end, enqueue, fitted_findings
@@ -10,7 +10,7 @@ from secondpass.agents.review.judgement import Ruling
 from secondpass.agents.store.state import State
 from secondpass.schemas.base import to_time
 from secondpass.schemas.resolution import Alarm, Brake, Refused, Resolution
-from secondpass.schemas.state import Case, Table, identity
+from secondpass.schemas.state import Case
 from secondpass.schemas.verdict import REVIEWABLE_AGAIN, Reason, Verdict
 
 __all__ = ["brake", "is_unjudged", "on_timer", "queues_of", "resolve", "resume"]
@@ -68,7 +68,8 @@ def _reply(state: State, step: Step, request: Resolution | Brake, act: Callable[
         step.note = step.note or "Its receipt follows once the gate has its answers."
         return
     if isinstance(request, Resolution):
-        answer["verdict"] = step.verdict or state.standing(request.subject, request.id)
+        if request.decision != "draw" and "verdict" not in answer:
+            answer["verdict"] = step.verdict or state.standing(request.subject, request.id)
         if answer.get("findings"):
             answer["findings"] = fitted_findings(state, answer["findings"])
     step.notice = questions.receipt(state, request, **answer)
@@ -76,7 +77,9 @@ def _reply(state: State, step: Step, request: Resolution | Brake, act: Callable[
 
 def _resolve(state: State, step: Step, event: Event, resolution: Resolution) -> Answer | None:
     if resolution.decision in ("incident", "clear"):
-        return _look_back(state, resolution)
+        return flagged.mark(state, resolution)
+    if resolution.decision == "draw":
+        return flagged.add_drawn(state, resolution)
     case = state.cases.get(resolution.subject, resolution.id)
     if case is None:
         return _already_ended(state, resolution)
@@ -191,21 +194,3 @@ def _require_unjudged(state: State, case: Case, verdict: Verdict) -> None:
         raise Refused("not_approvable", "Only a case that nobody has judged can be sent back for review.")
     if not state.first_version and (pause := next(screening.pauses(state, case), None)):
         raise Refused("busy", f"It would only be stopped again, so resume first. {pause.claim}")
-
-
-def _look_back(state: State, resolution: Resolution) -> Answer:
-    """The audit record is the mark. The state only drops the action from the flagged or the unfinished ones."""
-    subject, id = resolution.subject, resolution.id
-    key = Table.FLAGGED.key(identity(subject, id))
-    flagged, unfinished = state.memory.get(key, state.now) is not None, callers.unfinished(state, subject, id)
-    known = state.standing(subject, id)
-    if resolution.decision == "clear" and not (flagged or unfinished):
-        raise Refused("unknown", "No flagged or unfinished action is waiting under this id.")
-    if state.cases.get(subject, id) or (known and known.outcome != "execute"):
-        raise Refused("invalid", "It has not executed, so it cannot be an incident.")
-    if not (known or flagged or unfinished or resolution.force):
-        raise Refused("unknown", "The gate does not remember this action. If the id is right and it is old, force it.")
-    if resolution.decision == "clear" and not flagged:
-        callers.finish(state, subject, id)
-    state.memory.delete(key)
-    return _applied("Marked as an incident." if resolution.decision == "incident" else "Cleared.")

@@ -44,6 +44,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
         request.order == "spend"
     ):  # It has executed, perhaps by a person's override, so it counts whether or not it fits.
         state.limits.hold(key, [Place(request.window, amount, state.now + request.kept_for, True)])
+        state.limits.note_shared(request.window, request.key)
         return None
     partition, number = map(int, request.holder.split("."))
     kept_by_version_1 = partition == state.settings.partition and request.window in state.limits.windows(
@@ -60,6 +61,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
     )
     if ready and request.order == "reserve":
         state.limits.hold(key, [Place(request.window, amount, None, True)] if granted else [])
+    state.limits.note_shared(request.window, request.key)
     return PlaceAnswer(
         token=request.token or "",
         subject=request.subject,

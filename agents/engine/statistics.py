@@ -1,10 +1,14 @@
 """What metrics and admission may know of a core. Reading it changes nothing."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from secondpass.agents.engine import callers
 from secondpass.agents.store.lines import CRITIC
 from secondpass.agents.store.state import State
+from secondpass.schemas import wire
+from secondpass.schemas.base import Millis
+from secondpass.schemas.policy import PolicyLimit
 from secondpass.schemas.state import Unfinished
 
 
@@ -50,6 +54,31 @@ class Statistics:
         """By queue, and by whether its SLA is breached. This walks every open case."""
         cases = (case for case in self._state.cases if case.phase == "escalated")
         return Counter((case.verdict.queue, case.breached) for case in cases if case.verdict)
+
+    def oldest_escalations(self) -> dict[str | None, Millis]:
+        """By queue, when its oldest case first escalated. This walks every open case."""
+        oldest: dict[str | None, Millis] = {}
+        for case in self._state.cases:
+            if case.phase == "escalated" and case.verdict and (at := case.escalated_at) is not None:
+                oldest[case.verdict.queue] = min(at, oldest.get(case.verdict.queue, at))
+        return oldest
+
+    def shared_limits(self) -> Iterator[tuple[str, str, float]]:
+        """For each window counted here: its action, unless it has several, its limit, and the share that is taken."""
+        state = self._state
+        limits = {
+            limit.key: ("" if isinstance(limit.spec, PolicyLimit) else name, limit.spec)
+            for name, action in state.rulebook.actions.items()
+            for limit in action.limits
+            if limit.spec.scope == "all"
+        }
+        without_per = {wire.digest([key, None, ""])[:24]: key for key in limits}  # As `checks` names a window.
+        for window, key in (without_per | state.limits.shared).items():
+            if key in limits:
+                name, spec = limits[key]
+                used = state.limits.usage(window, b"", state.now, state.meta.meters[key] - spec.window, attempts=False)
+                pairs = (used.actions, spec.max_count), (used.total, spec.max_sum)
+                yield name, spec.id, max(float(taken) / cap if cap else 1 for taken, cap in pairs if cap is not None)
 
     def unfinished(self) -> list[Unfinished]:
         return callers.all_unfinished(self._state)

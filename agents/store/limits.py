@@ -62,6 +62,8 @@ class Limits:
         self._expiry: list[tuple[Millis, Holder]] = []
         self._members: dict[str, dict[Holder, Place]] | None = None
         """By window. Kept only once some limit's window is shorter than it was."""
+        self.shared: dict[str, str] = {}
+        """By window, the key of each shared limit that has been asked about since the restore. For metrics."""
 
     def __len__(self) -> int:
         return len(self._places)
@@ -75,6 +77,10 @@ class Limits:
                 less = own.amount if own.reserved else _ZERO
                 return Usage(sums.reserved_count - own.reserved, EXACT.subtract(sums.reserved_total, less))
         return Usage(sums.count, sums.total) if attempts else Usage(sums.reserved_count, sums.reserved_total)
+
+    def note_shared(self, window: str, key: str) -> None:
+        if window in self._windows:
+            self.shared[window] = key
 
     def windows(self, holder: Holder) -> set[str]:
         return {place.window for place in self._places.get(holder, ())}
@@ -138,6 +144,7 @@ class Limits:
         window.add(place, sign)
         if not window.count:
             del self._windows[place.window]
+            self.shared.pop(place.window, None)
         if self._members is None:
             return
         if not window.count:
