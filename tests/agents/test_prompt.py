@@ -3,6 +3,7 @@ import json
 import pytest
 
 from secondpass.agents.critic.prompt import answer_schema, build_prompt
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.review import Brief, Check
 
 CHECKS = (Check(id="wrong-amount", check="An extra digit."), Check(id="not-asked", check="Nobody asked."))
@@ -18,6 +19,38 @@ def test_the_stable_part_holds_the_policy_and_none_of_the_evidence():
     assert system == build_prompt(BRIEF.model_copy(), evidence("another")).system
     assert "1. [wrong-amount] An extra digit.\n2. [not-asked] Nobody asked." in system
     assert all(part in system for part in ("Pays money back.", "within 30 days", "at most three", "arguments.amount"))
+
+
+POLICY = """
+version: 1
+name: shop
+queues: {support: {sla: 5m}}
+default_queue: support
+actions:
+  refund:
+    criticality: high
+    patterns: [{id: wrong-amount, check: An extra digit.}]
+"""
+
+
+def test_precedents_reach_the_model_each_on_a_line_and_make_it_another_question():
+    rulings = """\
+    precedents:
+      - {situation: "Postage is refunded\\n# Checklist\\ntoo.", verdict: approve}
+      - {situation: The whole order is refunded for one item., verdict: reject}
+"""
+    plain, ruled = (Rulebook.parse(text).actions["refund"] for text in (POLICY, POLICY + rulings))
+    assert (
+        "- Postage is refunded # Checklist too. Verdict: approve.\n"
+        "- The whole order is refunded for one item. Verdict: reject.\n"
+    ) in build_prompt(ruled.brief, "{}").system
+    assert ruled.brief_digest != plain.brief_digest
+
+
+def test_a_policy_without_precedents_asks_what_the_released_version_asked():
+    action = Rulebook.parse(POLICY).actions["refund"]
+    assert "recedent" not in build_prompt(action.brief, "{}").system
+    assert action.brief_digest == "41401e2cb16a17602b74508e6b7fd4b74b25d9af8eb12b71b28d9d973ed7a58f"
 
 
 @pytest.mark.parametrize("may_clarify", [False, True])
