@@ -129,7 +129,8 @@ def _critic_approved(earlier, record, answers, arguments):
     if not reviews or record["verdict"]["reason"] != "approved":
         return False
     question, asked = reviews[-1]
-    opinions = (each for each in [*earlier, record] if each["event"] == "opinion")
+    # One from before the question answered a transaction that never committed.
+    opinions = (each for each in [*earlier, record] if each["event"] == "opinion" and each["seq"] > question["seq"])
     counted = next((each for each in opinions if each["input"]["token"] == asked["token"]), None)
     try:
         answer = json.loads(counted["input"]["answer"])

@@ -207,7 +207,7 @@ class Rig:
     def check(self, *, replay=True):
         """The end of every run. Returns the history. `replay` has the product check its own trail too."""
         self.settle()
-        assert not (found := self.violations()), f"{len(found)} violations: {found[:20]}"
+        assert not (found := self.violations()), f"{len(found)} violations: {found[:20]}\n{self._trail_of(found[0])}"
         assert not [worker.command for worker in self.workers if "Traceback" in worker.output]
         if replay:
             where = "--broker", self.broker, "--prefix", self.prefix
@@ -215,6 +215,9 @@ class Rig:
                 done = run_cli("audit", command, *where, timeout=300)
                 assert done.returncode == 0, done.stdout + done.stderr
         return self.history
+
+    def _trail_of(self, violation):
+        return "\n".join(str(record) for record in self.history["audit"] if f"{record.get('id')!r})" in violation)
 
     def _read(self, pattern):
         return kafka.Reader(self.broker, pattern=rf"{self.prefix}\.{pattern}")
