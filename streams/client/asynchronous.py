@@ -2,9 +2,11 @@
 
 import asyncio
 import inspect
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any, Literal, Self, get_args
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from typing import Any, Literal, Self, cast, get_args
 
 from aiokafka.errors import KafkaError
 
@@ -13,7 +15,7 @@ from secondpass.schemas.base import clip
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import DISMISS_ONLY, Result, Verdict
 from secondpass.streams.client.approval import Proposed, as_sent
-from secondpass.streams.client.exchange import Exchange, Exchanges, as_repeat, new_caller
+from secondpass.streams.client.exchange import Exchange, Exchanges, as_repeat, awaits_its_caller, new_caller
 from secondpass.streams.client.outbox import Outbox
 from secondpass.streams.client.transport import KafkaTransport, Outgoing, Transport, live_cluster, trace_header
 from secondpass.streams.kafka.cluster import Cluster
@@ -62,6 +64,8 @@ class AsyncClient:
         self.agent = agent
         self._transport = gate
         self._exchanges, self._outbox = Exchanges(), Outbox(gate)
+        self._proposed = deque[tuple[str, str]](maxlen=50_000)
+        """Only for `hand_over`, which must not collect what another process waits for."""
         self._opening = asyncio.Lock()
         self._stack = AsyncExitStack()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -220,15 +224,33 @@ class AsyncClient:
             raise ValueError("only an open escalation that a client proposed can be taken over")
         async with self._during(exchange := Exchange(escalation.subject, escalation.id), TIMEOUT):
             exchange.claims = 1  # So that it is given back at once, if it has been approved meanwhile.
+            self._proposed.append((escalation.subject, escalation.id))
             await self._transport.send(exchange.collection(True))
 
     def hand_over(self, verdict: Verdict) -> Verdict:
-        """Marks an approval that was read some other way as a repeat. To run its action, `collect` it."""
-        return as_repeat(verdict)
+        """For an approval of this client's proposal that was read some other way: collects it, or marks it a repeat.
+
+        It holds up the event loop while it asks the gate, so prefer `collect`. It may raise Unknown.
+        """
+        if self._closed or not awaits_its_caller(verdict) or (verdict.subject, verdict.id) not in self._proposed:
+            return as_repeat(verdict)
+        if isinstance(self._transport, KafkaTransport):
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(asyncio.run, _collect_apart(self._transport.cluster, verdict)).result()
+        # A gate in this process answers before `send` returns, so there is nothing to wait for.
+        with self._exchanges.listening(exchange := Exchange(verdict.subject, verdict.id)):
+            with closing(self._collect(exchange, None)) as collecting:
+                try:
+                    collecting.send(None)
+                except StopIteration as done:
+                    return cast(Verdict, done.value)
+            self._outbox.post(exchange.collection(False))
+        raise exchange.unknown("the gate has not answered.")
 
     def _prepare(self, proposal: Proposed, peek: bool) -> tuple[Exchange, Proposal]:
         caller = new_caller()
         proposal = as_sent(proposal, self.agent, caller=caller, peek=peek or None)
+        self._proposed.append((proposal.subject, proposal.id))
         return Exchange(proposal.subject, proposal.id, caller), proposal
 
     async def _collect(self, exchange: Exchange, agent: str | None) -> Verdict:
@@ -265,3 +287,8 @@ class AsyncClient:
             raise exchange.unknown(f"{exchange.waits_for} has not answered in time.") from None
         except (KafkaError, ConnectionError) as error:
             raise exchange.unknown(f"{str(error).rstrip('.')}.") from error
+
+
+async def _collect_apart(cluster: Cluster, verdict: Verdict) -> Verdict:
+    async with AsyncClient(cluster) as client:
+        return await client.collect(verdict.subject, verdict.id)

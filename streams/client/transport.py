@@ -60,6 +60,10 @@ class KafkaTransport:
     def __init__(self, cluster: Cluster, history: float = 0) -> None:
         self._cluster, self._history = live_cluster(cluster), history
 
+    @property
+    def cluster(self) -> Cluster:
+        return self._cluster
+
     @asynccontextmanager
     async def open(self, on_verdict: OnVerdict) -> AsyncIterator[None]:
         async with (

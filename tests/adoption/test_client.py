@@ -299,3 +299,15 @@ def test_an_embedded_gate_needs_only_a_policy():
     with Client(Embedded(EXAMPLE_POLICY)) as client:
         outcomes = [client.propose(proposal("send_coupon", arguments={"percent": p})).outcome for p in (10, 90)]
     assert outcomes == ["execute", "escalate"]
+
+
+async def test_an_approval_read_some_other_way_is_handed_over_once(fake):
+    asked = proposal(arguments=LARGE)
+    async with AsyncClient(fake) as client:
+        fake.approve(await client.propose(asked))
+        approval, fake.down = fake.verdicts[-1], True
+        with pytest.raises(Unknown):
+            client.hand_over(approval)
+        fake.down = False
+        assert approved_arguments(asked, client.hand_over(approval)) == LARGE
+        assert client.hand_over(approval).repeat and (await client.propose(asked)).repeat

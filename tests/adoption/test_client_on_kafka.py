@@ -132,3 +132,12 @@ def test_the_example_agent_runs(live):
     for words in ("Sent a coupon for 10%", "too-generous", "handed over", "above-order-total"):
         assert words in agent.output
     assert "Traceback" not in agent.output and "Unclosed" not in agent.output
+
+
+async def test_an_approval_is_handed_over_once_and_only_to_its_proposer(live):
+    asked = proposal("send_coupon", unique())
+    async with AsyncClient(live) as proposer, AsyncClient(live) as other:
+        approval = await proposer.propose(asked, peek=True)
+        assert other.hand_over(approval).repeat
+        assert approved_arguments(asked, proposer.hand_over(approval)) == asked["arguments"]
+        assert proposer.hand_over(approval).repeat and (await other.propose(asked)).repeat
