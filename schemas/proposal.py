@@ -10,6 +10,8 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import Confidence, Message, Name, Request, SchemaVersion, Time
 
 Stakes = Literal["fast", "standard", "high"]
+DEFAULTS = "secondpass/defaults"
+"""A key of `metadata`: the paths of the arguments that are the tool's own defaults, which the model did not give."""
 _POSITION = re.compile(r"@[\w.-]+:\d+:\d+")
 
 

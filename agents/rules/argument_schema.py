@@ -48,7 +48,7 @@ class ArgumentSchema:
     def __init__(self, schema: Mapping[str, Any], core_version: int = CORE_VERSION) -> None:
         self._validators = {_MOST_BACKTRACKS: _validator(schema, _MOST_BACKTRACKS)}
         self.schema = schema
-        self._rate = 0.0
+        self._rate, self._knows_defaults = 0.0, core_version > 1
         if core_version > 1:
             if (read := _with_nulls(schema, is_root=True)) != schema:
                 self.schema, self._validators = read, {_MOST_BACKTRACKS: _validator(read, _MOST_BACKTRACKS)}
@@ -56,8 +56,12 @@ class ArgumentSchema:
             self._rates: dict[int, float] = {}
             self._rate = self._steps_per_byte(self.schema)
 
-    def errors(self, arguments: dict[str, Any]) -> list[Violation]:
-        """Up to ten. Raises TooCostly."""
+    def errors(self, arguments: dict[str, Any], defaults: object = None) -> list[Violation]:
+        """Up to ten. Raises TooCostly.
+
+        A schema leaves a parameter out so that the model cannot set it, which the tool's own default does not offend.
+        So the paths in `defaults` are never additional properties, though they must fit the schema where it has them.
+        """
         steps, backtracks = self._rate * len(cost.as_json(arguments)), _MOST_BACKTRACKS
         if steps > _LIMIT:
             steps, backtracks = self._measure(arguments)
@@ -66,9 +70,11 @@ class ArgumentSchema:
         validator = self._validators[backtracks]
         if validator.is_valid(arguments):
             return []
-        errors = islice(validator.iter_errors(arguments), 10) if steps <= _EXPLAINS_UP_TO else ()
-        found = [Violation(error.instance_path, error.schema_path, error.message) for error in errors]
-        return found or [Violation([], [], "The arguments do not fit the schema, and are too large to say where.")]
+        if steps > _EXPLAINS_UP_TO or not (errors := list(validator.iter_errors(arguments))):
+            return [Violation([], [], "The arguments do not fit the schema, and are too large to say where.")]
+        excused = set(map(repr, defaults)) if self._knows_defaults and isinstance(defaults, list) else set()
+        real = (error for error in errors if not _only_about(error, excused))
+        return [Violation(error.instance_path, error.schema_path, error.message) for error in islice(real, 10)]
 
     def _applied(self, schema: dict[str, Any]) -> Iterator[Any]:
         """The other schemas that are checked against the same value."""
@@ -147,6 +153,11 @@ def _require_an_answer(pattern: str, texts: list[str], backtracks: int) -> None:
 @lru_cache(maxsize=256)
 def _matcher(pattern: str, backtracks: int) -> Any:
     return _validator({"items": {"pattern": pattern}}, backtracks)
+
+
+def _only_about(error: Any, paths: set[str]) -> bool:
+    additional = isinstance(error.kind, jsonschema_rs.ValidationErrorKind.AdditionalProperties)
+    return additional and all(repr([*error.instance_path, name]) in paths for name in error.kind.unexpected)
 
 
 def _own_steps(schema: dict[str, Any], size: int) -> float:

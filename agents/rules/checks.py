@@ -17,7 +17,7 @@ from secondpass.agents.rules.variables import History, values_of
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis, clip
 from secondpass.schemas.policy import Limit, Plan, Policy, Rule, did_you_mean
-from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.proposal import DEFAULTS, Proposal
 from secondpass.schemas.verdict import Finding, Reason
 
 MAX_SHOWN = 32_000
@@ -71,7 +71,7 @@ def type_findings(rulebook: Rulebook, proposal: Proposal) -> list[Finding]:
             return []
         return [
             _mistyped(Reason.INVALID_ARGUMENTS, _path(e.instance_path), e.message, [e.instance_path, e.schema_path])
-            for e in action.validator.errors(proposal.arguments)
+            for e in action.validator.errors(proposal.arguments, proposal.metadata.get(DEFAULTS))
         ]
     except Exception as error:
         return [_failed(error)]

@@ -100,7 +100,8 @@ async def _ainterrupt_while(reason: Why, request: ToolCallRequest) -> None:
 def _prepare(request: ToolCallRequest) -> tuple[Call, Callable[[dict[str, Any]], ToolCallRequest]]:
     """The call to judge, and what makes the request to run from the approved arguments."""
     asked, read = request.tool_call, _reader(request.tool)
-    call = Call(asked["name"], read(asked["args"]), asked["id"], _conversation(request.state), request.runtime)
+    conversation = _conversation(request.state)
+    call = Call(asked["name"], read(asked["args"]), asked["id"], conversation, request.runtime, asked["args"])
     return call, lambda approved: request.override(tool_call={**asked, "args": runnable(read, asked["args"], approved)})
 
 

@@ -54,7 +54,7 @@ def guarded(tool: FunctionTool, guard: Guard, *, suspend: bool = False) -> Funct
         if not isinstance(asked, dict):
             raise InvalidArguments("they are not a JSON object")
         conversation = [dict(item) for item in context.turn_input if item.get("type") != "reasoning"]
-        return Call(tool.name, read(asked), context.tool_call_id, conversation, context)
+        return Call(tool.name, read(asked), context.tool_call_id, conversation, context, asked)
 
     async def needs_approval(context: RunContextWrapper[Any], asked: dict[str, Any], call_id: str) -> bool:
         try:

@@ -55,9 +55,8 @@ class GuardedToolset(WrapperToolset[Any]):
             return with_correction(await self.wrapped.call_tool(name, values, context, tool))
 
         try:
-            call = Call(
-                name, read(_as_declared(tool_args, tool)), ctx.tool_call_id, list(_conversation(ctx.messages)), ctx
-            )
+            asked = _as_declared(tool_args, tool)
+            call = Call(name, read(asked), ctx.tool_call_id, list(_conversation(ctx.messages)), ctx, asked)
             return await self.guard.run(call, invoke, suspends=(ApprovalRequired,))
         except NotRun as why:
             if self.suspend and why.pending:

@@ -7,6 +7,7 @@ given the values after that reading, and the tool is run only with input that it
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+from itertools import count
 from typing import Any, NoReturn
 
 import jsonschema_rs
@@ -86,6 +87,18 @@ def by_schema(schema: Mapping[str, Any]) -> Read:
         return {name: value for name, value in defaults.items() if value is not None} | arguments
 
     return read
+
+
+def filled_in(asked: Any, values: Any) -> list[list[str | int]]:
+    """The paths of the values that the tool added to the model's arguments."""
+    parts: list[tuple[str | int, Any, Any]] = []
+    added: list[list[str | int]] = []
+    if isinstance(asked, list) and isinstance(values, list):
+        parts = list(zip(count(), asked, values))
+    # A name that has gone may be an alias, and then an added value is the model's after all.
+    elif isinstance(asked, dict) and isinstance(values, dict) and asked.keys() <= values.keys():
+        parts, added = [(name, asked[name], values[name]) for name in asked], [[n] for n in values if n not in asked]
+    return added + [[step, *path] for step, before, after in parts for path in filled_in(before, after)]
 
 
 def runnable(read: Read, asked: dict[str, Any], approved: dict[str, Any]) -> dict[str, Any]:

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias, TypeVar, cast
 from uuid import uuid4
 
 from secondpass.agents.review.attachments import without_base64
-from secondpass.schemas.proposal import Proposal, Stakes
+from secondpass.schemas.proposal import DEFAULTS, Proposal, Stakes
 from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client.approval import as_sent
+from secondpass.streams.client.arguments import filled_in
 from secondpass.streams.client.asynchronous import TIMEOUT, AsyncClient, Until
 from secondpass.streams.client.attempt import Attempt, as_text
 from secondpass.streams.client.blocking import Client
@@ -37,6 +38,8 @@ class Call:
     conversation: Sequence[Mapping[str, Any]] = ()
     context: Any = None
     """The host's: the framework's run context or, under the decorator, the ignored parameters by name."""
+    asked: Mapping[str, Any] | None = None
+    """The arguments as the model wrote them, if `arguments` has the tool's defaults too."""
 
 
 FromHost: TypeAlias = T | Callable[[Call], T | Awaitable[T]]
@@ -172,6 +175,7 @@ class Guard:
             "action": self.action or call.action,
             "arguments": call.arguments,
             "conversation": call.conversation or None,
+            "metadata": {DEFAULTS: paths} if (paths := filled_in(call.asked, call.arguments)) else None,
         } | {name: value for name, value in known.items() if value is not None}
         proposal = as_sent(fields | {"conversation": _without_files(fields["conversation"])})
         return proposal, lambda client: client.propose(proposal, withdraw_on_cancel=self.withdraw_on_cancel, **options)

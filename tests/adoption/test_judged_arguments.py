@@ -6,7 +6,9 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, BaseModel, field_validator
 
-from secondpass import Guard, NothingHappened
+from secondpass import Client, Guard, NothingHappened
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.testing import FakeGate
 from tests.adoption.resumable_agents import langchain_model, pydantic_model
 
 SCHEMA = {
@@ -166,3 +168,46 @@ async def test_every_kind_of_langchain_tool_is_judged_by_what_it_gets(guard, fak
     ):
         assert await langchain(replace(guard, id=str(number)), made, asked) == output
         assert fake.proposals[-1].arguments == judged
+
+
+STRICT = """
+version: 1
+name: strict
+queues: {q: {sla: 1h}}
+default_queue: q
+actions:
+  pay:
+    criticality: low
+    critic: none
+    executed_by: caller
+    arguments:
+      type: object
+      additionalProperties: false
+      properties:
+        amount: {type: integer, maximum: 100}
+        to: {type: array, items: {type: object, additionalProperties: false, properties: {name: {type: string}}}}
+"""
+
+
+class Payee(BaseModel):
+    name: str
+    country: str = "DE"
+
+
+@pytest.mark.parametrize("framework", [langchain, openai_agents])
+@pytest.mark.parametrize(
+    ("given", "runs"),
+    [
+        ({"amount": 5, "to": [{"name": "a"}]}, True),
+        ({"amount": 5, "to": [], "currency": "USD"}, False),
+        ({"amount": 5, "to": [{"name": "a", "country": "FR"}]}, False),
+        ({"to": []}, False),
+    ],
+)
+async def test_a_strict_schema_may_leave_out_a_default_but_judges_one_that_it_lists(framework, given, runs):
+    def pay(to: list[Payee], amount: int = 1000, currency: str = "EUR") -> str:
+        """Pays."""
+        return "Paid."
+
+    with Client(FakeGate(Rulebook.parse(STRICT))) as client:
+        assert (await framework(Guard(client, subject="ann"), pay, given) == "Paid.") == runs

@@ -118,7 +118,7 @@ class GuardedTools:
                 return result | {"content": [*result["content"], {"type": "text", "text": note}]}
             return result
 
-        call = Call(params["name"], read(asked), id, meta.get(_OURS + "conversation") or (), meta)
+        call = Call(params["name"], read(asked), id, meta.get(_OURS + "conversation") or (), meta, asked)
         informing, still_open = asyncio.create_task(keep_host_informed()), False
         try:
             options: Json = {"text": _words, "suspends": (_InputRequired,), "on_wait": on_wait}
