@@ -47,7 +47,7 @@ def readers(cluster: Cluster, folder: Path, trail: IndexFollower, actions: int, 
         assert (await trail.actions_of("customer-7")).actions
 
     async def show() -> None:
-        assert len(await find_story(cluster, f"r{actions // 20 * 10}", None, folder)) == 2
+        assert len((await find_story(cluster, f"r{actions // 20 * 10}", None, folder)).records) == 2
 
     async def report() -> None:
         async with updated(cluster, folder) as once:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from pydantic import TypeAdapter
 
 from secondpass.ops.audit.index_file import TABLES, IndexLost, transaction
-from secondpass.ops.audit.records import new_verdict
+from secondpass.ops.audit.records import PolicyInForce, new_verdict, policy_changes
 from secondpass.ops.audit.source import Entry
 from secondpass.ops.audit.summary import ActionSummary, concerns_summary, start_summary, starts_summary, update_summary
 from secondpass.schemas import wire
@@ -22,7 +22,7 @@ from secondpass.schemas.base import Message, to_millis, to_time
 NameKind = Literal["agent", "action", "subject"]
 Position = tuple[int, int]
 """A partition and an offset."""
-_SUMMARY = TypeAdapter(ActionSummary)
+_SUMMARY, _POLICY = TypeAdapter(ActionSummary), TypeAdapter(PolicyInForce)
 _FOREVER = 2**62
 
 
@@ -124,6 +124,11 @@ class AuditIndex:
             query = "SELECT model_call FROM records WHERE model_call IS NOT NULL AND at >= ? AND at < ?"
             yield from (ModelCall.model_validate_json(row[0]) for row in database.execute(query, _span(since, until)))
 
+    def policy_changes(self) -> list[PolicyInForce]:
+        with transaction(self.path) as database:
+            rows = database.execute("SELECT partition, policy FROM policies ORDER BY offset")
+            return policy_changes((partition, _POLICY.validate_json(policy)) for partition, policy in rows)
+
     def unreadable(self) -> int:
         with transaction(self.path) as database:
             return int(database.execute("SELECT count(*) FROM records WHERE at IS NULL").fetchone()[0])
@@ -183,6 +188,8 @@ class _Batch:
     def _summarise(self, record: AuditRecord, offset: int) -> None:
         if record.event == "policy":
             self._names |= {("action", str(name)): offset for name in (record.input or {})["policy"]["actions"]}
+            row = self._partition, offset, wire.dumps(PolicyInForce.of(record))
+            self._database.execute("REPLACE INTO policies VALUES (?, ?, ?)", row)
         if record.subject is None or record.id is None or not concerns_summary(record):
             return
         if (key := (record.subject, record.id)) not in self._latest:

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 
-_FORMAT = 1
+_FORMAT = 2
 """Counts changes to the tables and to `ActionSummary`. An index of another format is built again."""
 _TABLES = """
 CREATE TABLE last_records (partition INTEGER PRIMARY KEY, offset INTEGER, sha256 TEXT);
@@ -32,9 +32,10 @@ CREATE INDEX actions_by_id ON actions (subject, id, offset);
 CREATE TABLE names (
     kind TEXT, folded TEXT, name TEXT, partition INTEGER, offset INTEGER, PRIMARY KEY (kind, folded, name, partition)
 ) WITHOUT ROWID;
-CREATE INDEX names_by_offset ON names (partition, offset)
+CREATE INDEX names_by_offset ON names (partition, offset);
+CREATE TABLE policies (partition INTEGER, offset INTEGER, policy BLOB, PRIMARY KEY (partition, offset))
 """
-TABLES = ("last_records", "records", "actions", "names")
+TABLES = ("last_records", "records", "actions", "names", "policies")
 """Each row has the partition and offset of the record that it came from, and goes when that record does."""
 
 

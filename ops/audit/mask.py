@@ -69,6 +69,9 @@ class Mask:
             self._keeps_history |= bool(given.get("policy", {}).get("history"))
         if record.event not in ("proposal", "resolution", "lookup"):
             return
+        if record.event == "resolution" and "draw" in given:  # It carries the proposal again, long after.
+            given = given["verdict"].get("proposal") or {}
+            self._values.setdefault(key, set())
         if record.event == "proposal" and key not in self._values:
             self._values[key] = set()
             if self._keeps_history:
@@ -83,6 +86,8 @@ class Mask:
     def apply(self, record: AuditRecord, data: dict[str, Any]) -> dict[str, Any]:
         """`data` is the record as JSON."""
         if record.event == "policy":
+            if "sample_key" in (settings := data["input"].get("settings", {})):  # It would tell what is chosen next.
+                data = data | {"input": data["input"] | {"settings": settings | {"sample_key": MASKED}}}
             return data | {name: self._alias(data[name]) for name in ("prev", "hash")}
         key, given = identity(record), data.get("input", {})
         values = set[str]().union(*(self._values.get(each, ()) for each in (key, *self._earlier.get(key, ()))))

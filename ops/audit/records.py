@@ -1,10 +1,13 @@
 """What an audit record says of the action that it is about."""
 
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from pydantic import ValidationError
 
-from secondpass.schemas.audit import AuditRecord
+from secondpass.schemas.audit import AuditRecord, Pushed
 from secondpass.schemas.resolution import Receipt, Resolution
 from secondpass.schemas.verdict import CRITIC_FAILURES, Reason, Verdict
 
@@ -12,6 +15,39 @@ Identity = tuple[str | None, str | None]
 Assessment = Literal["incident", "wrong", "right", "nothing"]
 """What people later said of the gate's decision."""
 _CHANGE_NOTHING = ("preview", "claim", "release")
+
+
+@dataclass(frozen=True)
+class PolicyInForce:
+    """What a `policy` record says of where its policy came from."""
+
+    since: datetime
+    digest: str
+    name: str
+    pushed: Pushed | None
+
+    @classmethod
+    def of(cls, record: AuditRecord) -> "PolicyInForce":
+        given = record.input or {}
+        pushed = Pushed.model_validate(given["pushed"]) if "pushed" in given else None
+        return cls(record.at, record.policy, str(given["policy"]["name"]), pushed)
+
+    @property
+    def origin(self) -> str:
+        if self.pushed is None:
+            return "from a worker's policy file"
+        return f"pushed by {self.pushed.by}" + (f": {self.pushed.note}" if self.pushed.note else "")
+
+
+def policy_changes(records: Iterable[tuple[int, PolicyInForce]]) -> list[PolicyInForce]:
+    """Each change once, in order. Every partition records it, and again whenever its settings change."""
+    in_force: dict[int, str] = {}
+    changes: list[PolicyInForce] = []
+    for partition, policy in sorted(records, key=lambda pair: pair[1].since):
+        if in_force.get(partition) != policy.digest and not (changes and changes[-1].digest == policy.digest):
+            changes.append(policy)
+        in_force[partition] = policy.digest
+    return changes
 
 
 def identity(record: AuditRecord) -> Identity:

@@ -1,12 +1,14 @@
 """All that happened to one action, from its records."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
 from secondpass.ops.audit.follower import updated
+from secondpass.ops.audit.records import PolicyInForce, policy_changes
 from secondpass.ops.audit.source import Source, open_trail
 from secondpass.ops.terminal.output import compact
 from secondpass.schemas.audit import Asked, AuditRecord
@@ -17,7 +19,7 @@ from secondpass.streams.kafka.cluster import Cluster
 
 Lines = Iterator[tuple[str, object]]
 """Labels and their values."""
-_UNSAID = ("schema_version", "id", "subject", "request_id", "digest", "revision")
+_UNSAID = ("schema_version", "id", "subject", "request_id", "digest", "revision", "verdict")
 _ORDERS = {
     "reserve": "asks for a place of {amount} in",
     "count": "asks what is taken of",
@@ -27,24 +29,31 @@ _ORDERS = {
 _ABSENT = object()
 
 
-async def find_story(
-    place: Cluster | Path, id: str, subject: str | None, index_dir: Path | None = None
-) -> list[AuditRecord]:
+class Story(NamedTuple):
+    records: list[AuditRecord]
+    policies: list[PolicyInForce]
+
+
+async def find_story(place: Cluster | Path, id: str, subject: str | None, index_dir: Path | None = None) -> Story:
     """With the conflicting and malformed records that claimed the same id. A path is an export."""
     if isinstance(place, Path):
         async with open_trail(place) as export:
-            records = await scan_for(export, id, subject)
+            records, policies = await scan_for(export, id, subject)
     else:
         async with updated(place, index_dir) as trail:
-            records = await trail.records_of(id, subject)
-    return sorted(records, key=lambda record: record.at)  # A shared limit's records are on its own partition.
+            records, policies = await trail.records_of(id, subject), trail.index.policy_changes()
+    # A shared limit's records are on its own partition.
+    return Story(sorted(records, key=lambda record: record.at), policies)
 
 
-async def scan_for(trail: Source, id: str, subject: str | None) -> list[AuditRecord]:
-    found, cases = [], set[tuple[str | None, str | None]]()
+async def scan_for(trail: Source, id: str, subject: str | None) -> Story:
+    found, policies, cases = [], [], set[tuple[str | None, str | None]]()
     needle = orjson.dumps(id)
     async for batch in trail.batches("Searching"):
         for entry in batch:
+            if b'"event":"policy"' in entry.raw and (record := entry.record) and record.event == "policy":
+                with suppress(ValueError, TypeError, LookupError):  # Anyone may have edited an export.
+                    policies.append((record.partition, PolicyInForce.of(record)))
             # A case that claimed the id goes on under its position, which starts with @.
             if (needle in entry.raw or (cases and b'"id":"@' in entry.raw)) and (record := entry.record):
                 key = record.subject, record.id
@@ -52,19 +61,25 @@ async def scan_for(trail: Source, id: str, subject: str | None) -> list[AuditRec
                     cases.add(key)
                 if (record.id == id or key in cases) and subject in (None, record.subject):
                     found.append(record)
-    return found
+    return Story(found, policy_changes(policies))
 
 
-def tell(records: list[AuditRecord], *, full: bool = False) -> Iterator[str]:
+def tell(story: Story, *, full: bool = False) -> Iterator[str]:
     """Lines of untrusted text: print each through `printable`."""
+    records, policies = story
     for subject in dict.fromkeys(record.subject for record in records):
         yield f"subject {subject}"
         facts: dict[str, Any] = {}
+        in_force = None
         for record in (record for record in records if record.subject == subject):
             yield ""
             time = record.at.isoformat(timespec="milliseconds").replace("+00:00", "Z")
             place = f"record {record.partition}:{record.seq}, policy {record.policy}"
             yield f"{time}  {record.event}  {record.id}  ({place})"
+            if in_force != record.policy:
+                in_force = record.policy
+                for policy in [each for each in policies if each.digest == in_force and each.since <= record.at][-1:]:
+                    yield f"  {'policy':<13}{policy.name}, since {policy.since:%Y-%m-%d %H:%M:%S}, {policy.origin}"
             given = record.input or {}
             inputs = _lookup(given, facts) if record.event == "lookup" else _input(record.event, given)
             for label, value in (*inputs, *_effects(record)):
@@ -156,6 +171,7 @@ def _finding(finding: Finding) -> str:
 
 def _verdict(verdict: Verdict, core_version: int) -> Lines:
     route = verdict.outcome + (f" to {verdict.queue}" if verdict.queue else "") + (", flagged" * verdict.flagged)
+    route += ", in the random sample" * verdict.sampled
     yield "said again" if verdict.repeat else "VERDICT", f"{route} ({verdict.reason}): {verdict.reason.meaning}"
     if verdict.outcome == "execute" and verdict.executed_by == "caller":
         yield "run by", verdict.runner if verdict.runner or core_version == 1 else "no caller yet"

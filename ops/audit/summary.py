@@ -9,7 +9,8 @@ from secondpass.schemas import wire
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.proposal import Proposal
-from secondpass.schemas.resolution import Alarm, Receipt
+from secondpass.schemas.resolution import Alarm, Draw, Receipt
+from secondpass.schemas.state import FLAGGED_KEPT
 from secondpass.schemas.verdict import REVIEWABLE_AGAIN, Finding, Reason, Result, Verdict
 
 _LARGEST_ARGUMENTS = 16 * 1024
@@ -62,6 +63,14 @@ class ActionSummary:
     """Those that had an effect, in order."""
     result: Result | None = None
     incident: bool = False
+    draws: list[Draw] = field(default_factory=list)
+    sampled_at: datetime | None = None
+    """When the policy's sample or a draw last put it on the flagged list."""
+    spot_checked: bool = False
+
+    def awaits_spot_check(self, now: datetime) -> bool:
+        since = None if self.spot_checked else self.sampled_at
+        return since is not None and to_millis(now) < to_millis(since) + FLAGGED_KEPT
 
     @property
     def verdict(self) -> Verdict | None:
@@ -156,6 +165,12 @@ def update_summary(summary: ActionSummary, record: AuditRecord) -> None:
             raise ValueError("the gate gives a verdict the time of its record")
         _move(summary, verdict, record)
         _add_verdict(summary, verdict)
+        summary.sampled_at = record.at if verdict.sampled else None
+    if isinstance(notice, Receipt) and notice.status == "applied":
+        summary.spot_checked |= bool(notice.spot_check)
+        if (resolution := resolution_in(record)) and resolution.draw and resolution.draw not in summary.draws:
+            summary.draws.append(resolution.draw)
+            summary.sampled_at = record.at
     if record.verdict and record.verdict.result:
         summary.result = record.verdict.result
     elif record.event == "result" and (last := summary.verdict) and last.outcome == "execute":

@@ -3,6 +3,7 @@
 from shlex import quote
 from typing import Any
 
+from secondpass.agents.review.conversation import turns
 from secondpass.ops.cases.preview import Preview
 from secondpass.ops.terminal.output import compact, say
 from secondpass.schemas.base import Millis, to_time
@@ -48,6 +49,20 @@ def print_verdict(verdict: Verdict, proposal: dict[str, Any] | None, standing: s
         say(f"  {line}")
     flags = _flags(verdict.subject, verdict.id)
     say(flags if verdict.final else f"{flags} --digest {verdict.digest}  (revision {verdict.revision})")
+    print()
+
+
+def print_spot_check(verdict: Verdict, standing: str) -> None:
+    """With all the evidence, since no finding says where to look, and with nothing that the critic said."""
+    say(f"{verdict.action} for {verdict.subject}  [spot check, {standing}]")
+    proposal = verdict.proposal or {}
+    say(f"  {compact(proposal.get('arguments'))}")
+    for name in ("facts", "sources", "metadata"):
+        if proposal.get(name):
+            say(f"  {name}: {compact(proposal[name])}")
+    for turn in turns(proposal.get("conversation") or []):
+        say(f"  > {turn['role']}: {turn['text']}")
+    say(f"{_flags(verdict.subject, verdict.id)} --spot-check")
     print()
 
 

@@ -46,14 +46,14 @@ def show(
     """
     from secondpass.ops.audit.story import find_story, tell
 
-    if not (records := asyncio.run(find_story(file or cluster, id, subject, index_dir))):
+    if not (story := asyncio.run(find_story(file or cluster, id, subject, index_dir))).records:
         remark(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."))
         raise typer.Exit(1)
     if as_json:
-        for record in records:
+        for record in story.records:
             print_json(record)
     else:
-        for line in tell(records, full=full):
+        for line in tell(story, full=full):
             say(line)
 
 

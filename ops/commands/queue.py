@@ -9,7 +9,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
-from secondpass.ops.commands.queue_executed import clear, flagged, incident, unfinished
+from secondpass.ops.commands.queue_executed import clear, draw, flagged, incident, unfinished
 from secondpass.ops.commands.queue_options import (
     Arguments,
     Digest,
@@ -206,5 +206,5 @@ def review(
         raise typer.Exit(1)
 
 
-for command in (flagged, unfinished, clear, incident):
+for command in (flagged, draw, unfinished, clear, incident):
     queue.command()(command)

@@ -60,7 +60,11 @@ def report_receipt(receipt: "Receipt", as_json: bool) -> None:
     if as_json:
         print_json(receipt)
     if receipt.status in ("applied", "previewed"):
-        return None if as_json else say(receipt.detail)
+        if not as_json:
+            say(receipt.detail)
+            if receipt.spot_check and receipt.verdict:
+                print_verdict(receipt.verdict, None, "what the gate had said")
+        return
     remark(f"Refused: {receipt.detail}" if receipt.refusal else receipt.detail)
     if not as_json and receipt.verdict and not receipt.verdict.final and receipt.refusal in (None, "changed"):
         print_verdict(receipt.verdict, None, f"now in {receipt.verdict.queue}")

@@ -18,7 +18,7 @@ from secondpass.ops.console.middleware import Problem, answer
 from secondpass.ops.console.reading import Filter, open_case
 from secondpass.ops.console.signin import SignIn
 from secondpass.schemas import wire
-from secondpass.schemas.base import Request
+from secondpass.schemas.base import Request, wall_clock
 from secondpass.schemas.resolution import Brake, Receipt, Resolution, request_id
 
 GROUP = 5000
@@ -48,6 +48,8 @@ class Deciding:
     async def _resolve(self, request: web.Request) -> web.Response:
         reviewer = self._sign_in.reviewer(request)
         resolution = _resolution(await _body(request), reviewer)
+        if resolution.decision == "draw":
+            raise Problem(400, "Nobody picks the sample by hand. Use `secondpass queue draw`.")
         if resolution.decision in ("incident", "clear"):
             self._sign_in.reviewer(request, "incidents")
         if resolution.seen and not (resolution.note or "").strip():
@@ -56,14 +58,20 @@ class Deciding:
                 raise Problem(400, "Overriding a new finding needs a note that says why.")
         receipt = await self._client.resolve(resolution)
         await self._cases.catch_up(receipt)
-        return _receipt(receipt, resolution, reviewer)
+        return _receipt(self._without_unchecked(receipt), resolution, reviewer)
+
+    def _without_unchecked(self, receipt: Receipt) -> Receipt:
+        """A receipt is no way to read what the critic said of an action that waits for its spot check."""
+        verdict = None if receipt.spot_check else receipt.verdict
+        listed = verdict and self._cases.flagged_one(verdict.subject, verdict.id, wall_clock())
+        return receipt.model_copy(update={"verdict": None}) if listed and listed.sampled else receipt
 
     async def _preview(self, request: web.Request) -> web.Response:
         reviewer = self._sign_in.reviewer(request)
         resolution = _resolution(await _body(request) | {"decision": "preview"}, reviewer)
         receipt = await self._client.resolve(resolution)
         if receipt.status != "previewed":
-            return _receipt(receipt, resolution, reviewer)
+            return _receipt(self._without_unchecked(receipt), resolution, reviewer)
         await self._cases.catch_up(receipt)
         one = await open_case(self._cases, reviewer, resolution.subject, resolution.id)
         if one is None or resolution.revision not in (None, one.verdict.revision):

@@ -1,5 +1,6 @@
 """What was done for a subject, by whom and why: from the audit index, as far as one reviewer may see it."""
 
+from datetime import UTC, datetime
 from typing import Any
 
 from secondpass.ops.audit.follower import IndexFollower
@@ -40,7 +41,7 @@ def caveat(trail: IndexFollower) -> str | None:
 def past(action: ActionSummary) -> dict[str, Any]:
     verdict, arguments = action.verdict, action.arguments if action.edited is None else action.edited
     comparable = action.arguments is not None and action.edited is not None and not action.too_large
-    return {
+    told: dict[str, Any] = {
         "id": action.id,
         "action": action.action,
         "agent": action.agent,
@@ -67,3 +68,7 @@ def past(action: ActionSummary) -> dict[str, Any]:
         "result_detail": action.result and action.result.detail,
         "incident": action.incident,
     }
+    if action.awaits_spot_check(datetime.now(UTC)):
+        withheld = "It waits for a spot check, so what the critic said is withheld."
+        told |= {"reason": None, "meaning": withheld, "detail": None, "findings": [], "flagged": True}
+    return told

@@ -9,6 +9,7 @@ from secondpass.agents.engine.approvals import queues_of
 from secondpass.agents.engine.resolutions import is_unjudged
 from secondpass.ops.cases.pauses import scope
 from secondpass.ops.cases.preview import Preview, approvals_needed
+from secondpass.ops.cases.spot_checks import blind
 from secondpass.ops.console.access import Reviewer
 from secondpass.ops.console.backend import Backend
 from secondpass.ops.console.screen import argument_rows, lay_out
@@ -119,15 +120,17 @@ def preview(one: OpenCase, arguments: dict[str, Any] | None, found: Preview, rec
 
 
 def flagged(verdict: Verdict, policy: Policy | None) -> dict[str, Any]:
-    return _headline(verdict, verdict.proposal) | {
-        "verdict": verdict.model_copy(update={"proposal": None}),
-        "screen": lay_out(verdict.proposal, verdict.findings, None, policy) if verdict.proposal else None,
+    findings = [] if verdict.sampled else verdict.findings
+    return flagged_row(verdict) | {
+        "verdict": blind(verdict) if verdict.sampled else verdict.model_copy(update={"proposal": None}),
+        "screen": lay_out(verdict.proposal, findings, None, policy) if verdict.proposal else None,
         "lookups": verdict.lookups or [],
     }
 
 
 def flagged_row(verdict: Verdict) -> dict[str, Any]:
-    return _headline(verdict, verdict.proposal) | {"decided_at": verdict.decided_at}
+    withheld = {"reason": None, "meaning": None, "revision": None, "spot_check": True} if verdict.sampled else {}
+    return _headline(verdict, verdict.proposal) | {"decided_at": verdict.decided_at} | withheld
 
 
 def _values(shown: dict[str, Any]) -> list[Row]:

@@ -1,6 +1,7 @@
 """Every metric, once. The docs, the alerts and the dashboard are tested against this list.
 
-A label's values come from the policy or from a closed list of ours, never from what an agent or a model wrote.
+A label's values come from the policy or from a closed list of ours, never from what a model wrote. Agents' names are
+the exception, so only the first few get a label of their own.
 """
 
 from enum import Enum
@@ -9,8 +10,12 @@ from typing import Literal
 
 class Metric(Enum):
     VERDICTS = "verdicts_total", "counter", "action outcome reason", "Each proposal's first verdict."
+    FINDINGS = "findings_total", "counter", "action kind check", "First verdicts that name each rule, limit or pattern."
+    AGENT_VERDICTS = "agent_verdicts_total", "counter", "agent outcome", "Each proposal's first verdict, by agent."
+    ESCALATIONS = "escalations_total", "counter", "queue", "Proposals that escalated, by the queue that they went to."
     ENDINGS = "escalation_endings_total", "counter", "outcome reason", "Escalations that have ended."
-    FLAGGED = "flagged_total", "counter", "action", "Actions that executed with a flag."
+    FLAGGED = "flagged_total", "counter", "action", "Actions that executed with a flag for a doubt."
+    SAMPLED = "sampled_total", "counter", "action", "Executions that `sample` chose for a spot check."
     REPEATS = "repeats_total", "counter", "", "Proposals that were answered again."
     RESULTS = "results_total", "counter", "status", "What executors reported."
     ALARMS = "alarms_total", "counter", "event queue", "Breached SLAs, and input that was deleted unread."
@@ -23,6 +28,8 @@ class Metric(Enum):
     UNDECIDED = "undecided_proposals", "gauge", "phase", "Proposals that are with the critic, or waiting their turn."
     OPEN_CASES = "open_cases", "gauge", "queue", "Escalations that wait for a person."
     OVERDUE_CASES = "overdue_cases", "gauge", "queue", "Open cases that have breached an SLA."
+    OLDEST_CASE = "oldest_case_seconds", "gauge", "queue", "How long the oldest open case has waited for a person."
+    LIMIT_USED = "shared_limit_used_ratio", "gauge", "action limit", "How full a limit with `scope: all` is; 1 is full."
     PAUSES = "pauses", "gauge", "", "Pauses in force."
     UNFINISHED = "unfinished_actions", "gauge", "state", "Approved actions that callers have not collected or reported."
     UNFINISHED_SECONDS = "unfinished_oldest_seconds", "gauge", "state", "How long the oldest of them has been so."

@@ -15,19 +15,21 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.core import Metric as Family
 
 from secondpass.agents.engine.events import Step
+from secondpass.agents.rules.families import Families
 from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.stopwatch import Stopwatch
-from secondpass.schemas.base import Millis
+from secondpass.schemas.base import Millis, clip
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.review import Opinion, Review
-from secondpass.schemas.verdict import Result
+from secondpass.schemas.verdict import Result, Verdict
 from secondpass.streams.observer import Observer
 from secondpass.streams.service import Service
 
 OTHER = "(other)"
-"""Stands for an action or a queue that the policy does not list."""
+"""Stands for an action, a check or a queue that the policy does not list, and for agents beyond the first few."""
+MOST_AGENTS = 50
 _BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 30, 60, 300)
 Labels = tuple[str, ...]
 
@@ -43,12 +45,14 @@ class _Histogram:
 
 class Metrics(Observer):
     def __init__(self, policy: Policy, role: str) -> None:
-        self._policy, self._role, self._stopwatch = policy, role, Stopwatch()
+        self._role, self._stopwatch = role, Stopwatch()
+        self._agents: dict[str | None, str] = {None: ""}
         self._values: dict[Metric, dict[Labels, float]] = {metric: defaultdict(float) for metric in Metric}
         self._times: dict[Metric, dict[Labels, _Histogram]] = {metric: defaultdict(_Histogram) for metric in Metric}
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
+        self.policy_changed(policy)
         if role != "critic":
             # Prometheus sees no increase in a series that is born at 1, and for these the first is what matters.
             self.count(Metric.DROPS, by=0)
@@ -56,19 +60,22 @@ class Metrics(Observer):
             for status in ("succeeded", "failed", "unknown"):
                 self.count(Metric.RESULTS, status, by=0)
             self.count(Metric.ENDINGS, "expired", "expired", by=0)
-            for queue in policy.queues:
-                self.count(Metric.ALARMS, "sla_breach", queue, by=0)
-                self.count(Metric.ALARMS, "input_lost", queue, by=0)
 
     def count(self, metric: Metric, *labels: str, by: float = 1) -> None:
         self._values[metric][labels] += by
 
     def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
         self._times[Metric.COMMIT_SECONDS][()].add(seconds)
-        now, actions = time.time(), self._policy.actions
+        now, actions, agents, by_agent = time.time(), self._actions, self._agents, self._values[Metric.AGENT_VERDICTS]
         verdicts, latency = self._values[Metric.VERDICTS], self._times[Metric.VERDICT_SECONDS][()]
         for first, began in self._stopwatch.first_verdicts(partition, steps):
-            verdicts[first.action if first.action in actions else OTHER, first.outcome, first.reason] += 1
+            action = actions.get(first.action or "", OTHER)
+            verdicts[action, first.outcome, first.reason] += 1
+            by_agent[agents[first.agent] if first.agent in agents else self._new_agent(first), first.outcome] += 1
+            if first.queue is not None:
+                self.count(Metric.ESCALATIONS, self._queue(first.queue))
+            if first.findings:
+                self._count_findings(action, first)
             if began is not None:
                 latency.add(max(0.0, now - began / 1000))
         for step in steps:
@@ -89,14 +96,37 @@ class Metrics(Observer):
                 if verdict.revision > 1 and verdict.final:
                     self.count(Metric.ENDINGS, verdict.outcome, verdict.reason)
                 if verdict.flagged:
-                    self.count(Metric.FLAGGED, verdict.action if verdict.action in actions else OTHER)
+                    self.count(Metric.FLAGGED, actions.get(verdict.action or "", OTHER), by=verdict.doubted)
+                    self.count(Metric.SAMPLED, actions.get(verdict.action or "", OTHER), by=verdict.sampled)
+
+    def _new_agent(self, verdict: Verdict) -> str:
+        if len(self._agents) > MOST_AGENTS:
+            return OTHER
+        return self._agents.setdefault(verdict.agent, clip(verdict.agent or "", 64))
+
+    def _count_findings(self, action: str, verdict: Verdict) -> None:
+        listed = self._checks.get(action, ())
+        for kind, check in {
+            (found.kind, found.id if (found.kind, found.id) in listed else found.code or OTHER)
+            for found in verdict.findings
+        }:
+            self.count(Metric.FINDINGS, action, kind, check)
 
     def took_over(self, partition: int, seconds: float) -> None:
         self._stopwatch.forget(partition)
         self._times[Metric.TAKEOVER_SECONDS][()].add(seconds)
 
     def policy_changed(self, policy: Policy) -> None:
-        self._policy = policy
+        self._policy, self._actions = policy, Families({name: name for name in policy.actions})
+        self._checks = {
+            name: {("rule", rule.id) for rule in action.rules}
+            | {("limit", limit.id) for limit in (*action.limits, *policy.limits)}
+            | {("pattern", pattern.id) for pattern in action.patterns}
+            for name, action in policy.actions.items()
+        }
+        for queue in policy.queues if self._role != "critic" else ():
+            self.count(Metric.ALARMS, "sla_breach", queue, by=0)
+            self.count(Metric.ALARMS, "input_lost", queue, by=0)
 
     def dropped(self, partition: int, error: BaseException) -> None:
         self.count(Metric.DROPS)
@@ -137,17 +167,25 @@ class Metrics(Observer):
         for queue in self._policy.queues:
             self.count(Metric.OPEN_CASES, queue, by=0)
             self.count(Metric.OVERDUE_CASES, queue, by=0)
+            self.count(Metric.OLDEST_CASE, queue, by=0)
         unfinished: dict[str, list[Millis]] = {"uncollected": [], "unreported": []}
         for each in partitions:
             for (name, breached), count in each.escalated().items():
                 self.count(Metric.OPEN_CASES, self._queue(name), by=count)
                 self.count(Metric.OVERDUE_CASES, self._queue(name), by=count * breached)
+            for name, at in each.oldest_escalations().items():
+                self._raise_to(Metric.OLDEST_CASE, (self._queue(name),), time.time() - at / 1000)
+            for owner, limit, used in each.shared_limits():
+                self._raise_to(Metric.LIMIT_USED, (owner, limit), used)
             for action in each.unfinished():
                 state = "uncollected" if action.collected_at is None else "unreported"
                 unfinished[state].append(action.collected_at or action.approved_at)
         for state, since in unfinished.items():
             self.count(Metric.UNFINISHED, state, by=len(since))
             self.count(Metric.UNFINISHED_SECONDS, state, by=max(0, time.time() - min(since) / 1000) if since else 0)
+
+    def _raise_to(self, metric: Metric, labels: Labels, value: float) -> None:
+        self._values[metric][labels] = max(self._values[metric][labels], value)
 
     def collect(self) -> Iterator[Family]:
         for metric in Metric:

@@ -49,4 +49,6 @@ def _count(
         tally.add(action)
     for call in index.model_calls_between(since, until):
         tally.add_call(call)
-    return tally.report(name, caveats + unreadable_caveats(index.unreadable()))
+    policies = [policy for policy in index.policy_changes() if until is None or policy.since < until]
+    earlier = sum(policy.since <= since for policy in policies) if since else 0
+    return tally.report(name, caveats + unreadable_caveats(index.unreadable()), policies[max(0, earlier - 1) :])

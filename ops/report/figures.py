@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from secondpass.ops.audit.records import PolicyInForce
+
 INCIDENT_WEIGHT = 100
 """In the net automation rate, one incident undoes this many automated actions."""
 
@@ -109,6 +111,25 @@ class Group:
 
 
 @dataclass
+class WrongExecutions:
+    """Of the automatic executions, by spot checks of the random sample."""
+
+    executions: int
+    covered: int
+    """Those that some check stands for. The estimate says nothing of the rest."""
+    sampled: int
+    checked: int
+    found: int
+    """The checked ones that were wrong."""
+    estimate: float | None = None
+    low: int | None = None
+    high: int | None = None
+    """With `low`, a 95% interval."""
+    more_checks: int | None = None
+    """About how many would halve the interval."""
+
+
+@dataclass
 class Report:
     source: str
     first: datetime | None
@@ -146,3 +167,6 @@ class Report:
     returned: int
     """Sent back to the agent, to revise or to clarify."""
     failed_executions: int
+    wrong: WrongExecutions
+    policies: list[PolicyInForce]
+    """Those in force in the period, in order."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from secondpass.ops.report.advice import FEWEST_ACTIONS
-from secondpass.ops.report.figures import INCIDENT_WEIGHT, Group, Report
+from secondpass.ops.report.figures import INCIDENT_WEIGHT, Group, Report, WrongExecutions
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,30 @@ def headlines(report: Report) -> list[tuple[str, str, str]]:
         ("Escalated", percent(report.escalation_rate), f"{report.escalated:,} actions{sign_offs}"),
         ("False escalations", percent(report.false_escalation_rate), "of those that people decided"),
         ("Critic failures", percent(report.critic_failure_rate), "of actions that reached it"),
+        ("Wrong executions", *_wrong(report.wrong)),
     ]
+
+
+def _wrong(wrong: WrongExecutions) -> tuple[str, str]:
+    if wrong.estimate is None or wrong.low is None or wrong.high is None:
+        return "unknown", "no spot checks; see `sample` and `queue draw`"
+    rate, low, high = (percent(count / wrong.covered) for count in (wrong.estimate, wrong.low, wrong.high))
+    part = f", for {wrong.covered:,} of {wrong.executions:,} executions" if wrong.covered < wrong.executions else ""
+    return rate, f"{low} to {high}, by {wrong.checked:,} spot checks{part}"
+
+
+def _spot_checks(wrong: WrongExecutions) -> Section:
+    notes = ["Only a random sample feeds this."]
+    if wrong.more_checks:
+        notes.append(f"About {wrong.more_checks:,} more checks would halve the interval.")
+    if unchecked := wrong.sampled - wrong.checked:
+        notes.append(f"Sampled and not checked, and so taken to be like the checked ones: {unchecked:,}.")
+    if wrong.covered < wrong.executions:
+        notes.append("Executions are covered only if some of the same action, rate and draws were checked.")
+    estimate = ("n/a",) * 2 if wrong.estimate is None else (round(wrong.estimate), f"{wrong.low:,} to {wrong.high:,}")
+    row = _row(wrong.executions, wrong.covered, wrong.sampled, wrong.checked, wrong.found, *estimate)
+    columns = [">executed", ">covered", ">sampled", ">checked", ">found wrong", ">estimated wrong", ">95% interval"]
+    return Section("wrong", "Spot checks", " ".join(notes), columns, [row] if wrong.sampled else [])
 
 
 def _row(*cells: str | int) -> list[str]:
@@ -98,6 +121,7 @@ def sections(report: Report) -> list[Section]:
             ["verdict", ">actions", ">share"],
             _outcomes(report),
         ),
+        _spot_checks(report.wrong),
         Section(
             "funnel",
             "Funnel",
@@ -115,6 +139,13 @@ def sections(report: Report) -> list[Section]:
                 for p in report.periods
                 if p.actions or p.incidents
             ],
+        ),
+        Section(
+            "policies",
+            "Policies in force",
+            "",
+            ["since", "name", "digest", "origin"],
+            [_row(moment(p.since), p.name, p.digest, p.origin) for p in report.policies],
         ),
         Section(
             "endings", "How escalations ended", "", ["ending", ">cases"], [_row(*e) for e in report.endings.items()]

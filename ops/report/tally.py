@@ -5,13 +5,14 @@ from collections.abc import Hashable
 from datetime import datetime
 
 from secondpass.ops.audit.index import ModelCall
-from secondpass.ops.audit.records import critic_failed
+from secondpass.ops.audit.records import PolicyInForce, critic_failed
 from secondpass.ops.audit.summary import ActionSummary
 from secondpass.ops.report import figures
 from secondpass.ops.report.advice import advise_on_groups, advise_on_queues
 from secondpass.ops.report.figures import Report, ratio
 from secondpass.ops.report.queues import Escalations, reason_of, was_needed
 from secondpass.ops.report.timeline import Timeline
+from secondpass.ops.report.wrong import SpotChecks
 from secondpass.schemas.base import clip, to_millis, to_time
 from secondpass.schemas.verdict import CRITIC_FAILURES, DISMISS_ONLY, REVIEWABLE_AGAIN, Reason, Verdict
 
@@ -53,8 +54,10 @@ class Tally:
         self._findings, self._examples = Counter[tuple[str, str, str]](), dict[tuple[str, str, str], str]()
         self._cited, self._troubled, self._counts = Counter[str](), Counter[str](), Counter[str]()
         self._costs: dict[str, figures.Cost] = {}
+        self._spot_checks = SpotChecks()
 
     def add(self, action: ActionSummary) -> None:
+        self._spot_checks.add(action)
         first, judgement, at = action.first_verdict, action.judgement, action.counted_at
         if not (first and judgement):
             if action.incident:  # It is older than the trail, and counts from its first record there.
@@ -73,7 +76,7 @@ class Tally:
                 marks.append("upheld" if needed else "overruled")
         self._timeline.at(to_millis(at)).update([(group, mark) for group in groups for mark in marks])
         self._stages[_stage(first), first.outcome == "execute"] += 1
-        self._counts["flagged"] += first.flagged
+        self._counts["flagged"] += first.doubted
         self._counts["critic failures"] += critic_failed(first)
         self._counts["denied"] += (first.outcome, first.reason) == ("reject", Reason.RULE)
         self._counts["returned"] += first.outcome in ("revise", "clarify")
@@ -91,7 +94,7 @@ class Tally:
             for id, claim in {finding.id: finding.claim for finding in faults}.items():
                 self._findings[*who, id] += 1
                 self._examples[*who, id] = claim
-        troubled = verdict.flagged or verdict.outcome != "execute"
+        troubled = verdict.doubted or verdict.outcome != "execute"
         if verdict.reason in blameless:
             troubled = any(finding.blocking for finding in faults)
         for source in set(verdict.sources or ()):
@@ -109,7 +112,7 @@ class Tally:
         cost.output_tokens += call.output_tokens or 0
         cost.cost += call.cost or 0
 
-    def report(self, source: str, caveats: list[str]) -> Report:
+    def report(self, source: str, caveats: list[str], policies: list[PolicyInForce]) -> Report:
         periods = self._timeline.periods()
         totals = sum((counts for _, counts in periods), Counter[Hashable]())
         actions, escalated, incidents = (totals[_ALL, mark] for mark in ("actions", "escalated", "incidents"))
@@ -166,6 +169,8 @@ class Tally:
             denied=self._counts["denied"],
             returned=self._counts["returned"],
             failed_executions=self._counts["failed"],
+            wrong=self._spot_checks.figures(),
+            policies=policies,
         )
 
     def _group(self, group: tuple[str, str]) -> figures.Group:

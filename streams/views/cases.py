@@ -5,8 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from heapq import nsmallest
 from itertools import islice
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import orjson
 from pydantic import ValidationError
@@ -69,6 +71,8 @@ class Cases:
         self._letters = {ord(table) for table in tables}
         self._tables: dict[str, dict[bytes, bytes]] = {table: {} for table in _BY_NAME}
         self._by_partition: dict[str, dict[tuple[int, bytes], bytes]] = {Table.META: {}, Table.EXPERIENCE: {}}
+        self._sampled: dict[bytes, int] = {}
+        """The flagged ones that wait for a spot check, each with its place in a shuffled order."""
         self._claims: dict[bytes, str] = {}
         self._departures: OrderedDict[bytes, Departure] = OrderedDict()
         self._changed = asyncio.Event()
@@ -82,6 +86,9 @@ class Cases:
             table, name = chr(key[0]), key[2:]
             if table in (Table.CASE, Table.BODY):
                 touched[name] = None
+            elif table == Table.FLAGGED:
+                chosen = value and orjson.loads(value)[1].get("sample", {}).get("chosen")
+                _store(self._sampled, name, crc32(value) if value and chosen else None)
             if table in self._tables:
                 _store(self._tables[table], name, value)
             elif table == Table.META and name == b"policy":
@@ -114,9 +121,17 @@ class Cases:
         return [case for case in held if now < case.claimed_until]
 
     def flagged(self, now: Millis, limit: int | None = None) -> list[Verdict]:
-        """Flagged executions that nobody has looked at, each with its proposal. A limit keeps those that came first."""
-        rows = islice(_remembered(self._tables[Table.FLAGGED].values(), now), limit)
-        return sorted(map(Verdict.model_validate, rows), key=lambda verdict: verdict.decided_at)
+        """Flagged executions that nobody has looked at, each with its proposal. Doubted ones come first, oldest first.
+
+        The sample follows, shuffled, so that whoever checks only the top of it has still checked a random sample.
+        """
+        table = self._tables[Table.FLAGGED]
+        rows = islice(_remembered((row for name, row in table.items() if name not in self._sampled), now), limit)
+        doubted = sorted(map(Verdict.model_validate, rows), key=lambda verdict: verdict.decided_at)
+        names = nsmallest(
+            len(table) if limit is None else limit - len(doubted), self._sampled, self._sampled.__getitem__
+        )
+        return [*doubted, *map(Verdict.model_validate, _remembered(map(table.__getitem__, names), now))]
 
     def flagged_one(self, subject: str, id: str, now: Millis) -> Verdict | None:
         row = self._row(Table.FLAGGED, identity(subject, id), now)

@@ -23,6 +23,7 @@ class Decision:
     reason: str
     queue: str | None
     flagged: bool
+    """Not by the random sample, which two policies or two gates never agree on."""
     findings: tuple[str, ...]
 
     @classmethod
@@ -30,7 +31,7 @@ class Decision:
         if verdict is None:
             return None
         findings = tuple(sorted(finding.id for finding in verdict.findings))
-        return cls(verdict.outcome, verdict.reason.value, verdict.queue, verdict.flagged, findings)
+        return cls(verdict.outcome, verdict.reason.value, verdict.queue, verdict.doubted, findings)
 
     @property
     def route(self) -> str:

@@ -117,7 +117,9 @@ function flaggedCase(item) {
     button("Mark as incident", () => markIncident(item, onward), { key: "i", kind: "reject" }),
   ];
   const marks = [chip("Already executed", "warn"), ago(item.verdict.decided_at)];
-  return article(item, marks, why(item, "Why it was flagged"), null, h("footer.decide", h("div.buttons", buttons)));
+  const ask = "Chosen at random. Should it have executed? You are told what the critic said once you have marked it.";
+  const top = item.spot_check ? h("section.why.unjudged", h("div.line", h("h3", "Spot check"), h("p.meaning", ask))) : why(item, "Why it was flagged");
+  return article(item, marks, top, null, h("footer.decide", h("div.buttons", buttons)));
 }
 
 function gone({ body: { ended }, message }) {
@@ -134,7 +136,7 @@ function noCase(error, route) {
 async function content({ view, subject, id, q }) {
   if (view === "unfinished") return [null, await unfinishedPage()];
   if (view === "subject") return [null, q ? await subjectPage(q) : empty("Look up a subject", h("p.quiet", "See what was done for it, by whom and why."))];
-  if (!id && view === "flagged") return [null, empty("Flagged actions", h("p.quiet", "These executed, with a doubt. Pick one to look back at."))];
+  if (!id && view === "flagged") return [null, empty("Flagged actions", h("p.quiet", "These executed with a doubt, or were chosen at random for a spot check. Pick one to look back at."))];
   if (!id) {
     const start = button("Start with the most urgent", next, { key: "n", kind: "primary" });
     return [null, empty("Pick a case", h("p.quiet", "Or work through the list: each case is claimed for you as it opens."), start)];

@@ -1,14 +1,18 @@
 // What asks for a second thought: marks on executed actions, and sending cases back.
 import { changed, post, resolve } from "./api.js";
 import { ask, tell } from "./confirm.js";
-import { counted, h, toast } from "./dom.js";
+import { counted, h, toast, words } from "./dom.js";
 import { draft } from "./notes.js";
+
+const gateSaid = ({ reason, confidence, findings }) =>
+  `The gate had said: ${[words(reason), confidence !== null && `confidence ${confidence}`, ...findings.map((found) => found.id)].filter(Boolean).join(", ")}.`;
 
 function mark(item, decision, { title, text, question, label, required }, then) {
   const note = draft(decision, item.subject, item.id);
   ask(title, [h("p.quiet", text), note.field(question, { required })], label, async () => {
     // Forced, since the audit shows actions that the gate has forgotten.
-    toast((await resolve(item, decision, { note: note.text() || null, force: true })).detail);
+    const receipt = await resolve(item, decision, { note: note.text() || null, force: true, spot_check: item.spot_check });
+    toast([receipt.detail, receipt.spot_check && receipt.verdict && gateSaid(receipt.verdict)].filter(Boolean).join(" "));
     note.forget();
     changed();
     then();

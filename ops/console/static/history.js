@@ -14,7 +14,7 @@ const OUTCOMES = {
   clarify: ["Asked to clarify", "warn"],
   escalate: ["Waiting for a person", "warn"],
 };
-export const DECISIONS = { approve: "approved", reject: "rejected", review: "sent it back for review", incident: "marked it as an incident", clear: "cleared it" };
+export const DECISIONS = { approve: "approved", reject: "rejected", review: "sent it back for review", incident: "marked it as an incident", clear: "cleared it", draw: "drew it for a spot check" };
 const EFFECTS = { escalated: ", but it met new findings", needs_approver: ", as the first of two", pending: ", which the gate is checking" };
 
 const redraw = () => dispatchEvent(new Event("hashchange"));

@@ -78,7 +78,7 @@ function drawRows(page, route, unjudged) {
         h("span.summary", h("bdi.subject", item.subject), item.summary && ` · ${item.summary}`),
         h(
           "span.line",
-          chip(item.reason === "approved" ? "approved with a doubt" : words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),
+          item.spot_check ? chip("spot check", "info") : chip(item.reason === "approved" ? "approved with a doubt" : words(item.reason), unjudged.includes(item.reason) ? "info" : "warn"),
           !route.queue && item.queue && chip(item.queue),
           item.approvals?.length > 0 && chip("1 of 2 approvals", "good"),
           item.pending?.length > 0 && chip("Decision pending", "bad"),

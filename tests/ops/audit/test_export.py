@@ -127,9 +127,9 @@ def test_a_mask_that_can_match_nothing_is_refused():
 
 async def test_a_story_has_every_record_of_the_action_and_of_what_claimed_its_id():
     trail = a_day().source()
-    story = await scan_for(trail, "fine", "c-fine")
+    story = (await scan_for(trail, "fine", "c-fine")).records
     assert [record.event for record in story] == ["proposal", "opinion", "proposal", "proposal", "timer", "timer"]
-    assert await scan_for(trail, "fine", "someone-else") == []
+    assert (await scan_for(trail, "fine", "someone-else")).records == []
     told = "\n".join(tell(await scan_for(trail, "typo", None)))
     for part in (
         '{"amount":98}',

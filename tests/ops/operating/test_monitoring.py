@@ -66,12 +66,15 @@ def test_metrics_logs_and_traces_tell_what_was_decided(broker, prefix, tmp_path)
         ("verdict_seconds_count",): 3,
         ("open_cases", "finance"): 1,
         ("open_cases", "general"): 0,
+        ("oldest_case_seconds", "general"): 0,
+        ("escalations_total", "finance"): 1,
         ("partitions_answering",): 1,
         ("opinions_total", "standard", "answered"): 1,
         ("critic_breaker_open", "standard"): 0,
         ("alarms_total", "input_lost", "general"): 0,
     }
     assert {key: samples.get(key) for key in expected} == expected
+    assert 0 < samples["oldest_case_seconds", "finance"] < 600
     assert "invented" not in text
     assert all(f"# TYPE {metric.series} {metric.kind}" in text for metric in Metric)
     assert {tuple(json.loads(line)) for line in worker.output.splitlines()} == {("time", "level", "logger", "message")}
