@@ -120,20 +120,21 @@ class PartitionTask:
         if room is None:
             room = await provision.room(cluster, rulebook.policy)
             await writer.use_topics(provision.outputs(rulebook.policy))
-        settings, written = self._options.settings_for(self.partition, room), outbox.trail.seq
+        settings = self._options.settings_for(self.partition, room)
         pushed = request and Pushed(request_id=request.request_id, by=request.by, note=request.note)
         driver = Driver(lambda step: outbox.add([step]), core, stored=True)
         driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed)
-        if request:
-            outbox.offsets[cluster.topics["policies"]] = change.next_offset
-        else:
+        if not request:
             outbox.file_policy = change.file_policy
         if core.unfilled:
-            earlier = await self._policies.earlier_actions(rulebook, self.partition, core.unfilled, written)
+            # The trail is read up to this switch's own record. Retention may have deleted every one before it.
+            await writer.commit(outbox.cut(core.changes())[0])
+            earlier = await self._policies.earlier_actions(rulebook, self.partition, core.unfilled, outbox.trail.seq)
             for backfill in earlier.backfills(settings.max_bytes):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:
                     await writer.commit(outbox.cut(core.changes())[0])
-        if request:
+        if request:  # Only with its receipt, so that a worker which takes over a switch half done still answers it.
+            outbox.offsets[cluster.topics["policies"]] = change.next_offset
             outbox.notify(receipt(request, self.partition, "applied", f"The policy {core.policy} is in force."))
         self._policies.note_in_force(rulebook)

@@ -117,6 +117,7 @@ class Policies:
             if offset is None:
                 found = (await reader.consumer.offsets_for_times({source: max(0, earlier.read_from)}))[source]
                 offset = found.offset if found else reader.ends[source]
+                earlier.uncounted += not found and first > 0  # Retention has deleted all of it.
             reader.consumer.seek(source, offset)
             batches = reader.to_end() if until_seq is None else reader.follow()
             while earlier.seq < (until_seq or earlier.seq + 1) and (records := await anext(batches, None)):

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support.kafka import Reader, produce, read_all
+from tests.support.kafka import Reader, delete_records, produce, read_all
 from tests.support.processes import run_cli, wait_for
 from tests.support.service import service, start_service
 
@@ -90,3 +90,14 @@ def test_an_edited_file_is_picked_up_and_a_bad_one_takes_nothing_from_a_healthy_
         shutil.move(gate.write("strict", rules=[RULE]), gate.file)
         wait_for(lambda: gate.pay(100, 100, 100) == Counter(rule=3))
         assert "gave up partition" not in worker.output and worker.output.count("took over partition") == 3
+
+
+def test_a_limit_whose_whole_past_was_deleted_is_refused_and_if_accepted_stalls_nothing(gate):
+    with service(gate.broker, gate.prefix, gate.file, "--role", "gate", partitions=1):
+        assert gate.pay(100) == Counter(rules_passed=1)
+        wait_for(lambda: len(read_all(gate.broker, f"{gate.prefix}.audit")) == 2)
+        delete_records(gate.broker, f"{gate.prefix}.audit", before=-1)
+        push = "policy", "push", gate.write("capped", {"limits": [CAP]}), "--by", "ann", "--no-backtest"
+        assert "--accept-empty-windows" in gate.cli(*push).stderr
+        assert gate.cli(*push, "--accept-empty-windows").returncode == 0
+        assert gate.pay(1000, 1) == Counter(rules_passed=1, limit=1)
