@@ -56,9 +56,13 @@ def consider(state: State, step: Step, case: Case, resolution: Resolution) -> An
     return _approve(state, step, case, verdict, resolution, screening)
 
 
-def give_up(state: State, step: Step, case: Case) -> None:
-    """An approval that reserved places for its own arguments has come to nothing."""
-    if case.inquiry and case.inquiry.resolution and case.inquiry.resolution.decision == "approve":
+def give_up(state: State, step: Step, case: Case, held: dict[str, str | None]) -> None:
+    """An approval has come to nothing. If it reserved places for its own arguments, the case gives all of them back.
+
+    `held` is what the case had when this step began.
+    """
+    asked = case.inquiry and (case.inquiry.places or any(each.kind == "place" for each in case.asked))
+    if asked or case.places != held:
         shared_limits.keep_only(state, step, case, ())
 
 
@@ -89,6 +93,8 @@ def _screen(state: State, step: Step, case: Case, resolution: Resolution) -> Scr
     original = state.cases.proposal(case).arguments if case.original_arguments is None else case.original_arguments
     outdated = edits.outdated_facts(action, original, proposal)
     screening = Screening(state, case, proposal, body, host_facts=outdated is None)
+    if len(screening.body) > state.settings.max_bytes:
+        raise Refused("invalid", f"With its facts it is over the topics' room of {state.settings.max_bytes:,} bytes.")
     screening.findings += [outdated] if outdated else []
     return screening
 
@@ -119,13 +125,13 @@ def _on_the_case(state: State, case: Case, verdict: Verdict, screening: Screenin
     return not moved and seen.is_among(finding, verdict.findings, same_inputs=True)
 
 
-def _adopt(state: State, step: Step, case: Case, screening: Screening) -> None:
+def _adopt(state: State, step: Step, case: Case, screening: Screening, *, executes: bool = False) -> None:
     if screening.proposal.digest != case.digest:
         if case.original_arguments is None:
             case.original_arguments = state.cases.proposal(case).arguments
             case.original_digest = None if state.first_version else case.digest
         case.digest, case.approvals, case.notes = screening.proposal.digest, [], {}
-    screening.adopt(state, step, case)
+    screening.adopt(state, step, case, executes=executes)
 
 
 def _escalate_again(
@@ -153,16 +159,17 @@ def _approve(
     changed = bool(added) or screening.proposal.digest != case.digest
     if not changed and resolution.by.strip().casefold() in (name.strip().casefold() for name in case.approvals):
         raise Refused("forbidden", f"{resolution.by} has approved already; the second approver must be someone else.")
-    _adopt(state, step, case, screening)
     if changed:
         case.approvals, case.notes = [], {}
-    case.approvals.append(resolution.by)
-    # What is being overridden: not what an edit has mended.
-    findings = verdict.findings if state.first_version else [*screening.findings, *seen.lasting(verdict)]
     specs, home = state.rulebook.policy.queues, home_queue(state, case)
     # The policy may have renamed a queue, or given a rule to another, since the case was escalated.
     names = queues_of(verdict) | {finding.queue for finding in screening.findings if finding.queue}
-    if len(case.approvals) >= max((specs.get(name) or specs[home]).approvers for name in names):
+    executes = len(case.approvals) + 1 >= max((specs.get(name) or specs[home]).approvers for name in names)
+    _adopt(state, step, case, screening, executes=executes)
+    case.approvals.append(resolution.by)
+    # What is being overridden: not what an edit has mended.
+    findings = verdict.findings if state.first_version else [*screening.findings, *seen.lasting(verdict)]
+    if executes:
         ruling = Ruling("execute", Reason.HUMAN, findings, detail=resolution.note)
         fields: dict[str, Any] = {"request": resolution.request_id, "by": case.approvals}
         end(state, step, case, ruling, screening.proposal, screening=screening, **fields)

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from secondpass.agents.engine.events import Event
-from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.rules.families import matches
+from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
 from secondpass.agents.store.state import POLICY_KEY, PREVIOUS_POLICY_KEY, State
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Configuration, Settings
@@ -32,14 +33,24 @@ def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, st
     """The names, by key, of the windows that are new or longer and would not count what has already executed."""
     found = {}
     for name, last in meta.last_executed.items():
-        action = rulebook.actions.get(name)
-        windows = [(each.key, each.spec.window, f"{name}/{each.spec.id}") for each in action.limits] if action else []
+        windows = [
+            (limit.key, limit.spec.window, f"{action.name}/{limit.spec.id}")
+            for action in _successors(rulebook, name)
+            for limit in action.limits
+        ]
         if history := rulebook.policy.history:
             windows.append((HISTORY, history.window, HISTORY))
         for key, window, label in windows:
             if (window > meta.meters.get(key, 0) or key in meta.unfilled) and last + window > now:
                 found[key] = label
     return found
+
+
+def _successors(rulebook: Rulebook, name: str) -> list[CompiledAction]:
+    """The actions that may take what executed under an earlier policy's key. A family of tools can be split."""
+    if "*" in name and rulebook.core_version > 1:
+        return [action for key, action in rulebook.actions.items() if "*" in key or matches(name, key)]
+    return [rulebook.actions[name]] if name in rulebook.actions else []
 
 
 def require_full_windows(names: Collection[str], cause: str = "They are new or changed") -> None:
@@ -80,6 +91,10 @@ def switch(state: State, change: Configuration) -> None:
     meta.meters = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
     if meta.policy != policy.digest:
         meta.pushed, meta.policy_since = change.pushed, state.now
+        for case in state.cases:  # Its places stay taken, but it must ask for them again, since a cap may be lower.
+            if case.places:
+                case.places = dict.fromkeys(case.places)
+                state.cases.save(case)
         if state.stored_policy:
             state.changelog.put(PREVIOUS_POLICY_KEY, state.stored_policy)
     meta.policy, meta.settings, meta.core_version = policy.digest, state.settings, rulebook.core_version

@@ -195,22 +195,25 @@ class Core:
         return case.phase if case else None
 
     def outstanding(self) -> Iterator[tuple[Brief, list[Review]]]:
-        """After a restore, the reviews to send again. Their tokens are unchanged, so each still counts once."""
+        """After a restore, the reviews to send again. Their tokens are unchanged, so each still counts once.
+
+        One that cannot be made again, as after an upgrade, must not stop the partition. It runs into its deadline.
+        """
         state = self._state
         for case in state.cases:
             if case.phase == "reviewing" and case.action and case.policy == self.policy and not case.inquiry:
-                yield state.rulebook.actions[case.action].brief, reviews.outstanding(state, case)
+                with suppress(Exception):
+                    yield state.rulebook.actions[case.action].brief, reviews.outstanding(state, case)
 
     def outstanding_lookups(self) -> Iterator[LookupRequest]:
         """Likewise. Requests for places were committed with their step, and must not be sent again."""
         state = self._state
         for case in state.cases:
             if case.inquiry and case.action and case.inquiry.policy == self.policy:
-                waiting_for = case.inquiry.resolution
-                proposal = (
-                    edits.edited(state, case, waiting_for.arguments)[0] if waiting_for else state.cases.proposal(case)
-                )
-                yield from lookups.outstanding(state, case, state.rulebook.actions[case.action], proposal)
+                edit = case.inquiry.resolution.arguments if case.inquiry.resolution else None
+                with suppress(Exception):
+                    proposal, _ = edits.edited(state, case, edit)
+                    yield from lookups.outstanding(state, case, state.rulebook.actions[case.action], proposal)
 
     def _begin(self, event: Event | None, now: Millis) -> Step:
         state = self._state

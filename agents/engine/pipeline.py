@@ -68,6 +68,7 @@ def resume(state: State, step: Step, case: Case) -> None:
     """An answer or a deadline has come, or a waiting case's turn, or the policy has changed under a review."""
     if case.phase == "reviewing" and case.policy == state.rulebook.policy.digest:
         return _count_votes(state, step, case, overdue=case.inquiry is None or state.now >= (case.deadline or 0))
+    case.policy = ""  # Its review is over, even if that policy comes back while the case waits for facts.
     if case.in_line:
         case.line, case.in_line, case.ready_at = None, False, state.now
     if state.now <= waiting.patience(state, case) + state.settings.timeout:

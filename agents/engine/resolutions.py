@@ -136,7 +136,7 @@ def _displace_waiting(state: State, step: Step, case: Case, resolution: Resoluti
         if resolution.decision == "preview" or (resolution.decision != "reject" and resolution.by != waiting.by):
             raise Refused("busy", f"The gate is checking {waiting.by}'s approval. Try again in a moment.")
         _note_effect(case, waiting)
-    approvals.give_up(state, step, case)
+        approvals.give_up(state, step, case, case.places)
     questions.abandon(state, step, case, f"A later {resolution.decision} by {resolution.by} came first.")
 
 
@@ -149,9 +149,8 @@ def _consider(state: State, step: Step, case: Case, resolution: Resolution) -> A
             _note_effect(case, resolution)
     except Refused:
         if state.cases.get(case.subject, case.id) is case:
-            if case.inquiry or case.places != held:
-                questions.inquiry(state, case).resolution = resolution
-                approvals.give_up(state, step, case)
+            if resolution.decision == "approve":
+                approvals.give_up(state, step, case, held)
             _settle(state, case)
         raise
     if state.cases.get(case.subject, case.id) is case:

@@ -38,7 +38,7 @@ class Screening:
         if self.looked_up:
             self.findings += lookups.failures(self.looked_up, self.queue)
         if state.meta.pauses:
-            self.findings += list(pauses(state, case))[:1]
+            self.findings += list(pauses(state, case))[: 1 if state.first_version else None]
 
     def as_checked(self) -> tuple[Proposal, bytes]:
         """The proposal as the rules saw it, and as it executes: without the host's facts, if an edit outdated them."""
@@ -60,8 +60,11 @@ class Screening:
         self.findings += found or ()
         return found is not None
 
-    def adopt(self, state: State, step: Step, case: Case) -> None:
-        """Makes its proposal, facts and places the case's own, and ends the inquiry."""
+    def adopt(self, state: State, step: Step, case: Case, *, executes: bool = False) -> None:
+        """Makes its proposal, facts and places the case's own, and ends the inquiry.
+
+        One that `executes` past a limit keeps its other places, or they could be taken before it has spent them.
+        """
         if self.looked_up is not None:
             if case.verdict:
                 lookups.note_changes(case, state.cases.proposal(case).facts, self.proposal.facts)
@@ -73,7 +76,7 @@ class Screening:
         limits.hold(state, case.number, self.claims, self.breached)
         if case.places:  # An action that did not fit holds no place against other subjects.
             fitted = not any(finding.kind == "limit" for finding in self.findings)
-            shared_limits.keep_only(state, step, case, self.shared if fitted else ())
+            shared_limits.keep_only(state, step, case, self.shared if fitted or executes else ())
         questions.close(state, case)
 
 

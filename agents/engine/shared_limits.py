@@ -40,9 +40,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
     if request.order == "release":
         state.limits.release(key)
         return None
-    if (
-        request.order == "spend"
-    ):  # It has executed, perhaps by a person's override, so it counts whether or not it fits.
+    if request.order == "spend":  # It has executed, perhaps by an override, so it counts whether or not it fits.
         state.limits.hold(key, [Place(request.window, amount, state.now + request.kept_for, True)])
         state.limits.note_shared(request.window, request.key)
         return None
@@ -77,14 +75,18 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
 def gather(
     state: State, step: Step, case: Case, proposal: Proposal, claims: Sequence[Claim], queue: str, *, reserve: bool
 ) -> list[Finding] | None:
-    """The limits that it does not fit in, or None while an answer is awaited. It asks for what it does not hold."""
+    """The limits that it does not fit in, or None while an answer is awaited. It asks for what it does not hold.
+
+    Once one limit has refused it, the others are only counted, so that the person sees every finding. But a person may
+    approve past that one, so for a case in a queue the others are reserved all the same.
+    """
     found: list[Finding] = []
     for claim in sorted(claims, key=lambda claim: claim.window):
         if case.places.get(claim.window) == str(claim.amount):
             continue
+        may_execute = not found or case.phase == "escalated"
         try:
-            # Once one limit has refused it, the others are only counted, so that the person sees every finding.
-            if excess := _excess(state, step, case, proposal, claim, reserve=reserve and not found):
+            if excess := _excess(state, step, case, proposal, claim, reserve=reserve and may_execute):
                 found.append(limits.finding(claim, excess, queue))
         except _Unanswered:
             if not questions.overdue(state, case):

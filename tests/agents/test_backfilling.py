@@ -60,3 +60,12 @@ def test_a_new_history_has_the_past_in_order():
     seen = "history.filter(past, past.outcome == 'execute').map(past, past.arguments.amount) == [2, 4, 8, 16]"
     switch(gate, policy({"history": {"window": "2h"}}, critic="none", rules=[{"id": "past", "when": seen}]))
     assert gate.propose("next").reason == "rule"
+
+
+def test_a_limit_on_one_tool_of_a_family_counts_what_ran_under_the_family():
+    plain = {"criticality": "low", "critic": "none"}
+    gate = Gate(policy({"actions": {"ref*": plain}}))
+    gate.propose("earlier")
+    once = plain | {"limits": [{"id": "once", "window": "1h", "max_count": 1}]}
+    switch(gate, policy({"actions": {"ref*": plain, "refund": once}}))
+    assert gate.propose("next").reason == "limit"
