@@ -153,7 +153,21 @@ class ActionThresholds(Row, Cuts):
     pass
 
 
+class Calibration(Section):
+    """What `calibrate` certified, and with what. The gate does not read it: `lint` and `doctor` do."""
+
+    max_miss_rate: float
+    groups: int
+    at: str
+    model: str
+    premium_model: str | None = None
+    parameters: str | None = None
+    prompt: str
+    checks: str
+
+
 class Thresholds(Cuts):
+    calibration: Calibration | None = None
     low: Row = Row()
     medium: Row = Row()
     high: Row = Row()

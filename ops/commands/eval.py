@@ -23,14 +23,20 @@ class BatchFormat(StrEnum):
     ANTHROPIC = "anthropic"
 
 
-def _fraction(text: str) -> float:
+RowsFile = Annotated[Path, typer.Argument(help='Lines of {"proposal": {…}, "label": "approve" or "escalate"}, or -.')]
+Trials = Annotated[int, option("trials", "Judge each row this many times.", min=1)]
+Concurrency = Annotated[int, option("concurrency", "Rows with the model at once.", min=1, max=10_000)]
+Answers = Annotated[list[Path] | None, option("answers", "A batch's results. May be repeated.", panel="Batches")]
+
+
+def fraction(text: str) -> float:
     if not 0 <= (value := float(text)) <= 1:
         raise typer.BadParameter(f"{text} is not a fraction from 0 to 1; write 5% as 0.05")
     return value
 
 
 def _target(name: str, help: str) -> Any:
-    return option(name, f"{help} 1 switches it off.", panel="Targets", parser=_fraction, metavar="FRACTION")
+    return option(name, f"{help} 1 switches it off.", panel="Targets", parser=fraction, metavar="FRACTION")
 
 
 def _targets(
@@ -49,7 +55,7 @@ def _targets(
 
 @with_options(targets=_targets, critic=critic_options, services=service_options)
 def eval(
-    file: Annotated[Path, typer.Argument(help='Lines of {"proposal": {…}, "label": "approve" or "escalate"}, or -.')],
+    file: RowsFile,
     policy: PolicyFile,
     targets: dict[str, float],
     critic: CriticSettings,
@@ -58,19 +64,17 @@ def eval(
     save: Annotated[Path | None, option("save", "Write the report here, for --baseline and lint.")] = None,
     baseline: Annotated[Path | None, option("baseline", "A saved report. More misses fail.", panel="Targets")] = None,
     plot: Annotated[Path | None, option("plot", "Write an SVG of misses against over-escalation.")] = None,
-    trials: Annotated[int, option("trials", "Judge each row this many times.", min=1)] = 1,
+    trials: Trials = 1,
     seed_errors: Annotated[bool, option("seed-errors", "Also judge bad copies of the good rows.")] = False,
     seed: Annotated[int, option("seed", "Chooses the seeded errors.")] = 0,
-    concurrency: Annotated[int, option("concurrency", "Rows with the model at once.", min=1, max=10_000)] = 16,
+    concurrency: Concurrency = 16,
     # No variable: left in a shell, it would have every run exit 0 with nothing graded.
     export: Annotated[
         Path | None, typer.Option(help="Write the prompts here, and ask no model.", rich_help_panel="Batches")
     ] = None,
     batch_format: Annotated[BatchFormat, option("batch-format", "For --export.", panel="Batches")] = BatchFormat.OPENAI,
     batch_model: Annotated[str | None, option("batch-model", "The model to name in --export.", panel="Batches")] = None,
-    answers: Annotated[
-        list[Path] | None, option("answers", "A batch's results. May be repeated.", panel="Batches")
-    ] = None,
+    answers: Answers = None,
 ) -> None:
     """Measure how often the gate is wrong on labelled proposals.
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from secondpass.ops.commands.options import AsJson, PolicyFile
+from secondpass.ops.commands.options import AsJson, PolicyFile, option
 from secondpass.ops.terminal.output import print_json, printable
 
 _TITLES = {
@@ -35,6 +35,10 @@ def lint(
     waive: Annotated[
         list[Signal] | None, typer.Option(envvar="SECONDPASS_WAIVE", help="A signal that may fail. May be repeated.")
     ] = None,
+    critic_model: Annotated[str | None, option("critic-model", "To compare with the calibration's.")] = None,
+    premium_model: Annotated[str | None, option("premium-model", "To compare with the calibration's.")] = None,
+    # Taken so that one set of flags serves every command.
+    critic_url: Annotated[str | None, option("critic-url", "Not used.", hidden=True)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Find a policy's weaknesses, and run its test cases.
@@ -50,7 +54,8 @@ def lint(
     from secondpass.ops.evaluation.signals import signals
 
     rulebook, beside = Rulebook.load(policy), policy.with_suffix(".cases.yaml")
-    found = signals(rulebook, eval_report or policy.with_suffix(".eval.json"), timedelta(days=eval_days))
+    models = {key: name for key, name in (("model", critic_model), ("premium_model", premium_model)) if name}
+    found = signals(rulebook, eval_report or policy.with_suffix(".eval.json"), timedelta(days=eval_days), **models)
     tested = []
     if cases or beside.exists():
         suite = read_cases(cases or beside)
@@ -61,6 +66,8 @@ def lint(
         for action in rulebook.actions.values()
         if action.spec.criticality == "high" and action.reads_host_facts and not action.lookups
     ]
+    if (made := rulebook.policy.thresholds.calibration) and not critic_model:
+        warnings.append(f"The calibration holds only for the model {made.model}. Give --critic-model to check that.")
     waived = {str(signal) for signal in waive or ()}
     failed = [(name, faults) for name, faults in tested if faults]
     passed = not failed and all(name in waived for name, faults in found.items() if faults)

@@ -10,6 +10,7 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.doctor.kafka_checks import check_kafka
 from secondpass.ops.doctor.model_checks import check_models
 from secondpass.ops.doctor.note import Note
+from secondpass.ops.evaluation.certificate import Models, why_void
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks.delivery import webhooks_of
 from secondpass.schemas.policy import Policy
@@ -39,6 +40,9 @@ async def diagnose(
     if policy and "gate" in roles:
         for note in _environment(policy):
             yield note
+    if rulebook:
+        for note in _calibration(rulebook, critic):
+            yield note
     for note in await check_kafka(cluster, roles, policy):
         yield note
     if "gate" in roles:
@@ -47,6 +51,17 @@ async def diagnose(
     if "critic" in roles:
         async for note in check_models(critic, policy):
             yield note
+
+
+def _calibration(rulebook: Rulebook, critic: CriticSettings) -> Iterator[Note]:
+    if (made := rulebook.policy.thresholds.calibration) is None:
+        return
+    if causes := list(why_void(rulebook, **(Models.of(critic)._asdict() if critic.standard else {}))):
+        yield Note("policy", "failed", "\n".join(causes), "Run `secondpass calibrate` again.")
+    else:
+        yield Note("policy", "ok", f"the calibration of {made.at} holds for the model {made.model}")
+    if critic.fallback:
+        yield Note("policy", "warning", "the calibration does not cover what the fallback model approves")
 
 
 def _environment(policy: Policy) -> Iterator[Note]:

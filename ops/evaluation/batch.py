@@ -90,6 +90,12 @@ class Answers:
         return cls(results)
 
     @property
+    def model(self) -> str | None:
+        """The name that the results give, if they agree."""
+        names = {result.model for result in self._results.values() if isinstance(result, Completion)}
+        return names.pop() if len(names) == 1 else None
+
+    @property
     def unused(self) -> int:
         return len(self._results.keys() - self._used)
 

@@ -32,7 +32,10 @@ class RecordedServices:
             return LookupAnswer.to(request, "absent" if value is None else "found", value=value)
         if self.live and request.service in self.live:
             deadline = min(request.deadline, wall_clock() + _LONGEST_LOOKUP)
-            return await self.live.look_up(request.model_copy(update={"deadline": deadline}))
+            answer = await self.live.look_up(request.model_copy(update={"deadline": deadline}))
+            if answer.status == "absent" or answer.value is not None:  # A row judged again meets the same facts.
+                self.answers.setdefault(request.service, {})[request.path] = answer.value
+            return answer
         self.unrecorded = self.unrecorded or f"{request.service} {request.path}"
         return LookupAnswer.to(request, "failed", error="no answer is recorded")
 

@@ -57,10 +57,10 @@ class Rows:
 
 
 def require_fixed_times(rows: Rows) -> None:
-    """A batch's prompts must be the same in both runs, and the critic is shown when each earlier action happened."""
+    """Prompts must be the same in each run, and the critic is shown when each earlier action happened."""
     for line, row in rows:
         if not (row.at or row.proposal.proposed_at) and any(entry.ago for entry in row.history):
-            raise Failure(f"{rows.name}:{line}: in a batch, a row whose history uses `ago` needs `at`")
+            raise Failure(f"{rows.name}:{line}: a row whose history uses `ago` needs `at`, or its prompt would change")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from secondpass.agents.review.judgement import grade, judge
 from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
+from secondpass.ops.evaluation.certificate import why_void
 from secondpass.ops.evaluation.report import read_report
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Opinion
@@ -14,16 +15,20 @@ from secondpass.schemas.review import Opinion
 _RANK = {"low": 0, "medium": 1, "high": 2}
 
 
-def signals(rulebook: Rulebook, report: Path, max_age: timedelta) -> dict[str, list[str]]:
+def signals(rulebook: Rulebook, report: Path, max_age: timedelta, **models: str | None) -> dict[str, list[str]]:
     """For each signal, what is wrong. It passes if nothing is."""
     actions = list(rulebook.actions.values())
     reviewed = [action for action in actions if action.spec.critic != "none"]
+    # A calibration's one bar rests on evidence, so the rules of thumb do not apply to it.
+    calibrated = rulebook.policy.thresholds.calibration is not None
+    guessed = [action for action in reviewed if not calibrated or action.spec.bands or action.spec.thresholds]
+    void = [f"{cause} Run `secondpass calibrate` again." for cause in why_void(rulebook, **models)]
     error = Opinion(token="", seen="", subject="", id="", status="error")
     return {
         "timeouts": [f"{a.name} executes when the critic times out." for a in reviewed if _fails_open(a, [])],
         "errors": [f"{a.name} executes when the critic fails." for a in reviewed if _fails_open(a, [error])],
         "patterns": list(_patterns(actions)),
-        "thresholds": list(_thresholds(reviewed)),
+        "thresholds": [*_thresholds(guessed), *void],
         "rules": list(_rules(actions)),
         "eval": list(_recent_eval(rulebook, report, max_age)),
     }
