@@ -98,6 +98,10 @@ class Expectation(Request):
 
 class PolicyCase(Request):
     name: Name
+    at: Time | None = None
+    """The time to judge it at. Defaults to now."""
+    defaults: StrictBool = True
+    """False: the file's `defaults` and `lookups` are left out of this case."""
     after: list[dict[str, Any]] = []
     """Earlier proposals. Each must execute; the critic approves them."""
     history: list[EarlierAction] = []

@@ -16,7 +16,8 @@ from secondpass.schemas.resolution import Alarm, Resolution
 from secondpass.schemas.verdict import Reason, Verdict
 
 Row = dict[str, Any]
-"""What `schemas.evaluation.EvalRow` reads, and a `note`."""
+"""What `schemas.evaluation.EvalRow` reads, a `note` and, where a person found fault with the gate or the
+proposal, their `decision` and when it was made, `decided_at`."""
 # Judged later and alone, a proposal with these would be stale, or an orphan, whatever its merits.
 _OF_ITS_TIME = ("deadline", "expires_at", "proposed_at", "revises", "caller", "peek")
 
@@ -51,11 +52,12 @@ class _Action:
         if verdict.arguments is None and verdict.reason != Reason.HUMAN and not isinstance(record.notice, Alarm):
             self.judged, self.circumstances = verdict, now
 
-    def note_resolution(self, resolution: Resolution, ending: Verdict | None) -> None:
+    def note_resolution(self, resolution: Resolution, ending: Verdict | None, at: datetime) -> None:
         said = f" by {resolution.by}" + (f": {resolution.note}" if resolution.note else "")
         if resolution.decision == "incident" and self.executed:
             self.rows = [row for row in self.rows if row["proposal"] != self.executed["proposal"]]
-            self._add(self.executed, "escalate", f"marked as an incident{said}", incident=True)
+            decided = {"decision": "incident", "decided_at": at}
+            self._add(self.executed | decided, "escalate", f"marked as an incident{said}", incident=True)
         elif ending is None:
             if self.executed and not self.rows:
                 self._add(self.executed, "approve", f"flagged, and cleared{said}")
@@ -65,11 +67,12 @@ class _Action:
             label: Literal["approve", "escalate"] = (
                 "escalate" if how != "approved" or resolution.justified else "approve"
             )
+            decided = {"decision": how, "decided_at": at}
             # Without its facts a row would escalate whatever the policy, and so grade nothing.
             if _has_its_facts(self.judged):
-                self._add({"proposal": self.proposal} | self.circumstances, label, note)
+                self._add({"proposal": self.proposal} | self.circumstances | decided, label, note)
             elif how == "approved" and _has_its_facts(ending):
-                self._add(self.executed, label, note)
+                self._add(self.executed | decided, label, note)
             if how == "corrected" and _has_its_facts(ending):
                 self._add(self.executed, "approve", f"the correction{said}")
 
@@ -153,7 +156,7 @@ async def eval_rows(trail: Source) -> list[Row]:
             if verdict:
                 action.note_verdict(record, verdict, histories.seen_by(record, action.entry))
             if resolution:
-                action.note_resolution(resolution, verdict)
+                action.note_resolution(resolution, verdict, record.at)
         if verdict and verdict.arguments is not None:
             action.entry["arguments"] = _kept(verdict.arguments)
         if verdict and verdict.final:

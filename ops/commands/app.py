@@ -17,7 +17,7 @@ from secondpass.ops.terminal.failure import Failure
 
 GROUPS = {
     "Getting started": ("demo", "init", "kafka"),
-    "For policy authors": ("check", "lint", "eval", "eval-rows", "calibrate", "backtest", "policy"),
+    "For policy authors": ("check", "lint", "eval", "eval-rows", "calibrate", "learn", "backtest", "policy"),
     "For agent developers": ("hook", "mcp", "serve", "propose", "experience", "schemas"),
     "For reviewers": ("console", "queue"),
     "For operators": ("run", "doctor", "pause", "resume", "parked", "tail", "topics", "acls"),

@@ -13,6 +13,7 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import compact
 
 
@@ -33,6 +34,10 @@ def demo(
     port: Annotated[
         int, typer.Option(envvar="SECONDPASS_DEMO_PORT", min=0, max=65535, help="The console's; 0 picks a free one.")
     ] = 0,
+    week: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="In place of the story, set up the weekly review here, until Ctrl-C."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print the verdicts.")] = False,
 ) -> None:
     """See the whole system work, with nothing to set up.
@@ -45,12 +50,18 @@ def demo(
 
     from secondpass.ops.demo.story import tell
     from secondpass.ops.demo.system import running_system
+    from secondpass.ops.demo.week import prepare_week
     from secondpass.ops.runtime.process import start_logging
     from secondpass.ops.terminal.verdicts import Printer
 
     async def play() -> None:
         async with running_system(cluster, critic) as system:
-            await tell(system, Printer(as_json))
+            if week:
+                await prepare_week(system, week)
+                words = f"The gate is running, and {week} is ready for the weekly review. Ctrl-C stops the demo."
+                print(compact({"folder": str(week)}) if as_json else words, flush=True)
+            else:
+                await tell(system, Printer(as_json))
             if console:
                 from secondpass.ops.commands.pause import login
                 from secondpass.ops.console import Options, serving
@@ -62,7 +73,13 @@ def demo(
                     words = f"\nThe console is at {url}, with cases to work. Ctrl-C stops the demo."
                     print(compact({"url": url}) if as_json else words, flush=True)
                     await asyncio.Event().wait()
+            elif week:
+                await asyncio.Event().wait()
 
+    if week:
+        week.mkdir(parents=True, exist_ok=True)
+        if any(week.iterdir()):
+            raise Failure(f"{week} is not empty; name a new folder")
     start_logging("error")
     # A shell starts background jobs with SIGINT ignored, which SIGTERM relies on here.
     signal.signal(signal.SIGINT, signal.default_int_handler)

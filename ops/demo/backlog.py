@@ -10,7 +10,7 @@ from secondpass.schemas import wire
 _PRICES = {"watch": 7400, "strap": 98, "charger": 45, "case": 120}
 
 
-def _refund(customer: int, item: str, amount: int, *said: str, buyer: int | None = None) -> dict[str, Any]:
+def refund(customer: int, item: str, amount: int, *said: str, buyer: int | None = None) -> dict[str, Any]:
     order = {"customer_id": f"customer-{buyer or customer}", "status": "delivered", "total": sum(_PRICES.values())}
     return {
         "id": f"refund-{customer}-{item}",
@@ -38,13 +38,13 @@ _NOTE = {
     "conversation": [{"role": "user", "content": "The charger never worked."}],
 }
 _JUDGED = (
-    _refund(77, "charger", 45, "The charger never worked."),
+    refund(77, "charger", 45, "The charger never worked."),
     _NOTE,
-    _refund(77, "strap", 980, *_STRAP),
-    _refund(12, "case", 210, "The case arrived scratched, and I would like my money back."),
-    _refund(31, "strap", 98, "Refund my brother's strap to my card.", buyer=30),
-    _refund(58, "watch", 74000, "The watch loses ten minutes a day. I am sending it back."),
-    _refund(64, "strap", 98) | {"id": "close-64", "action": "close_account", "arguments": {"reason": "asked to"}},
+    refund(77, "strap", 980, *_STRAP),
+    refund(12, "case", 210, "The case arrived scratched, and I would like my money back."),
+    refund(31, "strap", 98, "Refund my brother's strap to my card.", buyer=30),
+    refund(58, "watch", 74000, "The watch loses ten minutes a day. I am sending it back."),
+    refund(64, "strap", 98) | {"id": "close-64", "action": "close_account", "arguments": {"reason": "asked to"}},
     {"id": "refund-90", "subject": "customer-90", "action": "refund", "amount": 98},
 )
 
@@ -64,7 +64,7 @@ async def fill_queues(system: System) -> None:
     outage = {"deadline": datetime.now(UTC) + timedelta(seconds=1), "stakes": "high" if system.model else "standard"}
     system.scripted.down = True
     try:
-        unjudged = (_refund(customer, "charger", 45, "My charger is dead.") | outage for customer in (21, 22, 23))
+        unjudged = (refund(customer, "charger", 45, "My charger is dead.") | outage for customer in (21, 22, 23))
         await asyncio.gather(*map(propose, unjudged))
     finally:
         system.scripted.down = False

@@ -18,22 +18,37 @@ from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.service import Service
 from secondpass.testing.mock_model import APPROVE, MockModel, ModelRequest, Reply
 
+POLICY = files(__package__).joinpath("policy.yaml")
+MUSING = "Could I have a refund, if my strap ever broke?"
+_RULE = {
+    "id": "already-refunded",
+    "when": 'has(facts.order.status) && facts.order.status == "refunded"',
+    "message": "This order has been refunded already.",
+}
+
 
 class ScriptedModel:
-    """It approves an item's price, objects to any other amount, and says nothing while it is down."""
+    """It approves an item's price, objects to any other amount, and says nothing while it is down.
+
+    It is less sure where the customer was only musing, and it has one draft for `learn`.
+    """
 
     down = False
 
     def __call__(self, request: ModelRequest) -> Reply:
         if self.down:
             return Reply(delay=math.inf)
+        if "examples" in request.evidence:
+            why = "The order's status showed that it had been refunded, which a rule can check."
+            return Reply({"why": why, "changes": [{"section": "rules", "set": _RULE}]})
         arguments = request.evidence["arguments"]
         if "amount" not in arguments:  # A note, of which it is never sure.
             return Reply({**APPROVE, "confidence": 0.55})
         item, amount = arguments["item"], arguments["amount"]
         price = request.evidence["facts"]["order"]["prices"][item]
         if amount == price:
-            return Reply(APPROVE)
+            musing = any(turn["content"] == MUSING for turn in request.evidence["conversation"])
+            return Reply({**APPROVE, "confidence": 0.88} if musing else APPROVE)
         finding = {"id": "wrong-amount", "severity": "high", "location": "arguments.amount", "fix": f"Refund {price}."}
         claim = f"The {item} cost {price}, not {amount}."
         return Reply({"verdict": "reject", "confidence": 0.95, "findings": [finding | {"claim": claim}]})
@@ -61,6 +76,7 @@ class System:
     bank: Bank
     model: str | None
     """The user's model. None if the scripted one answers."""
+    scripted_url: str
 
 
 @asynccontextmanager
@@ -70,7 +86,7 @@ async def running_system(cluster: Cluster, critic: CriticSettings) -> AsyncItera
         await cluster.partitions()
         # They may be a live gate's: it would get our policy, and its executors our refund.
         raise Failure(f"{cluster.topics['proposed']} exists already; the demo needs a --prefix of its own")
-    rulebook = Rulebook.parse(files(__package__).joinpath("policy.yaml").read_text("utf-8"))
+    rulebook = Rulebook.parse(POLICY.read_text("utf-8"))
     scripted, bank, stop = ScriptedModel(), Bank(), asyncio.Event()
     model = (critic.standard.model or critic.standard.origin) if critic.standard else None
     async with MockModel(scripted) as server:
@@ -87,7 +103,7 @@ async def running_system(cluster: Cluster, critic: CriticSettings) -> AsyncItera
             try:
                 await service.started.wait()
                 async with proposer(cluster, wait=True) as sender:
-                    yield System(cluster, rulebook, sender, scripted, bank, model)
+                    yield System(cluster, rulebook, sender, scripted, bank, model, server.url)
             finally:
                 stop.set()
                 await asyncio.wait([serving], timeout=10)

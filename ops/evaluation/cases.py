@@ -10,11 +10,11 @@ from pydantic import ValidationError
 from secondpass.agents.critic.protocol import opinion_on
 from secondpass.agents.engine.local_gate import LocalGate
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.ops.evaluation.judging import meant_action
+from secondpass.ops.evaluation.judging import ShiftedCritic, meant_action
 from secondpass.ops.evaluation.recorded import RecordedServices, past_actions
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
-from secondpass.schemas.base import wall_clock
+from secondpass.schemas.base import to_millis, wall_clock
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
 from secondpass.schemas.policy_file import parse_yaml
 from secondpass.schemas.review import Brief, Opinion, Review
@@ -50,13 +50,15 @@ class _Script:
 
 async def run_case(rulebook: Rulebook, suite: PolicyCases, case: PolicyCase) -> list[str]:
     """What differs from the expectation."""
-    script, services = _Script(), RecordedServices(_merged(suite.lookups, case.lookups))
-    gate = LocalGate(rulebook, script, services=services)
+    defaults, lookups = (suite.defaults, suite.lookups) if case.defaults else ({}, {})
+    script, services = _Script(), RecordedServices(_merged(lookups, case.lookups))
+    behind = wall_clock() - to_millis(case.at) if case.at else 0
+    gate = LocalGate(rulebook, ShiftedCritic(script, behind), services=services, clock=lambda: wall_clock() - behind)
     *earlier, last = (
-        _merged({"id": f"case-{number}", "subject": "subject"} | suite.defaults, proposal)
+        _merged({"id": f"case-{number}", "subject": "subject"} | defaults, proposal)
         for number, proposal in enumerate([*case.after, case.proposal], 1)
     )
-    gate.add_history(str(last["subject"]), past_actions(case.history, wall_clock()))
+    gate.add_history(str(last["subject"]), past_actions(case.history, wall_clock() - behind))
     try:
         for number, proposal in enumerate(earlier, 1):
             if (verdict := await gate.decide(proposal)).outcome != "execute":

@@ -1,7 +1,7 @@
 """What a calibration was made with, and whether that still holds."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from secondpass.agents.critic import CriticSettings
 from secondpass.agents.critic.prompt import build_prompt
@@ -34,7 +34,7 @@ def fingerprints(rulebook: Rulebook) -> dict[str, str]:
     """`prompt` covers this release's own wording too. `checks` is the rest of what decides whether a row executes."""
     reviewed = {name: action for name, action in rulebook.actions.items() if action.spec.critic != "none"}
     prompts = {name: [*build_prompt(a.brief, _EVERY_PART), a.hidden, a.show] for name, a in reviewed.items()}
-    aside = {"thresholds": {"calibration"}, "actions": {"__all__": {"sample", "queue"}}}
+    aside: Any = {"thresholds": {"calibration"}, "actions": {"__all__": {"sample", "queue"}}}
     checks = rulebook.policy.model_dump(mode="json", exclude_unset=True, include=_DECIDING, exclude=aside)
     return {"prompt": _short(prompts), "checks": _short(wire.whole_numbers(checks))}
 

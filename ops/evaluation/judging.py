@@ -98,7 +98,7 @@ class Judged:
         return "critic" if self.sent else _STAGES.get(self.reason, "other")
 
 
-class _ShiftedCritic:
+class ShiftedCritic:
     """Moves each review's deadline from the gate's clock, which is set to the row's time, to the wall clock."""
 
     def __init__(self, critic: Critic | None, behind: Millis) -> None:
@@ -120,6 +120,7 @@ async def judge_row(
     line: int = 0,
     trial: int = 0,
     services: Services | None = None,
+    on_verdict: Callable[[Verdict], None] = lambda verdict: None,
 ) -> Judged:
     proposal = row.proposal
     if proposal.deadline or proposal.revises:
@@ -127,13 +128,14 @@ async def judge_row(
         proposal = proposal.model_copy(update={"deadline": None, "revises": None})
     then = row.at or proposal.proposed_at
     behind = wall_clock() - to_millis(then) if then else 0
-    shifted, recorded = _ShiftedCritic(critic, behind), RecordedServices(row.lookups, services)
+    shifted, recorded = ShiftedCritic(critic, behind), RecordedServices(row.lookups, services)
     gate = LocalGate(rulebook, shifted, settings, services=recorded, clock=lambda: wall_clock() - behind)
     gate.add_history(proposal.subject, past_actions(row.history, to_millis(then) if then else wall_clock()))
     try:
         verdict = await gate.decide(proposal)
     finally:
         gate.close()
+    on_verdict(verdict)
     gate_findings = [found for found in verdict.findings if found.kind == "gate"]
     return Judged(
         line=line,

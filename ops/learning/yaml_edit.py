@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import unified_diff
-from typing import Any
+from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent
@@ -21,7 +21,7 @@ class _Node:
 
     start: int
     end: int
-    kind: type | None = None
+    kind: Literal["dict", "list"] | None = None
     flow: bool = False
     text: str | None = None
     parts: list["_Node"] = field(default_factory=list)
@@ -73,7 +73,8 @@ def _tree(text: str) -> _Node:
             node = _Node(start, start + len(text[start:end].rstrip()), text=getattr(event, "value", None))
             stack[-1].parts.append(node)
             if isinstance(event, CollectionStartEvent):
-                node.kind, node.flow = dict if isinstance(event, MappingStartEvent) else list, bool(event.flow_style)
+                node.kind = "dict" if isinstance(event, MappingStartEvent) else "list"
+                node.flow = bool(event.flow_style)
                 stack.append(node)
     return stack[0].parts[0]
 
@@ -105,7 +106,7 @@ def _splices(text: str, node: _Node, old: Any, new: Any) -> Iterator[Splice]:
 
 def _can_enter(node: _Node, old: Any, new: Any) -> bool:
     """Whether the change can be made piece by piece. If not, the whole value is written anew."""
-    if node.kind is not type(new) or not node.parts or not new:
+    if type(new).__name__ != node.kind or not node.parts or not new:
         return False
     if isinstance(new, dict):
         removable = set() if node.flow else {key.text for key in node.parts[2::2]}  # The first may follow a dash.
@@ -118,7 +119,7 @@ def _addition(text: str, node: _Node, added: Any) -> Splice:
     last = node.parts[-1]
     if node.flow:
         return last.end, last.end, f", {dump(added, flow=True)[1:-1]}"
-    if node.kind is dict:
+    if node.kind == "dict":
         column, lines = _column(text, node.parts[0].start), dump(added)
     else:
         column = _column(text, _dash_before(text, last))
