@@ -23,6 +23,12 @@ def test_no_cap_is_exceeded_no_place_leaks_and_nothing_executes_on_old_facts(see
     assert endings(seed)["execute/approved"] + endings(seed)["execute/human"] > 0
 
 
+@pytest.mark.parametrize("seed", seeds(4))
+def test_the_same_holds_while_each_partition_keeps_changing_its_policy(seed):
+    seen = Cluster(seed).run(MOVES, policy_changes=12)
+    assert seen["execute/approved"] + seen["execute/human"] > 0
+
+
 def test_the_simulation_reaches_every_way_through():
     seen = +sum(map(endings, range(12)), Counter())
     verdicts = (

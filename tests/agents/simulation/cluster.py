@@ -12,6 +12,7 @@ from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, read_record
+from secondpass.schemas import wire
 from secondpass.schemas.audit import Capacity, Origin, Settings
 from secondpass.schemas.questions import LookupAnswer
 from tests.support.core import (
@@ -22,6 +23,7 @@ from tests.support.core import (
     START,
     answer,
     check_outputs,
+    compiled,
     opinion,
     policy,
     replay,
@@ -71,20 +73,30 @@ RULEBOOK = policy(
 )
 
 
+def _variant(name, **action):
+    document = json.loads(wire.dumps(RULEBOOK.policy)) | {"name": name}
+    document["actions"]["refund"] |= action
+    return compiled(json.dumps(document))
+
+
+RULEBOOKS = [RULEBOOK, _variant("renamed"), _variant("votes", votes=3), _variant("fresher", fresh_for="1s")]
+"""All keep the same promises, so the checks hold whichever a partition runs."""
+
+
 class Partition:
     """Its log holds what Kafka would give it again after a crash. Answers from within the process are lost."""
 
     def __init__(self, world, number):
         self.world, self.settings = world, Settings(partition=number, partitions=PARTITIONS, lookup_slots=2)
         self.log, self.committed, self.stored, self.audit, self.trail = [], 0, {}, [], Trail(number)
-        self.frozen_until = 0
+        self.frozen_until, self.rulebook = 0, RULEBOOK
         self.start()
 
     def start(self):
         self.position, self.steps, self.answers = self.committed, [], []
         stored = dict(self.world.random.sample(sorted(self.stored.items()), len(self.stored)))
         self.driver = Driver(self._made, Core(stored), stored=True)
-        self.driver.configure(RULEBOOK, self.settings, self.world.now)
+        self.driver.configure(self.rulebook, self.settings, self.world.now)
         core = self.driver.core
         self._ask([review for _, reviews in core.outstanding() for review in reviews], core.outstanding_lookups())
 
@@ -132,7 +144,7 @@ class Cluster:
         self.runners, self.approvals, self.receipts = {}, {}, Counter()
         self.partitions = [Partition(self, number) for number in range(PARTITIONS)]
 
-    def run(self, moves):
+    def run(self, moves, policy_changes=0):
         weights = {self.propose: 8, self.work: 60, self.commit: 50, self.resolve: 7, self.ask_again: 3, self.wait: 6}
         weights |= {
             self.crash: 2,
@@ -142,6 +154,8 @@ class Cluster:
             self.withdraw: 0.5,
             self.pace: 1,
         }
+        if policy_changes:
+            weights[self.change_policy] = policy_changes
         for move in self.random.choices(list(weights), list(weights.values()), k=moves):
             move()
         self.settle()
@@ -223,6 +237,12 @@ class Cluster:
 
     def crash(self):
         self.random.choice(self.partitions).start()
+
+    def change_policy(self):
+        partition = self.random.choice(self.partitions)
+        partition.commit()
+        partition.rulebook = self.random.choice(RULEBOOKS)
+        partition.start()
 
     def freeze(self):
         self.random.choice(self.partitions).frozen_until = self.now + self.random.choice([3, 15]) * SECOND
@@ -310,7 +330,7 @@ class Cluster:
         assert self.receipts == Counter(self.approvals.keys()), "a resolution has no receipt, or two"
         self.settle(40 * DAY)
         for partition in self.partitions:
-            assert set(partition.stored) == {b"m/gate", b"m/policy"}, "the state topic does not drain"
+            assert {key[:2] for key in partition.stored} == {b"m/"}, "the state topic does not drain"
             assert replay(partition.audit) == partition.audit, "a core that was never restored decides otherwise"
 
     def _awake(self):
