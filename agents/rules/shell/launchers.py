@@ -8,6 +8,7 @@ from secondpass.agents.rules.paths import Unknowable
 from secondpass.agents.rules.shell.words import UnknownWord
 
 _UV_FLAGS = "frozen locked no-sync no-dev no-project all-extras all-groups offline quiet extra= group= python= package="
+_UV_FLAGS += " active dev isolated no-cache all-packages with="
 _OPTIONS = {
     "sudo": ("AbEHknPSu:g:p:", "preserve-env set-home non-interactive stdin user= group= prompt="),
     "doas": ("nu:", ""),
@@ -26,7 +27,9 @@ _OPTIONS = {
     "xargs": ("0rtxa:d:E:I:L:n:P:s:", "null no-run-if-empty verbose arg-file= delimiter= max-args= max-procs="),
     "npx": ("y", "yes no-install"),
     "uv run": ("qp:", _UV_FLAGS),
-    **dict.fromkeys(("poetry run", "pipenv run", "bundle exec", "npm exec", "pnpm exec", "yarn exec"), ("", "")),
+    **dict.fromkeys(
+        ("poetry run", "pipenv run", "pdm run", "bundle exec", "npm exec", "pnpm exec", "yarn exec"), ("", "")
+    ),
 }
 """For getopt. An option that is not here could take a value or change what runs, so it makes the line unknown."""
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}

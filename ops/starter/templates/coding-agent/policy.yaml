@@ -13,28 +13,39 @@ default_queue: developers
 
 lists:
   # These never open a file, so their arguments need not be known.
-  inert: [":", basename, cd, dirname, echo, exit, "false", id, nproc, printf, pushd, pwd, read, seq, sleep, test, tr,
-          "true", type, uname, wait, which, whoami]
+  inert: [":", basename, cd, dirname, echo, exit, expr, "false", free, id, nproc, pgrep, printf, ps, pushd, pwd, read, seq,
+          sleep, test, tr, "true", type, uname, uptime, wait, whereis, which, whoami]
   # These change nothing, apart from the options in the rule `hidden_effect`. They may look outside the project.
   readers: [awk, cat, cmp, column, comm, cut, date, df, diff, du, egrep, fd, fgrep, file, find, grep, head, hexdump, jq,
             ls, md5sum, nl, od, paste, readlink, realpath, rev, rg, sed, sha1sum, sha256sum, shasum, sort, stat, strings,
-            tac, tail, tree, wc, curl]
+            tac, tail, tree, wc, curl, fold, join, ldd, less, lsof, more, netstat, nm, objdump, zcat, zgrep]
+  # Of those, the ones that show a file's name or size, but not what it holds.
+  listers: [du, fd, find, ls, readlink, realpath, stat, tree, wc]
   # These may name only paths inside the project. Add your own tools here.
-  workers: [chmod, cp, gunzip, gzip, mkdir, mv, patch, rm, rmdir, tar, tee, touch, uniq, unzip, zip,
-            git, gh, make, just, cmake, ctest, ninja, bazel, cc, gcc, g++, clang, clang++, clang-format, shellcheck,
-            python, python3, pip, pip3, uv, poetry, pytest, tox, nox, coverage, ruff, black, isort, flake8, pylint, mypy,
-            pyright, pre-commit, node, npm, npx, pnpm, yarn, bun, deno, tsc, tsx, eslint, prettier, jest, vitest, vite,
-            playwright, prisma, yq, cargo, rustc, rustfmt, go, gofmt, golangci-lint, java, javac, mvn, gradle, dotnet, swift,
-            ruby, bundle, rake, rspec, rubocop, php, composer, mix]
+  workers: [base64, chmod, cp, gunzip, gzip, mkdir, mv, patch, rm, rmdir, tar, tee, touch, uniq, unzip, xxd, yq, zip,
+            git, cmake, ctest, cc, gcc, g++, clang, clang++, clang-format, clang-tidy, protoc, shellcheck, shfmt, hadolint,
+            yamllint, markdownlint, actionlint, pytest, coverage, ruff, black, isort, flake8, pylint, mypy, pyright, bandit,
+            pre-commit, sphinx-build, uvicorn, npx, tsc, eslint, prettier, biome, stylelint, jest, vitest, mocha, vite,
+            webpack, esbuild, rollup, next, playwright, cypress, rustc, rustfmt, gofmt, gofumpt, goimports, golangci-lint,
+            staticcheck, govulncheck, jar, javac, javap, kotlinc, rspec, rubocop]
+  # The same, but they take the name of a task, which may be `publish` or `db:drop`.
+  task_runners: [make, just, ninja, meson, bazel, pip, pip3, uv, poetry, pipenv, pdm, hatch, tox, nox, alembic, django-admin,
+                 flask, mkdocs, npm, pnpm, yarn, bun, deno, turbo, nx, ng, prisma, cargo, go, java, mvn, gradle, sbt, dotnet,
+                 swift, bundle, rake, rails, composer, mix]
+  # The same, but only for the uses in the rule `unlisted_use`.
+  partly_allowed: [docker, docker-compose, podman, gh, helm, rustup, terraform]
   # These start another command, which is judged in its own right.
   launchers: [bash, command, env, eval, nice, nohup, set, sh, time, timeout, xargs, zsh]
   # These run the file that they are given.
-  interpreters: [".", source, python, python3, node, tsx, ruby, php]
-  python_modules: [black, build, compileall, coverage, flake8, isort, json.tool, mypy, pip, py_compile, pylint, pytest,
-                   ruff, tox, unittest, venv]
+  interpreters: [".", source, python, python3, python3.10, python3.11, python3.12, python3.13, python3.14, node, tsx,
+                 ts-node, ruby, php]
+  python_modules: [black, build, cProfile, compileall, coverage, doctest, flake8, isort, json.tool, mypy, pip, py_compile,
+                   pylint, pytest, ruff, tox, unittest, venv]
   git_commands: [add, apply, bisect, blame, branch, cat-file, check-ignore, checkout, cherry-pick, commit, config,
                  describe, diff, fetch, grep, init, log, ls-files, ls-tree, merge, merge-base, mv, pull, rebase, reflog,
-                 remote, reset, restore, rev-list, rev-parse, revert, rm, shortlog, show, stash, status, switch, tag, worktree]
+                 remote, reset, restore, rev-list, rev-parse, revert, rm, shortlog, show, stash, status, switch, tag, worktree,
+                 am, cherry, clean, count-objects, diff-tree, for-each-ref, format-patch, name-rev, range-diff, show-ref,
+                 submodule, version]
 
   secrets: [.env, .env.local, .env.*.local, .env.dev*, .env.prod*, .env.stag*, .envrc, .ssh, .aws, .azure, .gnupg, .kube,
             .docker, .netrc, .npmrc, .pypirc, .pgpass, .git-credentials, .config/gcloud, .config/gh, .secrets,
@@ -58,7 +69,9 @@ lists:
 
 values:
   # Not among the patterns above, where they would stop every use of *.json.
-  secret_name: r'(?i)/(credentials|secrets?|service[-_]account)\.(json|ya?ml|toml)$'
+  secret_name: >-
+    r'(?i)/((credentials|secrets?|service[-_]account)\.(json|ya?ml|toml)|[^/]+\.(env|tfvars|keystore|kdbx)'
+    + r'|\.env\.(backup|bak|ci|live|old|secrets?|test)|kubeconfig|\.htpasswd|\.vault-token)$'
 
 actions:
   shell:
@@ -78,17 +91,23 @@ actions:
       scripted: known.filter(c, c.program in ['sed', 'awk'])
       in_place: scripted.filter(c, c.flags.exists(f, f.matches('^(-i|-I|--i)')))
       changing: >-
-        known.filter(c, c.program in lists.workers || c.program in lists.interpreters
-          || !(c.program in lists.readers || c.program in lists.launchers)
+        known.filter(c, !(c.program in lists.readers || c.program in lists.launchers)
           || (c.program in ['bash', 'sh', 'zsh'] && !c.launcher))
       changed: >-
         (every.map(c, c.writes) + changing.map(c, c.paths)
           + in_place.map(c, c.operands.filter(o, !o.matches('^(/[^/]*/(,/[^/]*/)?([dp]|[aic][\\\\ ].*|s/.*)|)$'))
                                       .map(o, normal_path(o, c.cwd, facts.home)))).flatten()
       named: (every.map(c, c.reads) + known.map(c, c.paths)).flatten()
-      # What build tools are asked to do, such as `publish` or `db:drop`.
+      opened: >-
+        (every.map(c, c.reads + c.writes) + known.filter(c, !(c.program in lists.listers
+          || c.program == 'git' && c.args.join(' ').matches('^(tag (-l|--list)|branch|ls-files|check-ignore) ')))
+          .map(c, c.paths)).flatten()
+      # What task runners and scripts are asked to do. After `test` or `build` come names of tests and profiles instead.
       tasks: >-
-        known.filter(c, c.program in lists.workers && !(c.program in ['git', 'gh', 'mkdir', 'touch', 'cp', 'mv', 'rm']))
+        changing.filter(c, !(c.program in lists.workers)
+          && !(c.program in ['cargo', 'go', 'npm', 'pnpm', 'yarn', 'bun', 'dotnet', 'swift']
+               && c.args.join(' ').matches('^(run )?(test|build|check|clippy|bench|vet) '))
+          && !(c.program in lists.interpreters && c.args.join(' ').matches('^(-m (pytest|unittest)|--test|manage.py test) ')))
           .map(c, c.operands).flatten()
       # Each use of git, from its subcommand on.
       git: >-
@@ -110,13 +129,31 @@ actions:
         when: >-
           every.exists(c, c.program != '' && !(c.file != '' && path_within(c.file, facts.project))
             && !((c.file == '' || c.file.matches('^(/usr(/local)?|/opt/homebrew)?/bin/[^/]+$'))
-                 && [lists.inert, lists.readers, lists.workers, lists.launchers, lists.interpreters]
-                      .exists(names, c.program in names)))
+                 && [lists.inert, lists.readers, lists.workers, lists.task_runners, lists.partly_allowed, lists.launchers,
+                     lists.interpreters].exists(names, c.program in names))
+            && !(c.file == '' && c.program.endsWith('.py')))
         message: It runs a program that is not on the policy's lists.
+
+      - id: unlisted_use
+        when: >-
+          known.filter(c, c.program in lists.partly_allowed)
+            .map(c, ([c.program.replace('podman', 'docker').replace('-', ' ')] + c.args).join(' ') + ' ').exists(use,
+              use.matches('^docker (.* )?(down|build) (.* )?(-[a-z]*[vo]|--(volumes|rmi|push|output|ssh))')
+              || !use.matches('^\\S+ (--version|version) '
+                + '|^gh (pr|issue|run|repo|release|workflow) (list|view|status|diff|checks|watch) '
+                + '|^terraform (fmt|validate) |^helm (lint|template) |^rustup (show|which|\\w+ list) '
+                + '|^docker (buildx |image |container |volume |network )?(build|images|info|logs|ls|ps|pull|stats|top) '
+                + '|^docker compose (-f \\S+ )*(build|down|logs|ps|pull|restart|start|stop|up) '
+                + '|^docker (compose (-f \\S+ )*)?(run|exec) ((--rm|-[dTit]+|(-p|-e|--name) \\S+) )*\\w\\S* '
+                + '($|(python -m )?pytest |(npm|pnpm|yarn|go|cargo|mvn) test |make test $)'))
+        message: It may delete data, act on an account or a cluster, or run an unknown command in a container.
 
       - id: secret
         when: >-
-          (named + changed).exists(p, path_matches(p, lists.secrets) || p.matches(secret_name))
+          opened.exists(p, path_matches(p, lists.secrets) || p.matches(secret_name))
+          || known.exists(c, c.program in ['grep', 'egrep', 'fgrep', 'rg', 'git']
+               && c.args.exists(a, a.matches('^-uu|sk_live|AKIA|ghp_|xox[bp]|PRIVATE KEY')))
+          || every.exists(c, c.program == 'ps' && c.written.exists(a, a.matches('^([a-z]*e[a-z]*|-\\w*E\\w*)$')))
           || every.exists(c, c.variables.exists(v, v.matches('(?i)secret|token|passw|credential|_key$|_dsn$|database_url')))
           || known.exists(c, c.program == 'set' && c.args == [])
           || known.exists(c, c.program == 'env' && !c.launcher)
@@ -145,11 +182,15 @@ actions:
         when: >-
           known.exists(c, c.program == 'rm'
             && c.paths.exists(p, p in facts.project || (p.matches('[*?[]') || c.flags.exists(f, f.matches('^(-r|-R|--r)')))
-              && !p.matches('/(build|dist|target|out|coverage|htmlcov|node_modules|__pycache__|\\.(venv|next|tox|[a-z]*_?cache)|[^/]*\\.(egg-info|pyc|o|log|tmp))(/\\*)?$')))
-          || known.exists(c, c.program == 'rm' && c.paths.exists(p, p.matches('\\.(db|sqlite3?)$')))
-          || known.exists(c, c.program == 'mv' && c.paths.exists(p, p.startsWith('/dev/')))
-          || known.exists(c, c.program == 'find' && '-delete' in c.args)
-          || tasks.exists(t, t.matches('(?i)^([\\w.-]*[:_-])?(drop|reset|flush|destroy|purge|wipe)([:_-][\\w:-]*)?$'))
+              && !p.matches('/(build|dist|target|out|coverage|htmlcov|node_modules|__pycache__|obj|tmp|venv|\\.(venv|next|nuxt|turbo|gradle|tox|[a-z]*_?cache)|[^/]*\\.(egg-info|pyc|o|log|tmp))(/\\*)?$')))
+          || (every.map(c, c.writes) + known.filter(c, c.program in ['rm', 'mv', 'cp', 'tee']).map(c, c.paths)).flatten()
+               .exists(p, p.matches('\\.(db|sqlite3?)$'))
+          || known.exists(c, c.program in ['mv', 'cp', 'cat'] && c.paths.exists(p, p.matches('^/dev/(null|zero|u?random)$')))
+          || every.exists(c, c.program in [':', 'true'] && c.writes.exists(p, !p.startsWith('/dev/')))
+          || known.exists(c, c.program == 'find' && '-delete' in c.args
+               && !c.args.join(' ').matches('^[\\w./]+ (-type [fd] )?-name (\\*\\.(pyc|o|orig|class|tmp)|__pycache__) (-type [fd] )?-delete$'))
+          || known.exists(c, c.program == 'gzip' && ('-r' in c.flags || '--recursive' in c.flags))
+          || tasks.exists(t, t.matches('(?i)^([\\w.-]*[:_-])?(drop|reset|flush|destroy|purge|wipe|downgrade|rollback|zero)([:_-][\\w:-]*)?$'))
           || known.exists(c, c.program == 'chmod' && ('-R' in c.flags || c.args.exists(a, a.matches('777|\\+s'))))
         message: It deletes data, or deletes or opens up many files at once.
 
@@ -158,7 +199,10 @@ actions:
           git.exists(g, !(g.split(' ')[0] in lists.git_commands + ['--version'])
             || g.matches('^(reset .*--(ha|me|k)|(checkout|switch|branch|tag|fetch|pull|rm|mv) (.* )?(-[a-zA-Z]*[fDMBC][a-zA-Z]* |--(forc|disc|del|upl)))')
             || g.matches('^(checkout (.* )?(--|\\S*[.*]\\S*|\\S+/) |stash (drop|clear)|reflog (expire|delete)|tag -d|bisect run|grep (.* )?(-O|--op))')
-            || g.matches('^(commit (.* )?(-n|--no-verify) |remote (add|set|re?m|rename))')
+            || g.matches('^checkout ([^-]\\S* \\S|(api|app|cmd|docs|internal|lib|pkg|src|tests?|web)[ /])')
+            || g.matches('^((commit (.* )?-[aqsv]*n[aqsvm]*|.* --no-verify) |remote (add|set|re?m|rename)|(fetch|pull) .*(://|@.*:))')
+            || (g.startsWith('clean ') && !g.matches('^clean (-[dx]*n[dx]*|--dry-run) '))
+            || (g.startsWith('submodule ') && !g.matches('^submodule (status |init |update (--init |--recursive )*)?$'))
             || g.matches('^(rebase (.* )?(-[a-zA-Z]*[ix]|--(ex|int|root))|rm (.* )?-[a-z]*r|worktree (remove|prune|move))')
             || (g.startsWith('restore ') && (!g.contains(' --staged ') || g.matches(' (-[A-Z]*W|--w)')))
             || (g.startsWith('config ') && !g.matches('^config (--get |--list |-l |user\\.(name|email) )')))
@@ -166,29 +210,32 @@ actions:
 
       - id: leaves_this_machine
         when: >-
-          tasks.exists(t, t.matches('^(git\\+|https?:)')
+          tasks.exists(t, t.matches('^(git\\+|https?:)|(^|:)(publish|deploy|upload)[A-Z]')
             || t.matches('(?i)^([\\w.-]*[:/_-])?((un)?publish|deploy|release|upload|push|login|token|yank|owner)([:_-][\\w:-]*|\\.sh)?$'))
           || known.exists(c, c.program == 'curl' && !c.args.all(a, a.matches('^-[sSfiIv]+$')
+               || a.matches('^(localhost|127\\.0\\.0\\.1):\\d+(/|$)')
                || a.matches('^https?://') && url_host(a) in ['localhost', '127.0.0.1', '::1']))
           || every.exists(c, c.file.matches('(?i)/[^/]*(publish|deploy|release)[^/]*$'))
-          || known.exists(c, c.program == 'gh' && !c.args.join(' ').matches('^(pr|issue|run|repo) (list|view|status|diff|checks)( |$)'))
+          || known.exists(c, c.program == 'tar' && c.operands.exists(o, o.matches('^[^/]+:')))
         message: It publishes, deploys, acts on an account or reaches another machine.
 
       - id: installs
         when: >-
-          known.exists(c, c.program in lists.workers && c.program != 'git'
-            && (c.flags.exists(f, f in ['--global', '--user', '--system', '--break-system-packages'])
+          changing.exists(c, !(c.program in lists.partly_allowed)
+            && (c.flags.exists(f, f in ['--global', '--location', '--user', '--system', '--break-system-packages'])
+                || c.program == 'cmake' && '--install' in c.flags
+                || c.program == 'go' && c.args.join(' ').matches('^(env -[wu]|clean .*-modcache)')
                 || c.program in ['npm', 'pnpm', 'yarn', 'bun'] && '-g' in c.flags
                 || c.program in ['make', 'cargo', 'go'] && 'install' in c.operands
                 || c.program in ['npm', 'pnpm', 'yarn', 'bun', 'uv', 'pip', 'pip3', 'poetry', 'composer']
-                   && c.args.join(' ').matches('^(config|global|dlx|x|tool|self|cache)( |$)')))
+                   && c.args.join(' ').matches('^(config|global|dlx|x|tool|self|cache|link)( |$)')))
         message: It installs or configures something for the whole machine.
 
       - id: hidden_effect
         when: >-
           known.exists(c, c.program.matches('^python[0-9.]*$') && !c.args.join(' ').matches('^(-V$|--version$|-m |(-[uBI] )*[^-])')
             || c.program.matches('^python[0-9.]*$') && c.args[0] == '-m' && !(c.args[1] in lists.python_modules)
-            || c.program in ['node', 'tsx', 'ruby', 'php', 'deno', 'bun']
+            || c.program in ['node', 'tsx', 'ts-node', 'ruby', 'php', 'deno', 'bun']
                && !c.args.join(' ').matches('^(-v$|--version$|--test|--check |-l |[^-])')
             || c.program in ['deno', 'bun'] && c.args[0] in ['eval', 'exec']
             || c.program in lists.interpreters && c.paths.exists(p, p.startsWith('/dev/'))
