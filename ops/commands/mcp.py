@@ -46,6 +46,12 @@ def mcp(
     unguarded: Annotated[
         list[str] | None, typer.Option(envvar="SECONDPASS_UNGUARDED", help="A tool that needs no review. Repeatable.")
     ] = None,
+    delegated: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="SECONDPASS_MCP_DELEGATED", help="A tool that an executor runs: hides its output schema. Repeatable."
+        ),
+    ] = None,
     until: Annotated[
         Literal["verdict", "final", "result"],
         typer.Option(envvar="SECONDPASS_MCP_UNTIL", help="final waits for a person too, and result for an executor."),
@@ -87,7 +93,7 @@ def mcp(
                 timeout=patience,
             )
             waiting = WaitingCalls(f"{cluster.brokers} {cluster.topics.prefix} {agent} {server}")
-            tools = GuardedTools(guard, unguarded or (), waiting)
+            tools = GuardedTools(guard, unguarded or (), waiting, delegated=delegated or ())
             if listener and stop:
                 await _serve(http_app(upstream, tools, token), listener, stop)
             else:

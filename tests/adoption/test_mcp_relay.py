@@ -26,9 +26,10 @@ def shop(gate):
     paid.clear()
 
     @asynccontextmanager
-    async def connected(way=("stream", "stream", "auto"), client=None, waiting=None, **options):
+    async def connected(way=("stream", "stream", "auto"), client=None, waiting=None, delegated=(), **options):
         front, back, mode = way
-        tools = GuardedTools(Guard(gate, subject="ann", **options), ["total", "announce", "hang"], waiting)
+        guard = Guard(gate, subject="ann", **options)
+        tools = GuardedTools(guard, ["total", "announce", "hang"], waiting, delegated=delegated)
         async with AsyncExitStack() as stack:
             url = back == "http" and await stack.enter_async_context(served(server.streamable_http_app()))
             upstream = (lambda: streamable_http_client(url)) if url else (lambda: InMemoryTransport(server))
@@ -148,6 +149,14 @@ async def test_retrying_an_action_that_was_handed_to_an_executor_does_not_repeat
         results = [await client.call_tool("refund", {"order_id": "A", "amount": 9}) for _ in range(2)]
     assert all("handed over" in text(result) for result in results)
     assert (len(fake.executed), paid) == (1, [])
+
+
+async def test_handing_over_a_delegated_tool_is_no_error(shop, fake):
+    async with shop(delegated=["refund"], facts={"order": {"total": 9}}) as client:
+        schemas = {tool.name: tool.output_schema for tool in (await client.list_tools()).tools}
+        result = await client.call_tool("refund", {"order_id": "A", "amount": 9})
+    assert schemas["pay"] and not schemas["refund"]
+    assert (result.is_error, "handed over" in text(result), len(fake.executed)) == (False, True, 1)
 
 
 async def test_a_call_cannot_slip_past_as_a_notification_or_under_another_key(gate):

@@ -74,6 +74,8 @@ class Upstream:
         result = await self.send(method, dict(params or {}), request)
         if method == "initialize":
             self._version = result.get("protocolVersion")
+        elif method == "tools/list" and "tools" in result:
+            return result | {"tools": [self._tools.as_listed(tool) for tool in result["tools"]]}
         return result
 
     async def notify(self, method: str, params: Params) -> None:

@@ -58,13 +58,29 @@ class _InputRequired(Exception):
 
 
 class GuardedTools:
-    """Judges every tool but the `unguarded`. For the guard's functions, `Call.context` is the request's `_meta`."""
+    """Judges every tool but the `unguarded`. For the guard's functions, `Call.context` is the request's `_meta`.
 
-    def __init__(self, guard: Guard, unguarded: Collection[str] = (), waiting: WaitingIds | None = None) -> None:
+    The `delegated` tools are those that an executor carries out. They are listed without their output schemas, so that
+    handing one over need not be marked as an error.
+    """
+
+    def __init__(
+        self,
+        guard: Guard,
+        unguarded: Collection[str] = (),
+        waiting: WaitingIds | None = None,
+        *,
+        delegated: Collection[str] = (),
+    ) -> None:
+        self._delegated = {delegated} if isinstance(delegated, str) else set(delegated)
         self.unguarded = {unguarded} if isinstance(unguarded, str) else set(unguarded)
         self._guard = replace(guard, withdraw_on_cancel=True)
         self._waiting: WaitingIds = {} if waiting is None else waiting
         self._handed_over: dict[str, tuple[str, float]] = {}
+
+    def as_listed(self, tool: Json) -> Json:
+        hidden = "outputSchema" if tool.get("name") in self._delegated else None
+        return {key: value for key, value in tool.items() if key != hidden}
 
     async def call(self, request: Mapping[str, Any], exchange: Exchange) -> Json:
         """Cancelling this while the call waits withdraws its proposal."""
@@ -79,7 +95,7 @@ class GuardedTools:
         if (tool := await exchange.describe(name)) is None:
             return _text(f"Not carried out. The server lists no tool {name!r:.200}.")
         try:
-            return await _cancelled_once(self._judge(params, meta, tool, exchange))
+            return await _cancelled_once(self._judge(params, meta, self.as_listed(tool), exchange))
         except InvalidArguments as error:
             return _text(str(error))
         except (ValueError, NothingHappened) as error:
