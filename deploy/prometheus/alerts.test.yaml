@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yaml
-# In each, all is well for ten minutes and then it is not.
+# In each, all is well at first and then it is not.
 rule_files: [alerts.yaml]
 tests:
   - interval: 1m
@@ -175,3 +175,46 @@ tests:
           - exp_labels: {severity: ticket, state: unreported}
             exp_annotations:
               summary: An approved action has waited over 15 minutes for its caller to collect it or report on it.
+  # These change after three hours. One action rises, one falls, one is steady, and one is too rare to tell.
+  - interval: 5m
+    input_series:
+      - {series: 'secondpass_verdicts_total{action="rises",outcome="execute"}', values: 0+90x60}
+      - {series: 'secondpass_verdicts_total{action="rises",outcome="escalate"}', values: 0+10x36 400+40x23}
+      - {series: 'secondpass_verdicts_total{action="falls",outcome="execute"}', values: 0+90x60}
+      - {series: 'secondpass_verdicts_total{action="falls",outcome="escalate"}', values: 0+10x36 stale}
+      - {series: 'secondpass_verdicts_total{action="steady",outcome="execute"}', values: 0+900x60}
+      - {series: 'secondpass_verdicts_total{action="steady",outcome="escalate"}', values: 0+100x36 3720+120x23}
+      - {series: 'secondpass_verdicts_total{action="rare",outcome="execute"}', values: 0+1x60}
+      - {series: 'secondpass_verdicts_total{action="rare",outcome="escalate"}', values: 0x36 1+1x23}
+    alert_rule_test:
+      - {alertname: SecondpassEscalationRateDrifting, eval_time: 3h, exp_alerts: []}
+      - alertname: SecondpassEscalationRateDrifting
+        eval_time: 4h15m
+        exp_alerts:
+          - exp_labels: {severity: ticket, action: rises}
+            exp_annotations:
+              summary: An action escalates far more or far less often than in the day before.
+          - exp_labels: {severity: ticket, action: falls}
+            exp_annotations:
+              summary: An action escalates far more or far less often than in the day before.
+  - interval: 5m
+    input_series:
+      - {series: 'secondpass_verdicts_total{action="refund",reason="approved"}', values: 0+90x60}
+      - {series: 'secondpass_verdicts_total{action="refund",reason="critic_rejected"}', values: 0+10x36 360x23}
+    alert_rule_test:
+      - {alertname: SecondpassCriticApprovesEverything, eval_time: 3h, exp_alerts: []}
+      - alertname: SecondpassCriticApprovesEverything
+        eval_time: 3h40m
+        exp_alerts:
+          - exp_labels: {severity: page}
+            exp_annotations:
+              summary: The critic has all but ceased to stop anything, so mistakes may be executing.
+  # The action that it used to stop is not proposed any more, which says nothing of the critic.
+  - interval: 5m
+    input_series:
+      - {series: 'secondpass_verdicts_total{action="note",reason="approved"}', values: 0+90x60}
+      - {series: 'secondpass_verdicts_total{action="refund",reason="approved"}', values: 0+10x36 360x23}
+      - {series: 'secondpass_verdicts_total{action="refund",reason="critic_rejected"}', values: 0+10x36 360x23}
+    alert_rule_test:
+      - {alertname: SecondpassCriticApprovesEverything, eval_time: 3h, exp_alerts: []}
+      - {alertname: SecondpassCriticApprovesEverything, eval_time: 3h40m, exp_alerts: []}

@@ -91,3 +91,38 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: An approved action has waited over 15 minutes for its caller to collect it or report on it.
+      # The next two alerts compare each action with its own last day, so they need that much history.
+      - record: action:verdicts:increase1h
+        expr: sum by (action) (increase(secondpass_verdicts_total[1h]))
+      - record: action:escalations:ratio1h
+        expr: >-
+          (sum by (action) (increase(secondpass_verdicts_total{outcome="escalate"}[1h])) or action:verdicts:increase1h * 0)
+          / action:verdicts:increase1h
+      - record: action:escalations:ratio_day_before
+        expr: >-
+          (sum by (action) (increase(secondpass_verdicts_total{outcome="escalate"}[1d] offset 1h)) or action:verdicts:increase1h * 0)
+          / sum by (action) (increase(secondpass_verdicts_total[1d] offset 1h))
+      # It has moved by half or by 20 points, and by more than chance would: 20 cases in the hour.
+      - alert: SecondpassEscalationRateDrifting
+        expr: >-
+          abs(action:escalations:ratio1h - action:escalations:ratio_day_before)
+          > clamp_max(action:escalations:ratio_day_before / 2, 0.2)
+          and abs(action:escalations:ratio1h - action:escalations:ratio_day_before) * action:verdicts:increase1h > 20
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: An action escalates far more or far less often than in the day before.
+      - record: action:critic_stops:expected30m
+        expr: >-
+          sum by (action) (increase(secondpass_verdicts_total{reason=~"approved|critic_rejected|low_confidence"}[30m]))
+          * sum by (action) (increase(secondpass_verdicts_total{reason=~"critic_rejected|low_confidence"}[1d] offset 30m))
+          / (sum by (action) (increase(secondpass_verdicts_total{reason=~"approved|critic_rejected|low_confidence"}[1d] offset 30m)) > 0)
+      # It should have stopped ten or more, and has stopped under a tenth of that.
+      - alert: SecondpassCriticApprovesEverything
+        expr: >-
+          (sum(increase(secondpass_verdicts_total{reason=~"critic_rejected|low_confidence"}[30m])) or vector(0))
+          < (sum(action:critic_stops:expected30m) >= 10) / 10
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: The critic has all but ceased to stop anything, so mistakes may be executing.

@@ -87,6 +87,11 @@ class AssignmentRunner:
             self._taken.append(action)
             self._has_taken.set()
 
+    def counts(self) -> tuple[int, int, int]:
+        """Its unfinished actions, its parked ones and its partitions. Any thread may ask, so it walks copies."""
+        unfinished = sum(len(progress.unfinished) for progress in list(self._progress.values()))
+        return unfinished, sum(map(len, list(self._parked.held.values()))), len(self._sources)
+
     def pause_full_partitions(self) -> None:
         for partition, progress in self._progress.items() if self._queues else ():
             full = len(progress.unfinished) >= _MAX_BACKLOG

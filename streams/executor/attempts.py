@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from secondpass.streams.client.asynchronous import Status
 from secondpass.streams.client.errors import NothingHappened
 from secondpass.streams.executor.approved import Approved
+from secondpass.streams.executor.metrics import ExecutorMetrics
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,7 @@ class Attempts:
         self._handlers, self._attempts, self._backoff, self._timeout = handlers, attempts, backoff, timeout
         self._slots = asyncio.Semaphore(concurrency)
         self._threads = ThreadPoolExecutor(concurrency, "secondpass-handler")
+        self.metrics = ExecutorMetrics()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -54,15 +56,22 @@ class Attempts:
                     if proposal.expires_at and proposal.expires_at <= datetime.now(UTC):
                         return "unknown", "It expired before the executor had finished with it."
                     on_attempt()
-                    output = await self._call(handler, deepcopy(approved))
+                    if attempt == 1 and not tried:
+                        delay = datetime.now(UTC) - approved.verdict.decided_at
+                        self.metrics.delay_seconds.observe(max(0, delay.total_seconds()))
+                    with self.metrics.handler_seconds.labels(proposal.action).time():
+                        output = await self._call(handler, deepcopy(approved))
+                self.metrics.attempts.labels(proposal.action, "returned").inc()
                 return "succeeded", output if isinstance(output, str) else None
             except Interrupted:
                 raise
             except NothingHappened as refusal:
+                self.metrics.attempts.labels(proposal.action, "refused").inc()
                 if tried or attempt > 1:
                     return "unknown", f"Refused, after an attempt that may have had an effect: {refusal}"
                 return "failed", str(refusal)
             except Exception as error:
+                self.metrics.attempts.labels(proposal.action, "raised").inc()
                 log.warning("Attempt %d at %r of %r failed: %r", attempt, proposal.id, proposal.subject, error)
                 cause = type(error).__name__  # Not its text, which may hold secrets: the audit keeps it for ever.
             if attempt < self._attempts:

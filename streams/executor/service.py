@@ -45,12 +45,16 @@ class Executor:
     concurrency: int = 16
     session_timeout: float = 10.0
     """Seconds until a silent process loses its partitions."""
+    monitor: tuple[str, int] | None = None
+    """The host and port on which to serve `/metrics`."""
 
     def __post_init__(self) -> None:
         if min(self.attempts, self.concurrency) < 1:
             raise ValueError("attempts and concurrency must be at least 1")
         if isinstance(self.ignore, str) or set(self.ignore) & set(self.handlers):
             raise ValueError("ignore is a list of actions that have no handler here")
+        if self.monitor is not None and not (isinstance(self.monitor, tuple) and len(self.monitor) == 2):
+            raise ValueError('monitor is a host and a port, as in ("0.0.0.0", 9465)')
         live_cluster(self.gate, self.prefix)  # So that a wrong one is refused here, not when it runs.
 
     @property
@@ -79,7 +83,8 @@ class Executor:
             await cluster.partitions(topic)
         session = int(self.session_timeout * 1000)
         group = {"group_id": cluster.topics[f"executor.{self.name}"], "heartbeat_interval_ms": min(1000, session // 4)}
-        with closing(Attempts(self.handlers, self.attempts, self.backoff, self.timeout, self.concurrency)) as attempts:
+        attempts = Attempts(self.handlers, self.attempts, self.backoff, self.timeout, self.concurrency)
+        with closing(attempts), (metrics := attempts.metrics).served(self.monitor):
             async with (
                 Producer(cluster) as producer,
                 running(cluster.consumer(session_timeout_ms=session, **group)) as consumer,
@@ -90,6 +95,9 @@ class Executor:
                     lambda: AssignmentRunner(cluster, self.name, consumer, producer, attempts, self.ignore),
                     grace=self.session_timeout / 2,
                 )
+                metrics.backlog.set_function(lambda: member.counts()[0])
+                metrics.parked.set_function(lambda: member.counts()[1])
+                metrics.partitions.set_function(lambda: member.counts()[2])
                 consumer.subscribe([cluster.topics["execute"]], listener=member)
                 await member.work(stop)
 
@@ -100,6 +108,9 @@ class _Member(ConsumerRebalanceListener):  # type: ignore[misc]
         self._runner: AssignmentRunner | None = None
         self._changing = asyncio.Lock()
         self._leaving = False
+
+    def counts(self) -> tuple[int, int, int]:
+        return runner.counts() if (runner := self._runner) else (0, 0, 0)
 
     async def work(self, stop: asyncio.Event) -> None:
         try:
