@@ -151,6 +151,21 @@ async def test_retrying_an_action_that_was_handed_to_an_executor_does_not_repeat
     assert (len(fake.executed), paid) == (1, [])
 
 
+async def test_a_late_approval_is_still_collected_after_a_repeat_that_failed(shop, fake):
+    answers = iter([{}, ValueError("the ledger is down"), {}])
+
+    def facts(_):
+        if isinstance(answer := next(answers), Exception):
+            raise answer
+        return answer
+
+    async with shop(facts=facts) as client:
+        await client.call_tool("pay", {"amount": 500})
+        fake.approve(fake.verdicts[0])
+        results = [await client.call_tool("pay", {"amount": 500}) for _ in range(2)]
+    assert ([result.is_error for result in results], len(paid)) == ([True, False], 1)
+
+
 async def test_handing_over_a_delegated_tool_is_no_error(shop, fake):
     async with shop(delegated=["refund"], facts={"order": {"total": 9}}) as client:
         schemas = {tool.name: tool.output_schema for tool in (await client.list_tools()).tools}

@@ -125,6 +125,7 @@ class GuardedTools:
 
         async def invoke(approved: Json) -> Json:
             informing.cancel()
+            self._waiting.pop(key, None)
             verdict = current_verdict()
             stamped = params.get("_meta", {}) | {_OURS + "idempotency_key": verdict.idempotency_key}
             result = await exchange.call(params | {"arguments": runnable(read, asked, approved), "_meta": stamped})
@@ -150,6 +151,9 @@ class GuardedTools:
                 self._handed_over.setdefault(key, (id, time.monotonic() + _RETRY_WINDOW))
             again = "\nCalling the tool again with the same arguments is safe, and runs it once approved." * still_open
             return _text(f"{why}{again}", is_error=not good or bool(tool.get("outputSchema")))
+        except Exception:  # Unless the tool was started, the gate has said nothing, and a waiting case still waits.
+            still_open = self._waiting.get(key) == id
+            raise
         finally:
             informing.cancel()
             if still_open:
