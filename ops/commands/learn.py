@@ -50,7 +50,7 @@ def learn(
     from secondpass.ops.audit.eval_rows import Row, eval_rows
     from secondpass.ops.audit.source import Source, on_trail
     from secondpass.ops.evaluation.grader import grading
-    from secondpass.ops.evaluation.rows import open_rows
+    from secondpass.ops.evaluation.rows import open_rows, unused_fields
     from secondpass.ops.learning import review
     from secondpass.ops.learning.drafting import PolicyText, asking
     from secondpass.schemas import wire
@@ -80,7 +80,7 @@ def learn(
         at = found.get("decided_at")
         within = at is not None and start <= at and (until is None or at < until)
         try:
-            row = EvalRow.model_validate(wire.loads(wire.dumps(found)))
+            row = EvalRow.model_validate(wire.loads(wire.dumps(found)), context=unused_fields(current.rulebook.policy))
             labelled.append((row, found["note"], found["decision"] if within else None))
         except ValidationError as error:
             warn([f"{found['proposal'].get('id')!r} is left out: {explain(error)}"])

@@ -23,7 +23,10 @@ class AnswerFile:
         self._answers: dict[str, str] = {}
         self.calls = 0
         if path:
-            path.open("ab").close()  # Fails before the model is paid for.
+            try:
+                path.open("ab").close()  # Before the model is paid for.
+            except OSError as error:
+                raise Failure(f"{path}: {error.strerror}; say with --record where to keep the answers") from None
             for line, record in read_objects(path):
                 if not all(isinstance(record.get(key), str) for key in ("prompt", "answer")):
                     raise Failure(f"{path}:{line}: not a recorded answer; name another file with --record")

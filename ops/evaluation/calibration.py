@@ -127,4 +127,4 @@ def _notes(rulebook: Rulebook, judged: Sequence[Judged], left_out: int, certifie
         if action.bands or action.thresholds:
             yield f"{name} keeps its own {'bands' if action.bands else 'thresholds'}, which the result allows for."
         elif certified and name not in tested:
-            yield f"No bad row is of {name}, so the guarantee does not cover it. Give it thresholds of its own."
+            yield f"No bad row is of {name}, so the guarantee does not cover it. Add rows, or its own thresholds."

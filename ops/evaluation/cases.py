@@ -95,6 +95,7 @@ def _differences(case: PolicyCase, verdict: Verdict, asked: bool) -> Iterator[st
     found: dict[str, Any] = {"outcome": "review", "findings": []}
     if case.critic is not None or not asked or verdict.reason == Reason.SIGN_OFF:
         found = verdict.model_dump(mode="json") | {"findings": sorted(finding.id for finding in verdict.findings)}
+        found["flagged"] = verdict.doubted  # A spot check is drawn at random.
     for name, wanted in case.expect.model_dump(mode="json", exclude_none=True).items():
         if found.get(name) != (sorted(wanted) if name == "findings" else wanted):
             yield f"{name} is {found.get(name)!r}, not {wanted!r}"

@@ -49,6 +49,7 @@ async def grading(
 ) -> AsyncIterator[Grader]:
     critic = replace(critic, fallback=None)  # Its answers would pass for those of the model that it stood in for.
     settings = Settings(timeout=critic.timeout, premium_timeout=critic.premium_timeout)
+    concurrency = min(concurrency, critic.concurrency)
     async with services, ModelCritic(critic) as model:
         answers = batch or AnswerFile(record, model, critic)
         yield Grader(answers, Settings(timeout=3_600_000) if batch else settings, services, concurrency)

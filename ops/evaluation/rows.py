@@ -34,6 +34,12 @@ def read_objects(path: Path, name: str | None = None) -> Iterator[tuple[int, dic
         yield line.number, value
 
 
+def unused_fields(policy: Policy) -> set[str]:
+    """Those of a row that this policy does not read."""
+    has_lookups = any(action.lookups for action in policy.actions.values())
+    return {name for name, used in (("lookups", has_lookups), ("history", policy.history)) if not used}
+
+
 @dataclass(frozen=True)
 class Rows:
     """(line, row) pairs, read afresh on each pass. With a seed, each good row is followed by its seeded errors."""
@@ -44,8 +50,7 @@ class Rows:
     seed: int | None = None
 
     def __iter__(self) -> Iterator[tuple[int, EvalRow]]:
-        has_lookups = any(action.lookups for action in self.policy.actions.values())
-        unused = {name for name, used in (("lookups", has_lookups), ("history", self.policy.history)) if not used}
+        unused = unused_fields(self.policy)
         for line, value in read_objects(self.path, self.name):
             try:
                 row = EvalRow.model_validate(value, context=unused)

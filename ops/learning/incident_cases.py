@@ -12,6 +12,7 @@ from secondpass.ops.learning.yaml_edit import dump, edit
 from secondpass.schemas.base import clip
 from secondpass.schemas.evaluation import PolicyCase, PolicyCases
 from secondpass.schemas.policy_file import parse_yaml
+from secondpass.schemas.verdict import Reason
 
 
 async def with_cases(
@@ -46,9 +47,14 @@ def _case(example: Example, judged: Judged) -> dict[str, Any]:
     critic: Any = "approve"
     expect: dict[str, Any] = {"outcome": "escalate"}
     if not judged.executed and not judged.unjudged:
-        expect = {"outcome": judged.outcome, "reason": judged.reason.value, "findings": found}
-        if judged.reason == "critic_rejected":
+        expect = {"outcome": judged.outcome, "reason": judged.reason.value}
+        if judged.reason == Reason.CRITIC_REJECTED:
             critic = {"verdict": "reject", "confidence": judged.confidence, "findings": [{"id": id} for id in found]}
+        elif judged.reason == Reason.LOW_CONFIDENCE:
+            critic = {"verdict": "approve", "confidence": judged.confidence}
+            expect["outcome"] = "escalate"  # The script names no candidates to ask about.
+        if judged.reason not in (Reason.LOW_CONFIDENCE, Reason.SIGN_OFF):
+            expect["findings"] = found
     proposal = row.proposal.model_dump(mode="json", exclude_defaults=True, exclude={"traceparent"})
     case = {
         "name": clip(f"incident {row.proposal.id} of {row.proposal.subject}", 250),

@@ -33,8 +33,9 @@ def dump(value: object, *, flow: bool = False) -> str:
     yaml.indent(mapping=2, sequence=4, offset=2)
     data = wire.dumps(value)
     yaml.allow_unicode = data.decode().isprintable()  # Otherwise escaped, since a terminal may show it.
-    yaml.dump([wire.loads(data)] if flow else wire.loads(data), out)
-    return out.getvalue().strip()[1:-1] if flow else out.getvalue().rstrip()
+    bare = flow and not isinstance(value, dict | list)  # Only within brackets is it quoted as it must be there.
+    yaml.dump([value] if bare else wire.loads(data), out)
+    return out.getvalue().rstrip()[1:-1] if bare else out.getvalue().rstrip()
 
 
 def edit(text: str, path: Sequence[str], value: object) -> str:
