@@ -10,7 +10,7 @@ from secondpass.schemas import wire
 
 UNNAMED = "unnamed"
 _EVERY_PART = '{"history":[],"values":{}}'
-_DECIDING = {"actions", "values", "lists", "limits", "history", "sources", "thresholds", "posture", "context"}
+_NOT_DECIDING = ("name", "queues", "default_queue", "sample", "remember", "budget", "outcome_webhook_env")
 
 
 class Models(NamedTuple):
@@ -35,7 +35,9 @@ def fingerprints(rulebook: Rulebook) -> dict[str, str]:
     reviewed = {name: action for name, action in rulebook.actions.items() if action.spec.critic != "none"}
     prompts = {name: [*build_prompt(a.brief, _EVERY_PART), a.hidden, a.show] for name, a in reviewed.items()}
     aside: Any = {"thresholds": {"calibration"}, "actions": {"__all__": {"sample", "queue"}}}
-    checks = rulebook.policy.model_dump(mode="json", exclude_unset=True, include=_DECIDING, exclude=aside)
+    checks = rulebook.policy.model_dump(
+        mode="json", exclude_unset=True, exclude=aside | dict.fromkeys(_NOT_DECIDING, True)
+    )
     return {"prompt": _short(prompts), "checks": _short(wire.whole_numbers(checks))}
 
 
