@@ -55,7 +55,7 @@ def headlines(report: Report) -> list[tuple[str, str, str]]:
     sign_offs = f", {report.sign_offs:,} for sign-off" if report.sign_offs else ""
     return [
         ("Net automation", percent(report.net_automation_rate), net.replace("*", "\N{MULTIPLICATION SIGN}")),
-        ("Automated", percent(report.automation_rate), f"{report.automated:,} actions, {report.flagged:,} flagged"),
+        ("Automated", percent(report.automation_rate), f"{report.automated:,} actions, {report.flagged:,} doubted"),
         ("Escalated", percent(report.escalation_rate), f"{report.escalated:,} actions{sign_offs}"),
         ("False escalations", percent(report.false_escalation_rate), "of those that people decided"),
         ("Critic failures", percent(report.critic_failure_rate), "of actions that reached it"),
@@ -65,7 +65,7 @@ def headlines(report: Report) -> list[tuple[str, str, str]]:
 
 def _wrong(wrong: WrongExecutions) -> tuple[str, str]:
     if wrong.estimate is None or wrong.low is None or wrong.high is None:
-        return "unknown", "no spot checks; see `sample` and `queue draw`"
+        return "unknown", "until someone makes spot checks"
     rate, low, high = (percent(count / wrong.covered) for count in (wrong.estimate, wrong.low, wrong.high))
     part = f", for {wrong.covered:,} of {wrong.executions:,} executions" if wrong.covered < wrong.executions else ""
     return rate, f"{low} to {high}, by {wrong.checked:,} spot checks{part}"
