@@ -29,6 +29,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _AGENT = web.RequestKey[str | None]("agent")
 _PUBLIC = ("/openapi.json", "/healthz", "/readyz")
 _COLLECT_TIMEOUT = 10
+_REPLICA_LAG = 2
 _NOT_FOUND = "No such proposal of yours is known here. Send it again, unchanged, to learn its verdict."
 
 
@@ -157,7 +158,8 @@ class _Api:
 
     async def report(self, request: web.Request) -> web.Response:
         report = Report.model_validate(await _body(request))
-        if (verdict := self._verdicts.latest(_key(request))) is None:
+        # Another replica may have handed out the approval a moment before this one reads it.
+        if (verdict := await self._verdicts.wait(_key(request), "final", _REPLICA_LAG)) is None:
             raise _Refused(404, _NOT_FOUND)
         if verdict.outcome != "execute" or verdict.executed_by != "caller":
             raise _Refused(409, "Only an approved action with executed_by: caller has a result of yours.")

@@ -14,6 +14,7 @@ from secondpass import Verdict
 from secondpass.ops.serve.access import Allowance, Tokens
 from secondpass.ops.serve.api import Limits, application
 from secondpass.ops.serve.https import server_context
+from secondpass.ops.serve.latest_verdicts import LatestVerdicts
 from secondpass.ops.serve.openapi import ONE, document
 from secondpass.ops.terminal.failure import Failure
 from tests.adoption.shop import approve, eventually, proposal, unique
@@ -57,6 +58,19 @@ async def ask(http, method, path, who=ALICE, **options):
     if body:
         jsonschema_rs.validate(documented["content"]["application/json"]["schema"] | spec, body)
     return response.status, body
+
+
+async def test_a_result_is_taken_by_a_replica_that_has_yet_to_read_the_approval(http, fake, monkeypatch):
+    asked, wait = proposal(arguments=LARGE), LatestVerdicts.wait
+    await ask(http, "POST", PROPOSALS, json=asked)
+
+    def late(self, *arguments):
+        asyncio.get_running_loop().call_soon(fake.approve, fake.verdicts[0])
+        return wait(self, *arguments)
+
+    monkeypatch.setattr(LatestVerdicts, "wait", late)
+    assert (await ask(http, "POST", url(asked) + "/result", json={"status": "succeeded"}))[0] == 204
+    assert [result.status for result in fake.results] == ["succeeded"]
 
 
 async def test_a_token_fixes_the_agents_name(http, fake):
