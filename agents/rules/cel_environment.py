@@ -17,7 +17,7 @@ VARIABLES = (*RESERVED, "action", "conversation", "history")
 """A policy may give a value of its own one of the last three names, which then hides the variable."""
 # The checker does not know that our numbers mix.
 _NUMERIC_MISMATCH = re.compile(
-    r"for '(_[-+*/%<>=!]+_|@in|_\?_:_)' applied to '\((bool, )?(u?int|double), (list\()?(u?int|double)\)?\)'"
+    r"for '(_[-+*/%<>=!]+_|@in|_\?_:_)' applied to '\((bool, )?(u?int|double|dyn), (list\()?(u?int|double)\)?\)'"
     r"|for '(math\.\w+|round|charAt|substring|slice|lists\.range|timestamp)' applied to '.*\b(u?int|double)\)'"
 )
 

@@ -93,9 +93,8 @@ class _Rewriter:
             return node if equal is None else equal if node.function == "_==_" else Call((equal,), "!_")
         if node.function == "@in":
             return self._membership(before, node, *types)
-        if node.function == "_[?_]" and types[1].kind != TEXT:
-            found = "type(A) == type({}) && type(B) != type('') && !(B in A) && _absent([B, A], false)"
-            return node if types[0].kind == OPTIONAL else template(f"{found} ? null : A[?B]", *node.operands)
+        if node.function == "_[?_]":
+            return _optional_index(node, *types)
         if node.function in _ARITHMETIC and all(each.is_only(NUMBER) for each in types):
             return Call(node.operands, _ARITHMETIC[node.function])
         return _exact(_with_mixed_numbers(node, types))
@@ -133,6 +132,16 @@ class _Rewriter:
         elif self._types[before].from_args and self._types[before].part(None).may_be(NULL):
             return template("A.hasValue() && A.value() == null ? optional.none() : A", node)
         return node
+
+
+def _optional_index(node: Call, whole: Type, key: Type) -> Expr:
+    """A key of another kind than the object's own is an error, and not absent."""
+    has_text_keys = whole.keys is None or whole.keys.kind == TEXT
+    if whole.kind == OPTIONAL or (has_text_keys and key.kind == TEXT):
+        return node
+    other_kind = "type(A) == type({}) && type(B) != type('') && " if has_text_keys else ""
+    index = "type(B) == type(0.0) ? _whole([B])[0] : B"
+    return template(f"{other_kind}!(B in A) && _absent([B, A], false) ? null : A[?({index})]", *node.operands)
 
 
 def _is_null(node: Expr) -> bool:

@@ -29,6 +29,8 @@ class Type:
     from_args: bool = False
     child: Callable[[str | None], "Type"] = field(default=lambda _: ANY, repr=False)
     """An object's field by name or, for None, a list's items or what an optional holds."""
+    keys: "Type | None" = None
+    """Those of a map that is written in the expression. Unlike JSON's, they need not be text."""
 
     @property
     def kind(self) -> str | None:
@@ -52,6 +54,8 @@ class Type:
     @property
     def item(self) -> "Type":
         """What a loop or `in` meets in it."""
+        if self.keys:
+            return self.keys
         return of(TEXT) if self.kind == OBJECT else self.part(None) if self.kind == LIST else self.unknown_part
 
     @property
@@ -112,6 +116,8 @@ def from_schema(schema: Any, root: Mapping[str, Any] | None = None, depth: int =
     if "enum" in schema or ("const" in schema and "draft-04" not in root.get("$schema", "")):
         return one_of(schema["enum"] if "enum" in schema else [schema["const"]], child=child)
     names = [schema["type"]] if isinstance(schema.get("type"), str) else schema.get("type")
+    if names == ["null"]:  # So that an optional enum, which is `anyOf` the two, keeps its values.
+        return one_of([None])
     return Type(frozenset(_JSON_KINDS[name] for name in names) if names else None, child=child)
 
 
@@ -169,7 +175,7 @@ def _result(node: Expr, operands: list[Type]) -> Type:
     if isinstance(node, ListOf):
         return of(LIST, ANY if node.optional else reduce(union, operands, NOTHING))
     if isinstance(node, MapOf):
-        return ANY  # Unlike JSON's, its keys need not be text.
+        return Type(keys=reduce(union, operands[::2]) if operands else None)
     if isinstance(node, Select):
         return of(BOOL) if node.test_only else _part(node, operands[0])
     assert isinstance(node, Call)
@@ -186,6 +192,9 @@ def _result(node: Expr, operands: list[Type]) -> Type:
         return of(first.kind)
     if function in ("sort", "distinct", "slice", "@sortByAssociatedKeys") and first.kind == LIST:
         return of(LIST, first.item)
+    if function in ("lowerAscii", "upperAscii") and first.kind == TEXT and first.values and not first.literal:
+        change = bytes.lower if function == "lowerAscii" else bytes.upper
+        return one_of(change(value.encode()).decode() for value in first.values if isinstance(value, str))
     return RESULTS.get(function, ANY)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from decimal import Decimal, InvalidOperation
+from itertools import product
 from typing import Any
 
 from secondpass.agents.rules.cel_types import KINDS, NULL, TEXT, TYPE
@@ -49,8 +50,9 @@ def item_kind(wrapped: list[Any]) -> str:
 
 def check_subset(part: list[Any], whole: list[Any]) -> None:
     """For a `subset` that is false."""
-    if whole and (strangers := _kinds(part) - (kinds := _kinds(whole))) and kinds:
-        raise TypeError(f"it compares {min(strangers)} with {min(kinds)}")
+    for kind, other in product(sorted(_kinds(part)), sorted(_kinds(whole))):
+        if kind != other:
+            raise TypeError(f"it compares {kind} with {other}")
 
 
 def kind_of(value: object) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from secondpass.agents.rules import cel_tree
 from secondpass.agents.rules.cel_environment import environment
 from secondpass.agents.rules.cel_tree import Call, Constant, Expr, as_reference, is_call, key_of
-from secondpass.agents.rules.cel_types import BOOL, NULL, NUMBER, OPTIONAL, TEXT, Type
+from secondpass.agents.rules.cel_types import ANY, BOOL, NULL, NUMBER, OPTIONAL, TEXT, Type
 from secondpass.agents.rules.comparison import kind_of
 from secondpass.schemas.base import clip
 
@@ -23,6 +23,8 @@ _NEEDS = {
     **dict.fromkeys((*_TEXT_TESTS, "matches", "lowerAscii", "upperAscii", "trim"), TEXT),
     **dict.fromkeys(("_*_", "_/_", "_%_"), NUMBER),
 }
+_ESCAPED_LETTER = re.compile("[\a\b\f\v][a-z]")
+_BACKSPACE = r"""\b in quotes is a backspace, not a word boundary; write r"\b...", outside YAML's double quotes"""
 _Types = Mapping[Expr, Type]
 
 
@@ -41,6 +43,7 @@ def in_expression(expr: Expr, types: _Types, *, boolean: bool = False) -> Iterat
         if isinstance(node, Call):
             yield from (Mistake(problem, not asks) for problem in _wrong_kinds(node, types))
             yield from _wrong_text(node, types)
+            yield from _lost_backslashes(node, types)
         if (key := key_of(node)) is not None and types[node.operands[0]].lacks(key):
             yield Mistake(f"{_named(node.operands[0])} never has a field {key!r}; check its spelling")
         if isinstance(node, Constant) and isinstance(node.value, str) and re.match(r"[A-Za-z]:[\a-\r]\w", node.value):
@@ -86,6 +89,15 @@ def _remedy(one: Type, other: Type) -> str:
     return "convert one side, with string() or double()"
 
 
+def _lost_backslashes(call: Call, types: _Types) -> Iterator[Mistake]:
+    written = (text for operand in call.operands for text in _texts(types[operand]) + _texts(types[operand].item))
+    # Text that is put together round a backspace is a pattern, wherever it is then used.
+    if call.function in ("_+_", "join", "format") and any("\b" in text for text in written):
+        yield Mistake(_BACKSPACE)
+    elif call.function in _TEXT_TESTS and (found := next(filter(_ESCAPED_LETTER.search, written), None)):
+        yield Mistake(f"a backslash was read as an escape in {found!r:.60}; put r before the opening quote")
+
+
 def _wrong_text(call: Call, types: _Types) -> Iterator[Mistake]:
     if len(call.operands) != 2:
         return
@@ -99,7 +111,12 @@ def _wrong_text(call: Call, types: _Types) -> Iterator[Mistake]:
         and any(each.replace(".", "", 1).isdigit() for each in written)
     ):
         yield Mistake('text is ordered by its letters, so "900" is above "5000"; use double() on both sides', False)
-    if call.function in ("_==_", "_!=_", "@in", *_TEXT_TESTS) and is_call(left, "lowerAscii", "upperAscii"):
+    if call.function in _TEXT_TESTS:
+        yield from _part_never_met(call.function, _named(left), types[left], written)
+    if call.function == "matches":  # Only where no flag, class or option could make a letter's case harmless.
+        plain = (re.sub(r"\\.", "", each) for each in written if not re.search(r"[?*\[{]|\\[xpP]", each))
+        written = [word for each in plain for word in re.split(r"[|()^$]", each)]
+    if call.function in ("_==_", "_!=_", "@in", "matches", *_TEXT_TESTS) and is_call(left, "lowerAscii", "upperAscii"):
         case, wrong = ("lower", "[A-Z]") if is_call(left, "lowerAscii") else ("upper", "[a-z]")
         never = [text for text in written if re.search(wrong, text)]
         if missed := [text for text in never if getattr(text, case)() not in written]:
@@ -108,11 +125,18 @@ def _wrong_text(call: Call, types: _Types) -> Iterator[Mistake]:
         yield Mistake(f"it compares {_named(left)} with itself; change one side")
 
 
+def _part_never_met(function: str, name: str, given: Type, written: list[str]) -> Iterator[Mistake]:
+    possible = [] if given.literal else [value for value in given.values or () if isinstance(value, str)]
+    test = {"contains": str.__contains__, "startsWith": str.startswith, "endsWith": str.endswith}[function]
+    if possible and len(written) == 1 and not any(test(value, written[0]) for value in possible):
+        choices = clip(", ".join(map(repr, possible)), 120)
+        only_the_case = any(test(value.lower(), written[0].lower()) for value in possible)
+        yield Mistake(f"{name} is one of {choices}, so {function}({written[0]!r:.60}) is never true", only_the_case)
+
+
 def _wrong_pattern(pattern: str) -> Mistake | None:
     if "\b" in pattern:
-        return Mistake(
-            r"""\b in quotes is a backspace, not a word boundary; write r"\b...", outside YAML's double quotes"""
-        )
+        return Mistake(_BACKSPACE)
     result = environment().compile('"".matches(subject)').eval(data={"subject": pattern}).value()
     return None if isinstance(result, bool) else Mistake(f"{clip(result.partition(': ')[2], 120)}; use RE2's syntax")
 
@@ -121,9 +145,11 @@ def _values_never_met(nodes: list[Expr], types: _Types) -> Iterator[Mistake]:
     """Literals that are compared with something whose possible values are known, as an enum's are."""
     compared: dict[tuple[str, str], list[tuple[Type, Type]]] = defaultdict(list)
     for node in nodes:
-        if is_call(node, "_==_", "_!=_", "@in"):
-            one, other = (types[operand] for operand in node.operands)
-            sides = zip(node.operands, (one, other.item if is_call(node, "@in") else other), strict=True)
+        if is_call(node, "_==_", "_!=_", "@in", "_[?_]"):
+            operands = node.operands[::-1] if is_call(node, "_[?_]") else node.operands
+            one, other = (types[operand] for operand in operands)
+            other = other.item if is_call(node, "@in") else (other.keys or ANY) if is_call(node, "_[?_]") else other
+            sides = zip(operands, (one, other), strict=True)
             (place, given), (_, written) = sorted(sides, key=lambda side: side[1].literal)
             if written.literal and written.values and given.values and not given.literal:
                 compared[_named(place), repr(given.values)].append((given, written))
@@ -149,6 +175,9 @@ def _values_never_met(nodes: list[Expr], types: _Types) -> Iterator[Mistake]:
 def _is_near(written: object, possible: str) -> bool:
     if not isinstance(written, str):
         return False
+    numbers = [re.findall(r"\d+", each) for each in (written, possible)]
+    if all(numbers) and numbers[0] != numbers[1]:
+        return False  # eu-west-2 is no misspelling of eu-west-3.
     short, long = sorted((written.lower(), possible.lower()), key=len)
     return (len(short) > 2 and long.startswith(short)) or SequenceMatcher(None, short, long).ratio() >= 0.8
 
@@ -166,6 +195,6 @@ def _named(expr: Expr) -> str:
         return clip(repr(expr.value), 40)
     if reference := as_reference(expr):
         return ".".join(reference)
-    if is_call(expr, "orValue", "value"):
+    if is_call(expr, "orValue", "value", "lowerAscii", "upperAscii"):
         return _named(expr.operands[0])
     return f"what {expr.function} gives" if isinstance(expr, Call) and expr.function.isalnum() else "a value"

@@ -17,15 +17,8 @@ _KEYWORDS = [
     *("maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength"),
     *("pattern", "format", "nullable", "anyOf", "oneOf", "allOf"),
     *("minProperties", "maxProperties", "prefixItems", "additionalItems", "minContains", "maxContains"),
-    *(
-        "contains",
-        "unevaluatedItems",
-        "unevaluatedProperties",
-        "propertyNames",
-        "propertyOrdering",
-        "dependentRequired",
-    ),
-    *("dependentSchemas"),
+    *("contains", "unevaluatedItems", "unevaluatedProperties", "propertyNames", "propertyOrdering"),
+    *("dependentRequired", "dependentSchemas"),
 ]
 _SHORT_FORMS = {"min": "minimum", "max": "maximum", "regex": "pattern"}
 

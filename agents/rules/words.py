@@ -11,6 +11,10 @@ UNSPACED = re.compile(
     "[\u0e00-\u109f\u1100-\u11ff\u1780-\u17ff\u2e80-\u9fff\uac00-\ud7ff\uf900-\ufaff\U00020000-\U0003ffff]"
 )
 """Thai, Lao, Tibetan, Burmese, Khmer, Chinese, Japanese and Korean, where no space need end a word."""
+_RETYPED = str.maketrans("\u2018\u2019\u02bc\u201c\u201d\u2010\u0131άέήίόύώё", "'''\"\"-iαεηιουωе")  # noqa: RUF001
+"""What phones and models put for quotes and hyphens, and letters that lose a dot or accent in capitals or in haste."""
+_OPTIONAL_MARKS = re.compile("[\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u0652\u0670]")
+"""The vowel points of Hebrew and Arabic, and the stroke that stretches an Arabic word."""
 
 
 def fold(text: str) -> str:
@@ -44,7 +48,8 @@ def mentions_in_ascii(text: str, phrases: Sequence[str]) -> bool:
 
 def _spaced(text: str) -> str:
     """One space between words, where each sign, and each character of an unspaced script, is a word."""
-    text = fold(text)
+    if not (text := fold(text)).isascii():  # Not in `fold`: to `origin`, an address that only looks alike is another.
+        text = _OPTIONAL_MARKS.sub("", text).translate(_RETYPED)
     return " ".join(_ASCII_WORDS.findall(text) if text.isascii() else _each(text, _set_apart).split())
 
 

@@ -210,3 +210,35 @@ def test_mentions_knows_the_words_of_every_script(text, phrase, expected):
 )
 def test_an_old_trail_is_judged_under_the_old_meaning(when, a, old, new):
     assert [result(rulebook(when, version=version), {"a": a}) for version in (1, 2)] == [old, new]
+
+
+@pytest.mark.parametrize(
+    ("when", "key", "expected"),
+    [
+        ("args.key in {4815: true}", "4815", UNKNOWN),
+        ("args.key in {4815: true}", 1, PASSES),
+        ("{4815: true}[?args.key].orValue(false)", "4815", UNKNOWN),
+        ("{4815: true}[?args.key].orValue(false)", 4815.0, STOPS),
+        ("{4815: true}[?args.key].orValue(false)", 1, PASSES),
+        ("[false, true][?args.key].orValue(false)", 1.0, STOPS),
+        ("args.key % 2.0 == 1", 3, STOPS),
+        ("subset([args.key], [4815, 'DE12'])", "4815", UNKNOWN),
+    ],
+)
+def test_a_key_of_another_kind_is_never_just_absent(when, key, expected):
+    assert result(rulebook(when), {"key": key}) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("I didn\u2019t order it", "didn't order"),
+        ("a charge\u2011back", "charge-back"),
+        ("KIRIK geldi", "k\u0131r\u0131k"),
+        ("ΔΙΚΗΓΟΡΟΣ", "δικηγόρος"),
+        ("мой счёт", "счет"),
+        ("سأكلم مُحامي", "محامي"),
+    ],
+)
+def test_mentions_finds_a_phrase_as_keyboards_and_capitals_change_it(text, phrase):
+    assert result(rulebook("mentions(args.text, [args.phrase])"), {"text": text, "phrase": phrase}) == STOPS

@@ -34,6 +34,7 @@ actions:
         when: WHEN
 """
 WHEN, LIST, VALUE = 23, 7, 9
+ENUM = "{enum: [staging, production]}"
 ARGS = {"account": "x", "amount": 1, "env": "staging", "lines": []}
 
 
@@ -55,6 +56,17 @@ CERTAIN = [
     ('args.account.matches("\\bDROP\\b")', (), WHEN, "backspace"),
     ("\"args.account.matches(r'\\bDROP')\"", (), WHEN, "backspace"),
     ("lists.words.exists(w, args.account.matches(w))", ("[a, b]", '["\\bDROP"]'), WHEN, "backspace"),
+    ('lists.words.exists(w, args.account.matches("\\b" + w + "\\b"))', (), WHEN, "backspace"),
+    ('args.account.matches(lists.words.join("|"))', ("[a, b]", '["\\bDROP"]'), WHEN, "backspace"),
+    ("args.account.matches(shared)", ("args.amount > 5", "subject + '\\b'"), VALUE, "backspace"),
+    ('args.account.contains("\\bin")', (), WHEN, "r before"),
+    ('args.account.lowerAscii().matches(r"\\b(DROP|alter)\\b")', (), WHEN, "lower case"),
+    ('args.env == "prod"', (ENUM, f"{{anyOf: [{ENUM}, {{type: 'null'}}]}}"), WHEN, "did you mean 'production'"),
+    ('args.env.upperAscii() == "PROD"', (), WHEN, "did you mean 'PRODUCTION'"),
+    ('args.env.startsWith("Prod")', (), WHEN, "never true"),
+    ("'args.env in {\"prod\": 1}'", (), WHEN, "did you mean 'production'"),
+    ("'{\"prod\": true}[?args.env].orValue(false)'", (), WHEN, "did you mean 'production'"),
+    ("'args.account in {4815: true}'", (), WHEN, "in quotes"),
     ('facts.no && args.account.matches("(?=a)")', (), WHEN, "RE2"),
     ('args.account.startsWith("C:\\temp")', (), WHEN, "r before"),
     ("args.account in lists.words", ("[a, b]", "[481516234200]"), WHEN, "lists.words in quotes"),
@@ -96,6 +108,8 @@ def test_a_certain_mistake_stops_its_action_alone_and_survives_the_audit(when, e
     [
         ('args.env == "production" || args.env == "prod"', (), WHEN, "never 'prod'"),
         ("args.env in lists.words", (), WHEN, "never 'a'"),
+        ('args.env.contains("live")', (), WHEN, "never true"),
+        ('args.env in ["west-1", "west-2"]', ("production]", "west-1, west-3]"), WHEN, "never 'west-2'"),
         ('args.account < "5000"', (), WHEN, "double()"),
         ("type(args.account) == int && args.account == 1", (), WHEN, "in quotes"),
         ("args.amount in lists.words", ("[a, b]", "[0012]"), LIST, "0012 as a number"),
@@ -119,6 +133,8 @@ def test_what_is_only_suspect_draws_a_warning_and_is_evaluated(when, edit, line,
     [
         ("'!facts.ok'  # Unverified.", ()),
         ("!!str facts.no", ()),
+        ('args.account.contains("\\b") || args.env.startsWith("prod")', ()),
+        ('args.account.lowerAscii().matches("(?i)DROP") || args.account.lowerAscii().matches(r"a\\S")', ()),
         ("|\n          facts.no // frozen\n          || facts.no", ()),
         (">-\n          args.account == 'http://a'\n          || facts.no // frozen", ()),
         ('args.account.matches(r"\\bDROP\\b")', ()),
