@@ -14,8 +14,8 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.shared_broker import SharedBroker, address_from  # noqa: E402
 
 _QUICK = ("tests/agents/", "tests/schemas/")
-_SLOW_FIRST = ("tests/faults/",)
-"""So that no worker is left alone with a long file at the end."""
+_SLOW = ("tests/faults/", "tests/agents/test_cluster_simulation.py", "tests/agents/test_critic_pace.py")
+"""Never quick. They go first, so that no worker is left alone with a long file at the end."""
 _BROKER_PORT = "SECONDPASS_TEST_BROKER_PORT"
 
 
@@ -33,7 +33,7 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "kafka: runs against a real broker; `-m 'not kafka'` leaves these out")
-    config.addinivalue_line("markers", "quick: needs no broker or browser; `-m quick` runs in under a minute")
+    config.addinivalue_line("markers", "quick: tests the pure core and the schemas; `-m quick` runs in under a minute")
     config.addinivalue_line("markers", "slow: is left out of `-m quick`")
     if folder := config.getoption("--data"):
         os.environ["SECONDPASS_TEST_DATA"] = str(Path(folder).resolve())
@@ -46,14 +46,23 @@ def pytest_configure(config):
         os.environ[_BROKER_PORT] = str(shared.port)
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Merely importing the other tests, with their agent frameworks, would take much of the quick subset's minute."""
+    if config.option.markexpr == "quick" and collection_path.name.startswith("test_"):
+        return not collection_path.relative_to(config.rootpath).as_posix().startswith(_QUICK) or None
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "broker" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.kafka)
+        if item.nodeid.startswith(_SLOW):
+            item.add_marker(pytest.mark.slow)
         if item.nodeid.startswith(_QUICK) and not {"kafka", "slow"} & {mark.name for mark in item.iter_markers()}:
             item.add_marker(pytest.mark.quick)
-    items.sort(key=lambda item: not item.nodeid.startswith(_SLOW_FIRST))
+    items.sort(key=lambda item: not item.nodeid.startswith(_SLOW))
 
 
 @pytest.fixture(scope="session")
