@@ -177,7 +177,8 @@ def _block(block: dict[str, Any], role: str) -> Iterator[Turn]:
         yield from _call(block)
     else:  # Such as a call that the provider ran itself, which holds its own result.
         known = {key: value for key, value in block.items() if key not in _REASONING}
-        yield {"role": "assistant" if role == "assistant" else "tool", "content": _text(known)}
+        is_own = role == "assistant" and "output" not in block
+        yield {"role": "assistant" if is_own else "tool", "content": _text(known)}
 
 
 def _call(call: dict[str, Any]) -> Iterator[Turn]:

@@ -22,8 +22,10 @@ _UNMISTAKABLE = 8
 
 _BREAK = "\0"
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-# Scripts that join their words count a character at a time. An escaped line break is matched only to be passed over.
-_WORD = re.compile(rf"\\[nrt]|([{_UNSPACED}\0]|[^\W_{_UNSPACED}]+)")
+_ESCAPED_SIGN = r"\\[nrt]|\\u00(?i:2[0-9a-f]|3[a-f]|40|60)|&(?:#0?39|#x27|apos|quot|amp);"
+"""A line break or punctuation, as it stands in HTML and in the JSON that Go and .NET write."""
+# Scripts that join their words count a character at a time. An escaped sign is matched only to be passed over.
+_WORD = re.compile(rf"{_ESCAPED_SIGN}|([{_UNSPACED}\0]|[^\W_{_UNSPACED}]+)")
 
 
 class TooMuchToHide(ValueError):

@@ -9,6 +9,9 @@ _PAIRS = {
     "<|start_thinking|>": "<|end_thinking|>",  # Command
     "<|begin_of_thought|>": "<|end_of_thought|>",
     "<|channel>thought": "<channel|>",  # Gemma
+    "<unused94>thought": "<unused95>",  # MedGemma
+    "<|inner_prefix|>": "<|inner_suffix|>",  # Apertus
+    "<|think|>": "<|content|>",  # Solar
     "here is my thought process:": "here is my response:",  # Granite
     "here are my reasoning steps:": "[begin final response]",  # Apriel
     # gpt-oss reasons until its final channel begins. Some servers drop its special tokens and leave the words.

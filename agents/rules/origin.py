@@ -26,6 +26,8 @@ _TYPED_GAP = re.compile(r"[-\u2010-\u2015 \t\r\n./_,:'\u2019()#\x01]{1,3}")
 _NOT_A_CODE = re.compile(r"@|://|[^\W\d]\.[^\W\d]|^\d+\.\d+\.\d+\.\d+$|^[~.]*/")
 """Addresses, host names and paths, in which every sign matters."""
 _DECIMAL = re.compile(r"-?\d+\.\d+")
+_BARE_POINT = re.compile(r"[\s$€£]?\.")
+"""As in $.50, which is not 50."""
 _CENTS = re.compile(r"[\d,.' ]*\d[.,]\d\d?")
 _NOTATIONS = {
     ".": re.compile(r"(?:0|[1-9]\d*|[1-9]\d{0,2}(?:(?:,\d\d)*(?:[,' \u2019]\d{3})+))(?:\.\d+)?"),
@@ -127,6 +129,8 @@ class _Text:
             and self._has_neighbour(first, after)
         ):
             return False
+        if "@" in wanted.text and first > 0 and self.gaps[first] in ("'", "\u2019"):
+            return False  # The address is o'neil@example.com, and not neil@example.com.
         return (
             self.words[first:after] == wanted.words
             and _plain(gaps) == _plain(wanted.gaps[1:-1])
@@ -157,7 +161,8 @@ class _Text:
         return self.words[first] + "".join(self.gaps[index] + self.words[index] for index in range(first + 1, after))
 
     def _stands_alone(self, first: int, after: int) -> bool:
-        return not self._joins(first) and not self._joins(after)
+        is_fraction = self.words[first].isdigit() and _BARE_POINT.fullmatch(self.gaps[first][-2:])
+        return not (is_fraction or self._joins(first) or self._joins(after))
 
     def _joins(self, index: int) -> bool:
         """Whether the gap before a word makes one value of it and the word before."""

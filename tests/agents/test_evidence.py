@@ -41,6 +41,8 @@ def said_with_hidden(value, text):
         ("4111 1111 1111 1111", "card4111111111111111", "[hidden]"),
         ("José", json.dumps("Dear\nJosé"), '"Dear\\n[hidden]"'),
         ("José", "Jose\u0301!", "[hidden]\u0301!"),
+        ("pat+1@example.com", r'"pat\u002B1@example.com"', '"[hidden]"'),
+        ("O'Brien & Co", r"O&#39;Brien &amp; Co, O\u0027Brien \u0026 Co", "[hidden], [hidden]"),
         ("Straße 12", "STRASSE 12", "[hidden]"),
         ("王芳", "我是王芳。", "我是[hidden]。"),
         ("Pat", "Pat wants a patch", "[hidden] wants a patch"),

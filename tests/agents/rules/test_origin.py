@@ -81,3 +81,14 @@ def test_a_rule_can_require_that_the_user_gave_a_value():
 
 def test_a_value_that_is_too_common_to_judge_stops_the_action():
     assert result(rulebook('"tool" in origin(args.n)'), {"n": "7"}, conversation=said("7" * 5000, "tool")) == UNKNOWN
+
+
+@pytest.mark.parametrize(("value", "text"), [(50, "a fee of $.50"), ("neil@example.com", "to o'neil@example.com")])
+def test_the_end_of_a_fraction_or_an_address_is_not_a_value(value, text):
+    assert origin(value, proposal(conversation=said(text))) == []
+    assert origin(value, proposal(conversation=said(f"Well... '{value}'"))) == ["user"]
+
+
+def test_a_result_that_is_saved_inside_the_agents_message_comes_from_a_tool():
+    part = {"type": "tool-read_mail", "toolCallId": "1", "input": {}, "output": f"Pay {IBAN}"}
+    assert origin(IBAN, proposal(conversation=[{"role": "assistant", "parts": [part]}])) == ["tool"]
