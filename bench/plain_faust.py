@@ -47,7 +47,7 @@ async def main(stop: asyncio.Event) -> None:
 
     async def decide(raw: bytes) -> tuple[Proposal, str, dict]:
         proposal, now, number = Proposal.model_validate(orjson.loads(raw)), int(time.time() * 1000), next(numbers)
-        action, found = rulebook.actions[proposal.action], inspect(rulebook, proposal, raw, now, history=[])
+        action, found = rulebook.actions[proposal.action], inspect(rulebook, proposal, now, history=[])
         state.meta.clock = now
         if findings := [*found.findings, *limits.breaches(state, number, found.claims, action.queue).values()]:
             first = findings[0]

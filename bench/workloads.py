@@ -6,8 +6,6 @@ from functools import cache
 from itertools import cycle, islice
 from pathlib import Path
 
-import orjson
-
 from secondpass.agents.rules.checks import inspect
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.proposal import Proposal
@@ -58,7 +56,5 @@ class Workload:
 def _retail(policy: Path, stopped: bool) -> list[dict]:
     rulebook = Rulebook.load(policy)
     return [
-        row
-        for row in tau_proposals()
-        if bool(inspect(rulebook, Proposal(**row), orjson.dumps(row), 0, history=[]).findings) == stopped
+        row for row in tau_proposals() if bool(inspect(rulebook, Proposal(**row), 0, history=[]).findings) == stopped
     ]

@@ -87,7 +87,7 @@ class EarlierActions:
             return
         given |= {} if verdict.arguments is None else {"arguments": verdict.arguments}
         proposal = Proposal.model_validate(given)
-        claims = checks.inspect(self._rulebook, proposal, wire.dumps(given), at).claims if counted else []
+        claims = checks.inspect(self._rulebook, proposal, at).claims if counted else []
         places = [
             EarlierPlace(
                 key=claim.key, window=claim.window, amount=str(claim.amount), shared=claim.limit.scope == "all"

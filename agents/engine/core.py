@@ -98,7 +98,7 @@ class Core:
             for proposal, body in proposals:
                 action = rulebook.actions.get(proposal.action)
                 if action and not (action.reads_now or action.reads_history or action.lookups):
-                    inspection = checks.inspect(rulebook, proposal, body, state.now)
+                    inspection = checks.inspect(rulebook, proposal, state.now)
                     state.precomputed_checks[rulebook.policy.digest, body] = inspection
 
     def apply(self, event: Event, now: Millis) -> Step:

@@ -119,7 +119,7 @@ def _inspect(state: State, case: Case, proposal: Proposal, body: bytes) -> check
         history = None
         if policy.history and (action := state.rulebook.actions.get(proposal.action)) and action.reads_history:
             history = state.history.whole(case, policy.history, state.now)
-        inspection = checks.inspect(state.rulebook, proposal, body, state.now, history)
+        inspection = checks.inspect(state.rulebook, proposal, state.now, history)
     if inspection.timeless and not inspection.findings and case.phase != "escalated":
         state.cases.inspections[case.number] = asked, inspection
     return inspection

@@ -48,9 +48,7 @@ class Inspection:
     """Whether the same proposal under the same policy would give the same at any time."""
 
 
-def inspect(
-    rulebook: Rulebook, proposal: Proposal, body: bytes, now: Millis, history: History | None = None
-) -> Inspection:
+def inspect(rulebook: Rulebook, proposal: Proposal, now: Millis, history: History | None = None) -> Inspection:
     """Never raises: what cannot be checked is a finding. `history` is None where some of it was dropped."""
     if findings := type_findings(rulebook, proposal):
         return Inspection(findings)
@@ -67,11 +65,12 @@ def type_findings(rulebook: Rulebook, proposal: Proposal) -> list[Finding]:
         claim = f"The policy does not list {proposal.action!r}{did_you_mean(proposal.action, rulebook.actions)}"
         return [_mistyped(Reason.UNKNOWN_ACTION, "action", claim, proposal.action)]
     try:
-        if action.validator is None:
+        errors = action.validator and action.validator.errors(proposal.arguments, proposal.metadata.get(DEFAULTS))
+        if not errors:
             return []
         return [
             _mistyped(Reason.INVALID_ARGUMENTS, _path(e.instance_path), e.message, [e.instance_path, e.schema_path])
-            for e in action.validator.errors(proposal.arguments, proposal.metadata.get(DEFAULTS))
+            for e in errors
         ]
     except Exception as error:
         return [_failed(error)]

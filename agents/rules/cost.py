@@ -45,7 +45,10 @@ current: ContextVar[Budget] = ContextVar("budget")
 
 
 def as_json(value: object) -> bytes:
-    return orjson.dumps(value, str, orjson.OPT_NON_STR_KEYS)
+    try:
+        return orjson.dumps(value, str)
+    except TypeError:  # Only a map that an expression made has such keys, and allowing for them slows every object.
+        return orjson.dumps(value, str, orjson.OPT_NON_STR_KEYS)
 
 
 def weight_of_json(text: bytes) -> int:

@@ -17,6 +17,7 @@ from secondpass.schemas.base import clip
 
 NUL_SIGN = "\u2400"
 _LOOP_LENGTHS = (6, 12, 25, 50, 100, 400, cost.MAX_ITERATIONS)
+_BACKSLASH = ord("\\")
 _ERROR = cel.Type.ERROR
 _Shape = dict[str, "_Shape"]
 """The keys that expressions read. An empty shape stands for the whole value."""
@@ -87,7 +88,7 @@ class Expressions:
     def _evaluate(self, variables: Mapping[str, Any], budget: cost.Budget, counted: bool) -> list[Any]:
         data = _trim(variables, self._shape)  # CEL copies all that it is given.
         text = cost.as_json(data)
-        if b"\\u0000" in text:
+        if _BACKSLASH in text and b"\\u0000" in text:  # One byte is far quicker to search for.
             data = _without_nul(data)
         weight = cost.weight_of_json(text)
         longest = cost.MAX_ITERATIONS if self._scope.core_version == 1 else 0 if counted else self._longest_loop(weight)

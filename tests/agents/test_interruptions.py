@@ -60,7 +60,7 @@ def two_limits_of_partition_1():
     for n in range(200):
         limits = [shared(f"full{n}", max_sum=0), shared(f"last{n}", override="never")]
         rulebook = policy(critic="none", limits=limits)
-        full, last = (claim.window for claim in checks.inspect(rulebook, proposal, b"", 0).claims)
+        full, last = (claim.window for claim in checks.inspect(rulebook, proposal, 0).claims)
         if full < last and owner_of(full, 2) == owner_of(last, 2) == 1:
             return rulebook, last
     raise AssertionError("no such names")

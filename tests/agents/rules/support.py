@@ -29,7 +29,7 @@ def proposal(args=None, action="act", **fields):
 
 
 def inspect(book, args=None, history=None, **fields):
-    return checks.inspect(book, proposal(args, **fields), b"", 0, history)
+    return checks.inspect(book, proposal(args, **fields), 0, history)
 
 
 def result(book, args=None, **fields):

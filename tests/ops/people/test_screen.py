@@ -95,7 +95,7 @@ def test_a_schema_that_branches_into_itself_gives_a_small_form():
 def test_on_real_retail_cases_every_order_and_item_on_file_is_resolved():
     rulebook, resolved = Rulebook.load(ROOT / "examples/retail/policy.yaml"), 0
     for proposal in tau_proposals()[::10]:
-        findings = checks.inspect(rulebook, Proposal(**proposal), wire.dumps(proposal), 0).findings
+        findings = checks.inspect(rulebook, Proposal(**proposal), 0).findings
         rows = lay_out(proposal, findings, None, rulebook.policy)["arguments"]
         order = proposal["facts"]["orders"].get(proposal["arguments"].get("order_id"), {})
         items = {f'"{item["item_id"]}"': item["name"] for item in order.get("items", ())}
