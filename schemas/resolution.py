@@ -77,6 +77,11 @@ class Resolution(Request):
         return self
 
     @property
+    def replaces_earlier(self) -> bool:
+        """Whether it stands over its sender's waiting decision. A list that is sent back unseen names no digests."""
+        return self.decision in ("approve", "reject", "review") and self.digest is not None
+
+    @property
     def escalation_was_right(self) -> bool:
         if self.justified is not None:
             return self.justified

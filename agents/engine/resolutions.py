@@ -133,7 +133,7 @@ def _displace_waiting(state: State, step: Step, case: Case, resolution: Resoluti
     if not (case.inquiry and (waiting := case.inquiry.resolution)):
         return
     if waiting.decision == "approve":
-        if resolution.decision == "preview" or (resolution.decision != "reject" and resolution.by != waiting.by):
+        if not (resolution.decision == "reject" or (resolution.replaces_earlier and resolution.by == waiting.by)):
             raise Refused("busy", f"The gate is checking {waiting.by}'s approval. Try again in a moment.")
         _note_effect(case, waiting)
         approvals.give_up(state, step, case, case.places)

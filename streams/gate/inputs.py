@@ -82,6 +82,9 @@ def mark_superseded(events: list[list[Event]]) -> list[list[Event]]:
         event = each[0]
         if not (isinstance(said := event.message, Resolution) and said.decision in _DECISIVE and event.origin):
             continue
-        if latest.setdefault((said.subject, said.id, said.by), said.request_id) != said.request_id:
+        whose = said.subject, said.id, said.by
+        if said.replaces_earlier:
+            latest.setdefault(whose, said.request_id)
+        if latest.get(whose, said.request_id) != said.request_id:
             each[0] = Event(said, event.body, event.origin.model_copy(update={"superseded": True}))
     return events

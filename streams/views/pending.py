@@ -46,7 +46,9 @@ class Pending:
         found: defaultdict[tuple[str, str], dict[str, Resolution]] = defaultdict(dict)
         for _, _, request in self.waiting():
             if isinstance(request, Resolution) and request.decision in ("approve", "reject", "review"):
-                found[request.subject, request.id][request.by] = request
+                by_person = found[request.subject, request.id]
+                if request.replaces_earlier or request.by not in by_person:
+                    by_person[request.by] = request
         return dict(found)
 
     def gate_is_down(self, now: Millis) -> bool:
