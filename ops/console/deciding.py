@@ -58,26 +58,32 @@ class Deciding:
                 raise Problem(400, "Overriding a new finding needs a note that says why.")
         receipt = await self._client.resolve(resolution)
         await self._cases.catch_up(receipt)
-        return _receipt(self._without_unchecked(receipt), resolution, reviewer)
+        return _answer(self._readable(receipt, reviewer))
 
-    def _without_unchecked(self, receipt: Receipt) -> Receipt:
-        """A receipt is no way to read what the critic said of an action that waits for its spot check."""
-        verdict = None if receipt.spot_check else receipt.verdict
-        listed = verdict and self._cases.flagged_one(verdict.subject, verdict.id, wall_clock())
-        return receipt.model_copy(update={"verdict": None}) if listed and listed.sampled else receipt
+    def _readable(self, receipt: Receipt, reviewer: Reviewer) -> Receipt:
+        """A receipt is no way to read another queue's case, nor what the critic said before a spot check."""
+        if receipt.spot_check or not (verdict := receipt.verdict):
+            return receipt
+        listed = self._cases.flagged_one(verdict.subject, verdict.id, wall_clock())
+        left = self._cases.departure(verdict.subject, verdict.id)
+        queue = verdict.queue or (left.queue if left else None)
+        if (reviewer.works(queue) or reviewer.name in (verdict.by or ())) and not (listed and listed.sampled):
+            return receipt
+        detail = "It has already ended." if receipt.refusal == "ended" else receipt.detail
+        return receipt.model_copy(update={"verdict": None, "detail": detail})
 
     async def _preview(self, request: web.Request) -> web.Response:
         reviewer = self._sign_in.reviewer(request)
         resolution = _resolution(await _body(request) | {"decision": "preview"}, reviewer)
         receipt = await self._client.resolve(resolution)
         if receipt.status != "previewed":
-            return _receipt(self._without_unchecked(receipt), resolution, reviewer)
+            return _answer(self._readable(receipt, reviewer))
         await self._cases.catch_up(receipt)
         one = await open_case(self._cases, reviewer, resolution.subject, resolution.id)
         if one is None or resolution.revision not in (None, one.verdict.revision):
             raise Problem(409, "The case has changed since it was looked at. Look again.")
         found = read_preview(one, resolution.arguments, receipt, self._cases.policy)
-        return answer(views.preview(one, resolution.arguments, found, receipt))
+        return answer(views.preview(one, resolution.arguments, found, receipt, reviewer))
 
     async def _review(self, request: web.Request) -> web.Response:
         reviewer = self._sign_in.reviewer(request)
@@ -126,11 +132,7 @@ def _resolution(body: dict[str, Any], reviewer: Reviewer) -> Resolution:
     return Resolution.model_validate(body | {"by": reviewer.name, "rights": reviewer.rights})
 
 
-def _receipt(receipt: Receipt, resolution: Resolution, reviewer: Reviewer) -> web.Response:
-    """A receipt is no way to read another queue's case, open or ended."""
-    if (verdict := receipt.verdict) and not reviewer.works(verdict.queue):
-        ended_it = verdict.final and receipt.status == "applied" and resolution.decision not in ("incident", "clear")
-        receipt = receipt if ended_it else receipt.model_copy(update={"verdict": None})
+def _answer(receipt: Receipt) -> web.Response:
     if receipt.refusal:
         return answer(receipt, _REFUSED.get(receipt.refusal, 409))
     return answer(receipt, 200 if receipt.status in ("applied", "previewed") else 202)

@@ -13,7 +13,10 @@ from secondpass.schemas.base import clip
 
 def may_see(reviewer: Reviewer, action: ActionSummary) -> bool:
     """It takes rights on the queue that the action last stood in. One that was never a case belongs to no queue."""
-    return action.escalation is None or reviewer.works(action.escalation.queue)
+    if action.escalation:
+        return reviewer.works(action.escalation.queue)
+    # The trail may start after its escalation, and then nothing says which queue that was.
+    return action.verdict is None or action.first_verdict is not None or reviewer.works(None)
 
 
 async def history(

@@ -48,11 +48,14 @@ def overview(backend: Backend, reviewer: Reviewer, now: Millis) -> dict[str, Any
     ]
     orders = [sent.request for sent in backend.pending.waiting() if isinstance(sent.request, Brake)]
     looks_back = "incidents" in reviewer.powers
+    decided = ((cases.get(*case), by_person) for case, by_person in backend.pending.decisions().items())
     return {
         "now": to_time(now),
         "in_touch": cases.in_touch,
         "gate_is_down": backend.pending.gate_is_down(now),
-        "pending": sum(map(len, backend.pending.decisions().values())),
+        "pending": sum(
+            len(by_person) for one, by_person in decided if reviewer.works(one.verdict.queue if one else None)
+        ),
         "pending_pauses": list(dict.fromkeys(f"{order.brake} {scope(order)}" for order in orders)),
         "queues": queues,
         "unknown_queues": sorted((reviewer.queues or set()) - known),
@@ -104,7 +107,9 @@ def earlier_rounds(cases: Cases, one: OpenCase, now: Millis) -> set[str | None]:
     return {*(rounds.ids if rounds and one.verdict.round else ()), (one.proposal or {}).get("revises")}
 
 
-def preview(one: OpenCase, arguments: dict[str, Any] | None, found: Preview, receipt: Receipt) -> dict[str, Any]:
+def preview(
+    one: OpenCase, arguments: dict[str, Any] | None, found: Preview, receipt: Receipt, reviewer: Reviewer
+) -> dict[str, Any]:
     proposal = one.proposal or {}
     before = proposal["arguments"]
     after = before if arguments is None else arguments
@@ -113,6 +118,9 @@ def preview(one: OpenCase, arguments: dict[str, Any] | None, found: Preview, rec
     return vars(found) | {
         "overrides": found.overrides,
         "barred_by": [finding.id for finding in found.barred_by],
+        "cannot_approve": _lacks_rights(
+            reviewer, queues_of(one.verdict) | {new.queue for new in found.new if new.queue}
+        ),
         "changes": [row for row in rows.values() if row.get("edited")],
         "changed_facts": changes({name: facts.get(name) for name in fresh}, fresh, "facts"),
         "shown": _values(receipt.shown or {}),
@@ -144,13 +152,16 @@ def _headline(verdict: Verdict, proposal: dict[str, Any] | None) -> dict[str, An
     return names | {"reason": verdict.reason, "meaning": verdict.reason.meaning, "summary": clip(summary, 160)}
 
 
-# These two only explain a disabled button. The gate decides.
+# These only explain a disabled button. The gate decides.
 def _cannot_edit(verdict: Verdict, reviewer: Reviewer) -> str | None:
     if verdict.reason in DISMISS_ONLY:
         return "It can only be dismissed."
-    if missing := sorted(queue for queue in queues_of(verdict) if not reviewer.works(queue)):
-        return f"Approving also needs rights on: {', '.join(missing)}."
-    return None
+    return _lacks_rights(reviewer, queues_of(verdict))
+
+
+def _lacks_rights(reviewer: Reviewer, queues: set[str]) -> str | None:
+    missing = sorted(queue for queue in queues if not reviewer.works(queue))
+    return f"Approving also needs rights on: {', '.join(missing)}." if missing else None
 
 
 def _cannot_approve(one: OpenCase, reviewer: Reviewer) -> str | None:

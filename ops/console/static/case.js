@@ -124,7 +124,7 @@ function flaggedCase(item) {
 
 function gone({ body: { ended }, message }) {
   if (!ended) return message;
-  const outcome = { execute: "executed", reject: "was rejected" }[ended.outcome] ?? `ended as ${ended.outcome}`;
+  const outcome = { execute: "was approved to execute", reject: "was rejected" }[ended.outcome] ?? `ended as ${ended.outcome}`;
   return `This action ${outcome}${ended.by.length ? `, decided by ${ended.by.join(" and ")}` : ""}.`;
 }
 

@@ -70,6 +70,9 @@ export function confirmation({ title, body, submit, cancel, back = "Cancel", kin
   };
 }
 
+// Back changes the screen under a dialog, whose "this case" would then mean one that is not shown.
+addEventListener("popstate", () => document.querySelectorAll("dialog").forEach((dialog) => dialog.remove()));
+
 function modal(title, content) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", title));
   dialog.append(content(() => dialog.close()));

@@ -1,5 +1,5 @@
 // The bar under a case. Its buttons only open a form, and an approval is previewed by the gate before it can be confirmed.
-import { me, post, resolve } from "./api.js";
+import { get, me, post, resolve } from "./api.js";
 import { confirmation } from "./confirm.js";
 import { sendBack } from "./dialogs.js";
 import { button, fill, h, toast } from "./dom.js";
@@ -35,6 +35,8 @@ export function decisionBar(item, { done, reload, skip }) {
       reload(error.message);
     }
   }
+
+  const approvedMeanwhile = async () => (await get("/api/case", { subject, id })).approvals.length > item.approvals.length;
 
   function claim(decision, more) {
     bar.inert = true;
@@ -95,9 +97,14 @@ export function decisionBar(item, { done, reload, skip }) {
     const found = h("div.scroll.outlook", { tabindex: 0, role: "status", "aria-label": "What the gate finds" }, h("p.quiet", waiting));
     const note = notes.approve.field(NOTE);
     let preview;
-    const submit = ({ justified }) =>
-      decide("approve", { ...asked, seen: preview.seen, justified: justified === "yes" }, `Approved ${name}${corrected ? ", as corrected" : ""}.`);
-    const body = [found, h("div.judgement", judgement(Boolean(corrected) || item.reason === "sign_off"), note)];
+    async function submit({ justified }) {
+      // A first approval leaves the revision as it is, so the gate would take this one as the second, and execute.
+      if (preview.approvals_needed > 1 && !preview.edited && (await approvedMeanwhile())) {
+        return reload("Someone has approved it meanwhile, so your approval would execute it. Nothing was sent.");
+      }
+      await decide("approve", { ...asked, seen: preview.seen, justified: justified === "yes" }, `Approved ${name}${corrected ? ", as corrected" : ""}.`);
+    }
+    const body = [found, h("div.judgement", judgement(Boolean(corrected || item.original_arguments) || item.reason === "sign_off"), note)];
     const leave = backToEdit ? { cancel: backToEdit, back: "Back" } : { cancel };
     const { form, offer, refuse } = confirmation({ title: "Approve", body, submit, kind: "approve", executes: true, ...leave });
     fill(bar, form);
@@ -112,6 +119,7 @@ export function decisionBar(item, { done, reload, skip }) {
     }
     fill(found, outlook(preview));
     if (preview.barred_by.length) return refuse(`Nobody may approve past ${preview.barred_by.join(", ")}.`);
+    if (preview.cannot_approve) return refuse(preview.cannot_approve);
     if (preview.overrides) {
       note.firstChild.replaceWith("Why override? Required. Kept in the audit, and told to the agent");
       Object.assign(note.control, { required: true, pattern: ".*\\S.*" });

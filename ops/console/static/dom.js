@@ -1,7 +1,8 @@
 // The only way that anything reaches the page: as text nodes, never as markup.
 
-// What would reorder or hide text. Joiners between non-ASCII characters are spelling, as in Persian or emoji.
-const HIDDEN = /(?![\n\t]|\r\n|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f]))[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+// What would reorder or hide text. Joiners between non-ASCII characters are spelling, as in Persian or emoji, and so is
+// the selector that follows an emoji.
+const HIDDEN = /(?![\n\t]|\r\n|(?<=[^\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])|(?<=\p{ExtPict})[\ufe0e\ufe0f]|\ufe0f\u20e3)[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{DI}]/gu;
 const spelt = (char) => `⟨U+${char.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`;
 
 export const $ = (id) => document.getElementById(id);

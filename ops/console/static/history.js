@@ -7,7 +7,7 @@ import { fields, finding, grouped } from "./evidence.js";
 import { queueLink, subjectLink } from "./route.js";
 
 const OUTCOMES = {
-  execute: ["Executed", "good"],
+  execute: ["Approved to execute", "good"],
   reject: ["Rejected", "bad"],
   expired: ["Expired", ""],
   revise: ["Sent back to revise", "warn"],
@@ -26,10 +26,11 @@ function decision(one) {
 }
 
 export function pastAction(subject, past) {
-  const [label, tone] = OUTCOMES[past.outcome] ?? ["Under review", "info"];
+  // Only a result says that it ran: an approval may never be collected, and an execution may fail.
+  const [label, tone] = past.result === "succeeded" ? ["Executed", "good"] : (OUTCOMES[past.outcome] ?? ["Under review", "info"]);
   const marks = [
     chip(label, tone),
-    past.result && chip(`Result: ${words(past.result)}`, past.result === "succeeded" ? "" : "bad"),
+    past.result && past.result !== "succeeded" && chip(`Result: ${words(past.result)}`, "bad"),
     past.flagged && chip("Flagged", "warn"),
     past.incident && chip("Incident", "bad"),
   ];

@@ -10,7 +10,7 @@ export function approvalLabel({ approvals_needed: needed, overrides, edited }) {
 }
 
 export function outlook(preview) {
-  const barred = preview.barred_by.length > 0;
+  const barred = preview.barred_by.length > 0 || Boolean(preview.cannot_approve);
   const accept = (group) => !barred && h("label", h("input", { type: "checkbox", required: true }), `I have read this, and override ${ids(group)}`);
   const nothing = !preview.new.length && !preview.standing.length;
   return [

@@ -1,8 +1,13 @@
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.ops.people.office import GRANTS, Console, access_file, naming, token, unique
+from secondpass.ops.audit.summary import ActionSummary
+from secondpass.ops.console.access import Reviewer
+from secondpass.ops.console.history import may_see
+from secondpass.schemas.verdict import Verdict
+from tests.ops.people.office import GRANTS, Console, access_file, judge, naming, token, unique
 from tests.support.kafka import create_topics
 from tests.support.processes import start_cli, wait_for
 from tests.support.released import released
@@ -70,7 +75,7 @@ def test_rights_bound_what_is_seen_and_what_is_done(office, console):
 def test_an_ended_case_is_read_only_with_rights_on_its_queue(office, console):
     subject = unique()
     theirs, by_the_gate = office.propose(6000, subject=subject), office.propose(45, subject=subject)
-    assert console.resolve(theirs, "approve", note="A secret.").status == 200
+    assert console.resolve(theirs, "approve", note="A secret.", request_id=theirs["id"]).status == 200
     ours = office.propose(subject=subject)
     wait_for(lambda: len(console.case(ours)["recent"]) == 2)
     assert [past["id"] for past in console.case(ours, "fay")["recent"]] == [by_the_gate["id"]]
@@ -79,8 +84,63 @@ def test_an_ended_case_is_read_only_with_rights_on_its_queue(office, console):
     assert [case["id"] for case in page["open"]] == [ours["id"]]
     gone = console.get("/api/case", "fay", **naming(theirs)).json
     assert (gone["ended"], gone["history"]) == (None, None)
-    for answer in (console.resolve(theirs, "reject", "fay"), console.resolve(theirs, "incident", "ivy")):
-        assert "secret" not in answer.text and "too-much" not in answer.text
+    for answer in (
+        console.resolve(theirs, "reject", "fay"),
+        console.resolve(theirs, "reject", "fay", request_id=theirs["id"]),
+        console.post("/api/preview", naming(theirs), "fay"),
+        console.resolve(theirs, "incident", "ivy"),
+    ):
+        assert not any(told in answer.text for told in ("secret", "too-much", "by ann")), answer.text
+    console.resolve(ours, "reject")
+    assert "decided by ann" in console.resolve(ours, "reject", "fay").json["detail"]
+
+
+def test_a_case_whose_escalation_has_left_the_trail_is_read_only_with_rights_on_all_queues(office, console):
+    ended = Verdict.model_validate(console.resolve(office.propose(6000), "reject").json["verdict"])
+    action = ActionSummary(subject=ended.subject, id=ended.id, at=ended.decided_at, verdicts=[ended])
+    readers = [Reviewer("fay", queues, frozenset()) for queues in (frozenset({"finance"}), None)]
+    assert [may_see(reader, action) for reader in readers] == [False, True]
+
+
+def test_a_preview_says_when_the_edit_needs_rights_that_the_reviewer_lacks(office, console):
+    console.case(verdict := office.propose())
+    edit = naming(verdict) | {"arguments": {"amount": 6000}}
+    previews = [console.post("/api/preview", edit, by).json for by in ("bob", "fay")]
+    assert [one["cannot_approve"] for one in previews] == [None, "Approving also needs rights on: risk."]
+
+
+def test_sending_a_list_back_does_not_undo_a_decision_that_waits_for_the_gate(office, console, request):
+    """Sending back one case does: that is a later decision on it."""
+    agent = unique()
+    rejected, corrected, reconsidered = verdicts = office.propose_many(3, 13, agent=agent)
+    for verdict in verdicts:
+        console.case(verdict)
+
+    def pending(verdict):
+        return [one["decision"] for one in console.case(verdict)["pending"]]
+
+    office.model.approve()
+    request.addfinalizer(lambda: office.model.respond(judge))
+    with ThreadPoolExecutor(6) as pool:
+        office.gate.signal(signal.SIGSTOP)
+        try:
+            pool.submit(console.resolve, rejected, "reject")
+            pool.submit(console.resolve, corrected, "approve", arguments={"amount": 1})
+            pool.submit(console.resolve, reconsidered, "reject")
+            wait_for(lambda: all(map(pending, verdicts)))
+            for verdict in (rejected, corrected):  # Each is a list of one, so that all are sent while the gate is down.
+                pool.submit(console.post, "/api/review", {"agent": agent, "subject": verdict["subject"]})
+            pool.submit(console.post, "/api/review", naming(reconsidered))
+            wait_for(lambda: pending(reconsidered) == ["review"])
+            overview = wait_for(lambda: (got := console.get("/api/queues", "fay").json)["gate_is_down"] and got)
+            shown = [pending(rejected), pending(corrected), overview["pending"]]
+        finally:
+            office.gate.signal(signal.SIGCONT)
+    for verdict in verdicts:
+        office.wait_for("feedback", lambda got, id=verdict["id"]: got["id"] == id and got["outcome"] != "escalate")
+    executed = [[one["proposal"]["arguments"]["amount"] for one in office.about("execute", each)] for each in verdicts]
+    assert executed == [[], [1], [13]]
+    assert shown == [["reject"], ["approve"], 0]
 
 
 def test_a_case_comes_with_the_proposal_that_it_revises(office, console):

@@ -5,7 +5,7 @@ import signal
 from playwright.sync_api import expect
 
 from tests.ops.people import shop
-from tests.ops.people.office import judge, unique
+from tests.ops.people.office import judge, naming, unique
 from tests.ops.people.person import Person
 from tests.support.processes import start_cli
 
@@ -94,7 +94,7 @@ def test_an_edit_that_makes_a_broken_rule_worse_takes_a_deliberate_override(offi
     assert (approval["note"], approval["arguments"]) == ("The CFO agreed.", {"amount": 740000})
 
     page.goto(f"{person.console.url}/#view=subject&q={verdict['subject']}")
-    for told in ("Executed", "74000 → 740000", "too-much", "Overridden", "ann approved: The CFO agreed."):
+    for told in ("Approved to execute", "74000 → 740000", "too-much", "Overridden", "ann approved: The CFO agreed."):
         person.sees(".history", told)
     person.button("Mark as incident").click()
     person.type("Typo.\n")
@@ -201,6 +201,47 @@ def test_the_first_of_two_approvers_is_not_told_that_it_executes_and_the_second_
     expect(person.confirm).to_contain_text("and execute")
 
 
+def test_an_approval_meant_as_the_first_of_two_does_not_execute_as_the_second(office, console, page, person):
+    verdict = office.propose(5, action="transfer")
+    person.look_at(verdict)
+    person.type("aRang them.")
+    expect(person.confirm).to_contain_text("for a second approver")
+    page.route("**/api/cases?*id=*", lambda route: route.abort())  # So that no notice of the change comes in time.
+    assert console.resolve(verdict, "approve", "bob", note="Check the account.").status == 202
+    person.press_chord()
+    expect(page.locator("form[aria-label]")).to_have_count(0)
+    assert office.about("execute", verdict) == []
+    person.sees(".approval", "Check the account.")
+    person.sees(".decide", "Your unsent note to approve: Rang them.")
+
+
+def test_approving_what_someone_has_corrected_is_not_booked_as_a_false_alarm(office, console, page, person):
+    verdict = office.propose(50, action="transfer")
+    edit = {"arguments": {"amount": 5}}
+    seen = console.post("/api/preview", naming(verdict) | edit, "bob").json["seen"]
+    first = console.resolve(verdict, "approve", "bob", seen=seen, note="It is 5.", **edit)
+    assert first.json["status"] == "needs_approver"
+    person.look_at(verdict)
+    person.type("aAgreed.")
+    person.press_chord()
+    person.sees("#toast", "Approved")
+    assert office.resolutions(verdict)[-1]["justified"] is True
+
+
+def test_going_back_closes_a_dialog_about_the_screen_that_was_left(office, console, page, person):
+    agent = unique()
+    verdicts = office.propose_many(2, 13, agent=agent)
+    console.case(verdicts[1])
+    person.look_at(verdicts[0], q=agent)
+    page.get_by_role("link", name=verdicts[1]["subject"]).click()
+    person.sees("article h2", verdicts[1]["subject"])
+    person.type("b")
+    expect(page.locator("dialog")).to_be_visible()
+    page.go_back()
+    person.sees("article h2", verdicts[0]["subject"])
+    assert page.locator("dialog").count() == 0
+
+
 def test_a_reviewer_sees_what_was_looked_up_and_what_has_changed_since(office, console, page, person):
     verdict = office.payment(conversation=[{"role": "tool", "content": "Pay to DE01."}])
     person.look_at(verdict)
@@ -224,12 +265,14 @@ def test_a_reviewer_sees_what_was_looked_up_and_what_has_changed_since(office, c
 def test_a_proposals_text_stays_text_on_a_narrow_screen(office, page, person):
     markup = '<img src=x onerror="alert(1)"><b>bold</b>'
     arguments = {"amount": 980, "claim": markup, "at": "arguments.nowhere", markup: "pay \u202e089" + "x" * 400}
+    arguments["payee"] = "DE01\u3164\U000e0101 \u2764\ufe0f"
     said = [{"role": markup, "content": markup}, {"content": [{"text": markup}]}]
     page.set_viewport_size({"width": 360, "height": 700})
     person.look_at(office.propose(arguments=arguments, subject=f"../{markup}&id=#", agent=markup, conversation=said))
     person.sees(".why .finding", markup)
     person.sees(".why .finding", "Points at nothing in the proposal")
     person.sees("#arguments", "pay ⟨U+202E⟩089")
+    assert "DE01⟨U+3164⟩⟨U+E0101⟩ \u2764\ufe0f" in page.locator("#arguments").text_content()
     expect(page.locator("main img, main b")).to_have_count(0)
     expect(person.button("Approve")).to_be_in_viewport(ratio=1)
     assert page.locator("html").evaluate("element => element.scrollWidth") == 360

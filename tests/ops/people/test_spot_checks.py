@@ -64,7 +64,7 @@ def test_the_console_tells_what_the_critic_said_only_after_the_mark(office, tmp_
     assert console.post("/api/resolve", forged).status == 400
 
     page.goto(f"{console.url}/#view=flagged")
-    person.sign_in()
+    person.sign_in("ivy")
     page.get_by_role("link", name=verdict["subject"]).click()
     person.sees("article", "Chosen at random.")
     person.finds_no_barrier()
