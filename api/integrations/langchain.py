@@ -1,7 +1,8 @@
 """For LangChain and LangGraph: `create_agent(model, tools, middleware=[GuardMiddleware(guard)])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware
@@ -22,6 +23,10 @@ Output = ToolMessage | Command[Any]
 Why = dict[str, Any] | None
 
 
+class _CancelledBeforeStart(asyncio.CancelledError):
+    """The tool has not run, so its approval is given back."""
+
+
 class GuardMiddleware(AgentMiddleware):
     """Guards every tool but those in `unguarded`. `Call.context` is the `ToolRuntime`.
 
@@ -35,6 +40,7 @@ class GuardMiddleware(AgentMiddleware):
     def __init__(self, guard: Guard, *, unguarded: Collection[str] = (), suspend: bool = False) -> None:
         self._guard, self._unguarded = guard, {unguarded} if isinstance(unguarded, str) else set(unguarded)
         self._suspend = suspend
+        self._running: dict[asyncio.Future[None], str | None] = {}
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Output]) -> Output:
         if request.tool_call["name"] in self._unguarded:
@@ -61,16 +67,37 @@ class GuardMiddleware(AgentMiddleware):
 
         async def invoke(arguments: dict[str, Any]) -> Output:
             if self._suspend:
-                await _ainterrupt_while(None, request)
+                try:
+                    await _ainterrupt_while(None, request)
+                except asyncio.CancelledError:
+                    raise _CancelledBeforeStart from None
             return _noted(await handler(approved(arguments)))
 
         try:
             call, approved = _prepare(request)
-            return await self._guard.run(call, invoke, _failed, text=_text, suspends=(GraphInterrupt,))
+            async with self._with_its_node(request) if self._suspend else nullcontext():
+                suspends = GraphInterrupt, _CancelledBeforeStart
+                return await self._guard.run(call, invoke, _failed, text=_text, suspends=suspends)
         except (NotRun, InvalidArguments) as why:
             while self._suspend and isinstance(why, NotRun) and why.pending:
                 await _ainterrupt_while(suspension(why), request)
             return _instead(request, why)
+
+    @asynccontextmanager
+    async def _with_its_node(self, request: ToolCallRequest) -> AsyncIterator[None]:
+        """Holds an interrupt back until the node's parallel calls have ended, since LangGraph would abandon them."""
+        node = request.runtime.config.get("metadata", {}).get("langgraph_checkpoint_ns")
+        self._running[ended := asyncio.get_running_loop().create_future()] = node
+        try:
+            try:
+                yield
+            finally:
+                del self._running[ended]
+                ended.set_result(None)
+        except (NotRun, GraphInterrupt):
+            if others := [each for each, its in self._running.copy().items() if node and its == node]:
+                await asyncio.wait(others)
+            raise
 
 
 # LangGraph runs a resumed node from its start, and hands out the resume values by the order of the `interrupt()` calls.

@@ -112,7 +112,7 @@ async def test_approving_in_the_sdk_does_not_stand_for_the_gate(guard, tmp_path)
 
 
 @pytest.mark.parametrize("graph", ["agent", "one node"])
-@pytest.mark.parametrize(("concurrency", "blocking"), [(None, True), (1, True), (1, False)])
+@pytest.mark.parametrize(("concurrency", "blocking"), [(None, True), (None, False), (1, True), (1, False)])
 def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, blocking, guard, fake, tmp_path):
     from langchain.agents import create_agent
     from langchain_core.messages import AIMessage
@@ -142,8 +142,9 @@ def test_parallel_calls_in_a_graph_each_run_once(graph, concurrency, blocking, g
         if not (interrupts := run.get("__interrupt__")):
             break
         waiting = interrupts[0].value["secondpass"]
-        if not (case := guard.client.collect(waiting["subject"], waiting["id"])).final:
-            fake.approve(case)
+        verdicts = [verdict for verdict in fake.verdicts if verdict.id == waiting["id"]]  # `collect` would take it.
+        if not any(verdict.final for verdict in verdicts):
+            fake.approve(verdicts[0])
         run = invoke(Command(resume={each.id: True for each in interrupts}), thread)
     assert (run.get("__interrupt__"), sorted(paid(tmp_path))) == (None, [5, 500, 600])
 
