@@ -84,9 +84,20 @@ def parse_yaml(text: str | bytes, name: str) -> tuple[Any, Layout]:
         problem = str(error.problem).partition(" with value")[0]
         if re.search("for the tag '!|tag handle|expected URI|mapping values are not allowed", problem):
             problem += f"; if this is an expression, {QUOTE_IT}"
+        if pasted := _pasted_space(text, line):
+            problem = f"{problem.partition('; if this')[0]}; {pasted}"
         raise PolicyError(f"{name}:{line}: {problem}") from None
     except (YAMLError, RecursionError, ValueError, TypeError) as error:
         raise PolicyError(f"{name}: not readable as YAML in UTF-8: {error}") from None
+
+
+def _pasted_space(text: str | bytes, line: int) -> str | None:
+    """YAML stumbles over a no-break space after a key only on the next line."""
+    lines = (text.encode(errors="replace") if isinstance(text, str) else text).splitlines()
+    for number, typed in list(enumerate(lines, 1))[max(0, line - 2) : line]:
+        if found := re.match(rb" *(?:(\t)|(?:-|[\w -]+:)?\xc2\xa0)", typed):
+            return f"line {number} has a {'tab' if found[1] else 'no-break space'}, where YAML needs plain spaces"
+    return None
 
 
 def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path | None = None) -> tuple[Policy, Layout]:
@@ -104,7 +115,7 @@ def parse_policy(text: str | bytes, name: str = "policy", folder: pathlib.Path |
     except ValidationError as error:
         # A misspelt key is also a missing one; the misspelling says more.
         faults = sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
-        raise layout.error((fault["loc"], _describe(fault)) for fault in faults) from None
+        raise layout.error((_place(fault["loc"]), _describe(fault)) for fault in faults) from None
 
 
 def _not_json(value: object, path: Path, counter: Iterator[int]) -> Iterator[tuple[Path, str]]:
@@ -139,9 +150,16 @@ def _inline_guidance(document: dict[str, Any], folder: pathlib.Path, layout: Lay
                 raise layout.error([(where, str(error))]) from None
 
 
+def _place(path: Path) -> Path:
+    """For a list's item, pydantic adds each type that it tried."""
+    return path[:3] if path[:1] == ("lists",) else path
+
+
 def _describe(fault: ErrorDetails) -> str:
     if fault["type"] == "extra_forbidden":
         return f"unknown key {fault['loc'][-1]!r}{did_you_mean(fault['loc'][-1], _keys_at(fault['loc'][:-1]))}"
+    if fault["loc"][:1] == ("lists",) and len(fault["loc"]) > 2 and fault["input"] is None:
+        return "this item is empty; put one that starts with #, or is the word null, in quotes"
     if fault["type"] == "missing":
         return "this key is required"
     if fault["type"] == "literal_error":

@@ -63,7 +63,9 @@ def _in_scalar(node: ScalarNode, path: Path) -> Iterator[Trap]:
         yield from _swallowed(node.value, typed, path)
     if node.style is not None:
         return
-    if re.match(r"[ \t]+#[^\s#]", text[end : end + 20]) and not is_expression and str(node.tag).endswith(":str"):
+    if in_list and re.fullmatch("[\u2018\u201c\u201e].*[\u2019\u201c\u201d]", node.value):
+        yield Trap(path[:2], f"curly quotes are part of the item {node.value:.60}; type straight ones", True)
+    elif re.match(r"[ \t]+#[^\s#]", text[end : end + 20]) and not is_expression and str(node.tag).endswith(":str"):
         yield Trap(path, f"YAML reads # and what follows as a comment, which leaves {node.value!r:.60}; {QUOTE_IT}")
     elif re.fullmatch(r"\+\d+|0[\dxob]\w*|\d+e\d+", node.value) and str(node.tag).endswith((":int", ":float")):
         yield Trap(path, f"YAML reads {node.value} as a number, and forgets how it was written; put it in quotes")

@@ -71,6 +71,7 @@ CERTAIN = [
     ('args.account.startsWith("C:\\temp")', (), WHEN, "r before"),
     ("args.account in lists.words", ("[a, b]", "[481516234200]"), WHEN, "lists.words in quotes"),
     ("args.account in lists.words", ("[a, b]", "[DE12, 4815]"), WHEN, "never 4815"),
+    ("args.account in lists.words", ("[a, b]", "[\u201cx\u201d]"), LIST, "curly quotes"),
     ("facts.no && args.account == 4815", (), WHEN, "in quotes"),
     ('args.amount == "5"', (), WHEN, "take the quotes off"),
     ("shared", ("args.amount > 5", 'args.amount > "5"'), VALUE, "take the quotes off"),
@@ -175,3 +176,16 @@ def test_anchors_cannot_grow_a_policy_without_bound(monkeypatch):
     doubling = "".join(f"  l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for n in range(60))
     with pytest.raises(PolicyError, match="over 10,000 values"):
         load("facts.no", "  words: [a, b]\n", f"  l0: &l0 [a]\n{doubling}")
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (("version: 1", "version:\u00a01"), "line 1 has a no-break space"),
+        (("  words:", "\twords:"), f"line {LIST} has a tab"),
+        (("[a, b]", "\n    - #ops"), r"^policy:\d+: lists.words.0: this item is empty[^\n]*$"),
+    ],
+)
+def test_a_refusal_names_what_cannot_be_seen_in_the_file(edit, message):
+    with pytest.raises(PolicyError, match=message):
+        load("facts.no", *edit)
