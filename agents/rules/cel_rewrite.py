@@ -149,7 +149,15 @@ def _is_null(node: Expr) -> bool:
 
 
 def _comparable(one: Type, other: Type) -> bool:
-    return one.kind == other.kind and one.kind not in (None, LIST, OBJECT, OPTIONAL)
+    same = one.kind == other.kind and one.kind not in (None, LIST, OBJECT, OPTIONAL)
+    return same or _number_or_word(one, other) or _number_or_word(other, one)
+
+
+def _number_or_word(given: Type, written: Type) -> bool:
+    """An argument whose schema allows a number or text, such as `limit: 5` or `limit: all`, beside such a word."""
+    if not (given.from_args and given.kinds and given.kinds - {NULL} == {NUMBER, TEXT} and written.literal):
+        return False
+    return all(isinstance(word, str) and not any(map(str.isdigit, word)) for word in written.values or [None])
 
 
 def _equality(left: Expr, right: Expr, one: Type, other: Type) -> Expr | None:

@@ -242,3 +242,18 @@ def test_a_key_of_another_kind_is_never_just_absent(when, key, expected):
 )
 def test_mentions_finds_a_phrase_as_keyboards_and_capitals_change_it(text, phrase):
     assert result(rulebook("mentions(args.text, [args.phrase])"), {"text": text, "phrase": phrase}) == STOPS
+
+
+@pytest.mark.parametrize(
+    ("when", "limit", "expected"),
+    [
+        ("args.limit == 'all' || args.limit > 100", 5, PASSES),
+        ("args.limit == 'all' || args.limit > 100", "all", STOPS),
+        ("args.limit in ['all', 'auto']", 5, PASSES),
+        ("args.limit == '5'", 5, UNKNOWN),
+        ("args.limit == 5", "5", UNKNOWN),
+    ],
+)
+def test_an_argument_that_may_be_a_number_or_a_word_can_be_compared_with_the_word(when, limit, expected):
+    book = rulebook(when, arguments={"properties": {"limit": {"type": ["integer", "string"]}}})
+    assert result(book, {"limit": limit}) == expected
