@@ -2,7 +2,8 @@
 
 import time
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, ClassVar, Literal
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -22,6 +23,7 @@ def to_millis(moment: datetime) -> Millis:
     return (moment - EPOCH) // _MILLISECOND
 
 
+@lru_cache(maxsize=256)  # A batch names the same few moments again and again.
 def to_time(millis: Millis) -> datetime:
     return EPOCH + millis * _MILLISECOND
 
@@ -38,10 +40,23 @@ Name = Annotated[str, Field(strict=True, min_length=1, max_length=256, pattern=r
 Confidence = Annotated[float, Field(strict=True, ge=0, le=1)]
 
 
+_Value = TypeVar("_Value")
+
+
+class computed_once(cached_property[_Value]):
+    """Before Python 3.12, `cached_property` takes a lock that costs more than most of what it saves."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        instance.__dict__[self.attrname] = value = self.func(instance)
+        return value
+
+
 class Message(BaseModel):
     """Frozen. On the wire, a field that defaults to None is left out while it is None."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, ignored_types=(computed_once,))
     _required: ClassVar[frozenset[str]] = frozenset()
 
     @classmethod

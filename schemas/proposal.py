@@ -1,13 +1,12 @@
 """What agents write to `.proposed`: proposals, withdrawals and collections."""
 
 import re
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, StrictBool, StrictInt, StrictStr, model_validator
 
 from secondpass.schemas import wire
-from secondpass.schemas.base import Confidence, Message, Name, Request, SchemaVersion, Time
+from secondpass.schemas.base import Confidence, Message, Name, Request, SchemaVersion, Time, computed_once
 
 Stakes = Literal["fast", "standard", "high"]
 DEFAULTS = "secondpass/defaults"
@@ -82,11 +81,11 @@ class Proposal(Request):
             return {key: value for key, value in data.items() if value is not None or key in cls._required}
         return data
 
-    @cached_property
+    @computed_once
     def digest(self) -> str:
         return action_digest(self.action, self.arguments)
 
-    @cached_property
+    @computed_once
     def content(self) -> str:
         """Tells a repeat from a conflict. It covers everything but `deadline`, `metadata` and who is asking."""
         evidence = [self.facts, self.conversation, self.sources]

@@ -5,10 +5,10 @@ A key is one letter, a slash and a name. The letters are those of `Table`. A cas
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
-from pydantic import Field, TypeAdapter
+from pydantic import AliasChoices, Field, TypeAdapter
 
 from secondpass.schemas.audit import Asked, Pushed, Settings
 from secondpass.schemas.base import Message, Millis, SchemaVersion
@@ -53,8 +53,11 @@ class Table(StrEnum):
     REQUESTS = "q"
     """By digest, the pauses, resumes and costs that have had their effect."""
 
+    def __init__(self, letter: str) -> None:
+        self._prefix = f"{letter}/".encode()
+
     def key(self, name: bytes) -> bytes:
-        return b"%s/%s" % (self.encode(), name)
+        return self._prefix + name
 
 
 def identity(subject: str, id: str) -> bytes:
@@ -228,7 +231,9 @@ class GateMeta:
     policy: str = ""
     core_version: int = 1
     settings: Settings | None = None
-    meters: dict[str, Millis] = field(default_factory=dict)
+    kept_for: Annotated[dict[str, Millis], Field(validation_alias=AliasChoices("kept_for", "meters"))] = field(
+        default_factory=dict
+    )
     """By limit key, how long its places are kept: the longest window that the limit has had."""
     split_until: dict[str, Millis] = field(default_factory=dict)
     """By limit key, until when places that version 1 kept on each partition may still count in a shared limit."""

@@ -9,7 +9,7 @@ import hashlib
 import json
 import math
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 import jiter
 import orjson
@@ -25,6 +25,7 @@ _SHORT = 1000
 
 # Folds every number to zeros and `e`, so that a substring search finds the few that a double may not hold.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
+_Written = TypeVar("_Written", bound=Written)
 
 
 class NotJson(ValueError):
@@ -120,6 +121,16 @@ def written(message: Written) -> bytes:
     except AttributeError:
         object.__setattr__(message, "_json", known := dumps(message.on_wire()))
     return known
+
+
+def extended(message: _Written, **fields: Any) -> _Written:
+    """A copy with its last fields set, which were None. Only those are written again, and they are not validated."""
+    copy = object.__new__(type(message))
+    object.__setattr__(copy, "__dict__", message.__dict__ | fields)
+    for slot in ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
+        object.__setattr__(copy, slot, getattr(message, slot))
+    object.__setattr__(copy, "_json", extend(written(message), fields))
+    return copy
 
 
 def extend(document: bytes, fields: dict[str, Any]) -> bytes:

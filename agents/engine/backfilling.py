@@ -22,7 +22,7 @@ _MOST_BYTES = 256 * 1024
 
 
 def apply(state: State, step: Step, backfill: Backfill) -> None:
-    kept_for, history = state.meta.meters, state.rulebook.policy.history
+    kept_for, history = state.meta.kept_for, state.rulebook.policy.history
     for action in backfill.actions:
         for place in action.places:
             if (until := action.at + kept_for[place.key]) <= state.now:

@@ -41,7 +41,7 @@ def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, st
         if history := rulebook.policy.history:
             windows.append((HISTORY, history.window, HISTORY))
         for key, window, label in windows:
-            if (window > meta.meters.get(key, 0) or key in meta.unfilled) and last + window > now:
+            if (window > meta.kept_for.get(key, 0) or key in meta.unfilled) and last + window > now:
                 found[key] = label
     return found
 
@@ -77,18 +77,18 @@ def switch(state: State, change: Configuration) -> None:
     if meta.policy and meta.core_version == 1 and not state.first_version:
         # A case that is open now may hold its place until it expires.
         longest = max(queue.expires_after for queue in policy.queues.values()) + policy.max_age
-        shared = (key for key, limit in limits.items() if limit.scope == "all" and key in meta.meters)
-        meta.split_until = {key: state.now + max(longest, meta.meters[key]) for key in shared}
+        shared = (key for key, limit in limits.items() if limit.scope == "all" and key in meta.kept_for)
+        meta.split_until = {key: state.now + max(longest, meta.kept_for[key]) for key in shared}
     windows = {key: limit.window for key, limit in limits.items()} | (
         {HISTORY: policy.history.window} if policy.history else {}
     )
     meta.unfilled = sorted(new_windows(meta, rulebook, state.now)) if change.backfill else []
     if meta.policy and not state.first_version:
-        longer = {key for key, window in windows.items() if window > meta.meters.get(key, 0)} | {*meta.unconfirmed}
+        longer = {key for key, window in windows.items() if window > meta.kept_for.get(key, 0)} | {*meta.unconfirmed}
         meta.unconfirmed = sorted(key for key, limit in limits.items() if limit.scope == "all" and key in longer)
     # A shortened window goes on keeping its older places, so that it can be changed back.
-    before = {} if state.first_version else meta.meters
-    meta.meters = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
+    before = {} if state.first_version else meta.kept_for
+    meta.kept_for = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
     if meta.policy != policy.digest:
         meta.pushed, meta.policy_since = change.pushed, state.now
         for case in state.cases:  # Its places stay taken, but it must ask for them again, since a cap may be lower.

@@ -73,12 +73,12 @@ class Core:
         if not (accept_empty_windows or backfill):
             configuration.require_full_windows(configuration.new_windows(meta, rulebook, now).values())
         if (meta.policy, meta.settings, meta.core_version) == (policy.digest, settings, version):
-            state.rulebook, state.settings = rulebook, settings
+            state.use(rulebook, settings)
             return None
         options: dict[str, Any] = {"accept_empty_windows": accept_empty_windows, "backfill": backfill, "pushed": pushed}
         event = Event.of(change := Configuration(policy=policy, settings=settings, core_version=version, **options))
         configuration.require_fit(event, settings)
-        state.rulebook, state.settings = rulebook, settings
+        state.use(rulebook, settings)
         step = self._begin(event, now)
         configuration.switch(state, change)
         waiting.wake_lines(state)
@@ -120,7 +120,7 @@ class Core:
     def sweep(self, now: Millis) -> None:
         """Frees what has expired. It changes no decision, so it needs no audit record."""
         state = self._state
-        state.meta.clock = max(now, state.now)
+        state.advance(now)
         state.finding_counts.save()
         state.memory.sweep(state.now)
         state.limits.sweep(state.now)
@@ -217,7 +217,7 @@ class Core:
 
     def _begin(self, event: Event | None, now: Millis) -> Step:
         state = self._state
-        state.meta.clock = max(now, state.now)
+        state.advance(now)
         return Step(state.now, state.rulebook.policy.digest, event, core_version=state.rulebook.core_version)
 
     def _run(self, step: Step, act: Callable[..., None], cause: Event | Case) -> Step:
@@ -229,7 +229,7 @@ class Core:
         # Only a timer, a verdict or a new review can let another of the subject's cases go on.
         if step.subject is not None and state.cases.counts["waiting"] and (step.event is None or step.verdict):
             waiting.wake_next(state, step.subject)
-        if state.cases.lines:
+        if state.cases.lines.order:
             waiting.wake_lines(state)
         return step
 

@@ -40,13 +40,14 @@ class Driver:
         """Fires due timers, but no more than `most`. Says whether none is left."""
         fired = 0
         while fired != most:
-            if self.tick(now) is None:
+            if (step := self.core.tick(now)) is None:
                 return True
+            self._made(step)
             fired += 1
         return False
 
     def apply(self, event: Event, now: Millis) -> Step:
-        """With no timer first. Only for following a trail, which says when each one fired."""
+        """With no timer first: for a caller that has just caught up, or follows a trail that says when each fired."""
         step = self.core.apply(event, now)
         self._made(step)
         return step

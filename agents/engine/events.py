@@ -69,7 +69,7 @@ _KEPT = 16 * 1024
 """How much of a record that is too large to carry is kept in the audit."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Event:
     message: Input
     body: bytes
@@ -79,10 +79,11 @@ class Event:
     """A proposal's body as it is judged and executed: without who is asking, which older executors would refuse."""
 
     def __post_init__(self) -> None:
-        body = self.body
-        if type(self.message) is Proposal and not _ASKING.isdisjoint(self.message.model_fields_set):
-            body = wire.dumps({key: value for key, value in orjson.loads(body).items() if key not in _ASKING})
-        object.__setattr__(self, "judged", body)
+        self.judged = self.body
+        if type(self.message) is Proposal and not _ASKING.isdisjoint(self.message.__pydantic_fields_set__):
+            self.judged = wire.dumps(
+                {key: value for key, value in orjson.loads(self.body).items() if key not in _ASKING}
+            )
 
     @classmethod
     def of(cls, message: Input, origin: Origin | None = None) -> "Event":

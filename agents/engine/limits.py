@@ -5,6 +5,7 @@ arrival, as any attempt would. An executed action counts for one window from the
 """
 
 from collections.abc import Container, Sequence
+from functools import lru_cache
 
 from secondpass.agents.rules.cel_functions import EXACT, exact
 from secondpass.agents.rules.checks import Claim
@@ -15,6 +16,7 @@ from secondpass.schemas.state import Table
 from secondpass.schemas.verdict import Finding, Reason
 
 _PLACES = Table.PLACES.key(b"%d")
+_cap = lru_cache(maxsize=1024, typed=True)(exact)
 
 
 def holder(number: int) -> Holder:
@@ -23,10 +25,10 @@ def holder(number: int) -> Holder:
 
 def breaches(state: State, number: int, claims: Sequence[Claim], queue: str) -> dict[str, Finding]:
     """By window, the limits that these claims would exceed in place of whatever the case holds already."""
-    found = {}
+    found, own = {}, holder(number)
     for claim in claims:
-        shortened_by = state.meta.meters[claim.key] - claim.limit.window
-        used = state.limits.usage(claim.window, holder(number), state.now, shortened_by, attempts=True)
+        shortened_by = state.meta.kept_for[claim.key] - claim.limit.window
+        used = state.limits.usage(claim.window, own, state.now, shortened_by, attempts=True)
         if excess := exceeded(state, claim, used):
             found[claim.window] = finding(claim, excess, queue)
     return found
@@ -34,7 +36,7 @@ def breaches(state: State, number: int, claims: Sequence[Claim], queue: str) -> 
 
 def hold(state: State, number: int, claims: Sequence[Claim], breached: Container[str]) -> None:
     places = [
-        Place(claim.window, claim.amount, state.now + state.meta.meters[claim.key], False)
+        Place(claim.window, claim.amount, state.now + state.meta.kept_for[claim.key], False)
         if claim.window in breached
         else Place(claim.window, claim.amount, None, True)
         for claim in claims
@@ -43,7 +45,7 @@ def hold(state: State, number: int, claims: Sequence[Claim], breached: Container
 
 
 def spend(state: State, number: int, claims: Sequence[Claim]) -> None:
-    places = [Place(claim.window, claim.amount, state.now + state.meta.meters[claim.key], True) for claim in claims]
+    places = [Place(claim.window, claim.amount, state.now + state.meta.kept_for[claim.key], True) for claim in claims]
     state.limits.hold(holder(number), places)
 
 
@@ -58,7 +60,7 @@ def exceeded(state: State, claim: Claim, used: Usage) -> str | None:
             return f"This would make {count} within {format_duration(limit.window)}; the limit is {limit.max_count}."
     if limit.max_sum is None:
         return None
-    if EXACT.multiply(total := EXACT.add(used.total, claim.amount), shares) > exact(limit.max_sum):
+    if EXACT.multiply(total := EXACT.add(used.total, claim.amount), shares) > _cap(limit.max_sum):
         amount = f"{total.normalize():f}" if total < 10**15 else f"{total:.3e}"
         return f"This would total {amount} within {format_duration(limit.window)}; the limit is {limit.max_sum}."
     return None

@@ -24,7 +24,7 @@ def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Pro
     policy, now = state.rulebook.policy, state.now
     asked = ruling.queues or [finding.queue for finding in ruling.findings if finding.queue]
     names = [name for name in asked if name in policy.queues] or [home_queue(state, case)]
-    queue = min(names, key=lambda name: policy.queues[name].sla)
+    queue = names[0] if len(names) == 1 else min(names, key=lambda name: policy.queues[name].sla)
     if case.expires_at is None:
         case.escalated_at, case.expires_at = now, now + policy.queues[queue].expires_after
         if proposal and proposal.expires_at:
@@ -47,7 +47,7 @@ def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, 
     times = {"due_at": to_time(case.due_at), "expires_at": to_time(case.expires_at)}
     if state.first_version:
         fields["findings"] = [finding.model_copy(update={"figures": None}) for finding in fields["findings"]]
-    verdict = Verdict.model_validate(fields | _stamp(state, case) | times | {"queue": queue})
+    verdict = Verdict(**{**fields, **_stamp(state, case), **times, "queue": queue})
     case.verdict = step.verdict = _fitted(state, verdict)
     step.outlet, step.enclosure = f"escalate.{queue}", _enclosure(state, case)
     state.cases.save(case)
@@ -76,7 +76,8 @@ def end(
         if fields["executed_by"] == "caller" and not state.first_version:
             fields["runner"] = case.runner
     verdict = _fitted(state, Verdict(**fields, queue=None))
-    questions.abandon(state, step, case, f"It has already ended as {verdict.outcome}.")
+    if case.inquiry:
+        questions.abandon(state, step, case, f"It has already ended as {verdict.outcome}.")
     notes: dict[str, Any] = {"request": request}
     if executes and screening:
         _execute(state, step, case, verdict, screening)
@@ -87,8 +88,9 @@ def end(
         state.limits.release(limits.holder(case.number))
         shared_limits.release(state, step, case.subject, case.id, case.number, case.places)
     if history := state.rulebook.policy.history:
-        state.history.close(case, verdict.outcome, state.now, state.meta.meters[HISTORY], history.max_actions)
-    if not state.first_version:  # What a caller who comes back must be told, and be known by.
+        state.history.close(case, verdict.outcome, state.now, state.meta.kept_for[HISTORY], history.max_actions)
+    if (verdict.by or case.caller or verdict.runner) and not state.first_version:
+        # What a caller who comes back must be told, and be known by.
         notes |= {
             "detail": verdict.by and verdict.detail,
             "agent": (case.caller or verdict.executed_by == "caller") and case.agent,

@@ -28,10 +28,11 @@ class Screening:
             proposal, body = lookups.with_facts(body, lookups.merged(inquiry, proposal))
             self.looked_up = [inquiry.lookups[name] for name in state.rulebook.actions[proposal.action].lookups]
         self.proposal, self.body = proposal, body
-        inspection = _inspect(state, case, *self.as_checked())
+        inspection = _inspect(state, case, proposal, body) if host_facts else _inspect(state, case, *self.as_checked())
         self.shown, self.claims = inspection.shown, inspection.claims
-        self.shared = [] if state.first_version else [claim for claim in self.claims if claim.limit.scope == "all"]
-        if self.shared:
+        self.shared: list[checks.Claim] = []
+        if state.has_shared_limits:
+            self.shared = [claim for claim in self.claims if claim.limit.scope == "all"]
             self.claims = [claim for claim in self.claims if claim.limit.scope != "all"]
         self.breached = limits.breaches(state, case.number, self.claims, self.queue)
         self.findings = [*inspection.findings, *self.breached.values()]
@@ -52,7 +53,7 @@ class Screening:
     @property
     def stops(self) -> list[Finding]:
         """A sign-off does not stop the case on its way to the critic."""
-        return [finding for finding in self.findings if finding.code != Reason.SIGN_OFF]
+        return self.findings and [finding for finding in self.findings if finding.then != "sign_off"]
 
     def ask_shared_limits(self, state: State, step: Step, case: Case, *, reserve: bool = True) -> bool:
         """Adds their findings. False while an answer is awaited."""
@@ -71,8 +72,10 @@ class Screening:
             case.lookups, case.facts_policy = self.looked_up, state.rulebook.policy.digest
         if self.body is not state.cases.body(case):
             state.cases.amend(case, self.proposal, self.body)
-        case.shown = bounded_values(state, self.shown) if self.shown else {}
-        case.sign_offs = [finding for finding in self.findings if finding.code == Reason.SIGN_OFF]
+        if self.shown or case.shown:
+            case.shown = bounded_values(state, self.shown)
+        if self.findings or case.sign_offs:
+            case.sign_offs = [finding for finding in self.findings if finding.then == "sign_off"]
         limits.hold(state, case.number, self.claims, self.breached)
         if case.places:  # An action that did not fit holds no place against other subjects.
             fitted = not any(finding.kind == "limit" for finding in self.findings)
@@ -82,7 +85,9 @@ class Screening:
 
 def stopped_by(findings: Sequence[Finding]) -> Ruling:
     """Reports every finding, under the reason that comes first in the list of reasons."""
-    ordered = sorted(findings, key=lambda finding: (finding.then != "deny", _PRECEDENCE[finding.code or Reason.RULE]))
+    ordered = list(findings)
+    if len(ordered) > 1:
+        ordered.sort(key=lambda finding: (finding.then != "deny", _PRECEDENCE[finding.code or Reason.RULE]))
     consequences = {finding.then for finding in ordered}
     if "deny" in consequences:
         return Ruling("reject", Reason.RULE, ordered)

@@ -13,7 +13,7 @@ from secondpass.agents.engine import limits, questions
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules.cel_functions import EXACT, exact
 from secondpass.agents.rules.checks import Claim
-from secondpass.agents.store.limits import Place, Usage
+from secondpass.agents.store.limits import UNUSED, Place, Usage
 from secondpass.agents.store.state import State
 from secondpass.schemas.base import Millis
 from secondpass.schemas.policy_change import EarlierAction, EarlierPlace
@@ -50,7 +50,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
     )
     own = limits.holder(number) if kept_by_version_1 else key
     used = state.limits.usage(request.window, own, state.now, request.kept_for - request.window_length, attempts=False)
-    ready = state.meta.meters.get(request.key, 0) >= request.window_length
+    ready = state.meta.kept_for.get(request.key, 0) >= request.window_length
     granted = (
         ready
         and request.order == "reserve"
@@ -150,16 +150,13 @@ def _elsewhere(state: State, step: Step, case: Case, proposal: Proposal, claim: 
     whole until each partition has sent the owner its past actions, which it does before it answers.
     """
     if claim.key not in state.meta.unconfirmed and state.now >= state.meta.split_until.get(claim.key, 0):
-        return _NOTHING
+        return UNUSED
     others = [partition for partition in range(state.settings.partitions) if partition != owner]
     answers = [_answer(state, step, case, proposal, claim, partition, order="count") for partition in others]
     if None in answers:
         raise _Unanswered
     state.meta.unconfirmed = [key for key in state.meta.unconfirmed if key != claim.key]
-    return _sum(filter(None, answers), _NOTHING)
-
-
-_NOTHING = Usage(0, Decimal())
+    return _sum(filter(None, answers), UNUSED)
 
 
 def _sum(answers: Iterable[PlaceAnswer], used: Usage) -> Usage:
@@ -187,7 +184,7 @@ def _answer(
 
 
 def _about(state: State, case: Case, claim: Claim) -> dict[str, Any]:
-    lengths = {"kept_for": state.meta.meters[claim.key], "window_length": claim.limit.window}
+    lengths = {"kept_for": state.meta.kept_for[claim.key], "window_length": claim.limit.window}
     names = {"subject": case.subject, "id": case.id, "number": case.number}
     return {"key": claim.key, "window": claim.window, "amount": str(claim.amount), **names, **lengths}
 

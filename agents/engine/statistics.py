@@ -76,7 +76,9 @@ class Statistics:
         for window, key in (without_per | state.limits.shared).items():
             if key in limits:
                 name, spec = limits[key]
-                used = state.limits.usage(window, b"", state.now, state.meta.meters[key] - spec.window, attempts=False)
+                used = state.limits.usage(
+                    window, b"", state.now, state.meta.kept_for[key] - spec.window, attempts=False
+                )
                 pairs = (used.actions, spec.max_count), (used.total, spec.max_sum)
                 yield name, spec.id, max(float(taken) / cap if cap else 1 for taken, cap in pairs if cap is not None)
 

@@ -17,7 +17,7 @@ _SEVERITIES: dict[str, Severity] = {"low": "low", "medium": "medium", "high": "h
 Grade = Literal["execute", "flag", "clarify", "escalate"]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ruling:
     """A verdict in the making."""
 

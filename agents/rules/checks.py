@@ -130,7 +130,7 @@ def _evaluate(
         )
     for index, finding in enumerate(action.findings):
         if (value := values[index]) is True:
-            result.findings.append(finding.model_copy(update={"figures": figures(index)}))
+            result.findings.append(wire.extended(finding, figures=figures(index)))
         elif value is not False:
             cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
             rule = action.spec.rules[index]

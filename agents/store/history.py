@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 from secondpass.agents.store.expiring import ExpiringStore
-from secondpass.agents.store.open_cases import OpenCases
+from secondpass.agents.store.open_cases import PHASES, OpenCases
 from secondpass.schemas import policy, wire
 from secondpass.schemas.base import Millis, to_time
 from secondpass.schemas.proposal import Proposal
@@ -68,7 +68,12 @@ class History:
                 break
             if (number := orjson.loads(key[2:])[1]) < case.number or entry["outcome"] == "execute":
                 found.append((entry["at"], number, entry))
-        earlier = (other for number, other in self._cases.of(case.subject).items() if number < case.number)
+        earlier = (
+            each
+            for phase in PHASES
+            for each in self._cases.of(case.subject, phase).values()
+            if each.number < case.number
+        )
         for other in nlargest(most, filter(self._is_an_action, earlier), key=lambda other: other.number):
             if other.arrived_at > now - spec.window and (action := self._as_action(other, "open", other.arrived_at)):
                 found.append((action.at, other.number, action.on_wire()))

@@ -7,6 +7,7 @@ number, since a place can outlive the memory of its case's id.
 from dataclasses import dataclass
 from decimal import Decimal
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import NamedTuple
 
 import orjson
@@ -51,7 +52,8 @@ class _Window:
                 self.reserved_total = EXACT.add(self.reserved_total, amount)
 
 
-_EMPTY = _Window()
+_counted = attrgetter("window", "amount", "reserved")
+UNUSED = Usage(0, _ZERO)
 
 
 class Limits:
@@ -70,8 +72,11 @@ class Limits:
 
     def usage(self, window: str, holder: Holder, now: Millis, shortened_by: Millis, *, attempts: bool) -> Usage:
         """What the holder's place in this window would be added to. `attempts` counts those that did not fit."""
-        self.sweep(now)
-        sums = self._recount(window, now + shortened_by) if shortened_by else self._windows.get(window, _EMPTY)
+        if self._expiry and self._expiry[0][0] <= now:
+            self.sweep(now)
+        if window not in self._windows:
+            return UNUSED
+        sums = self._recount(window, now + shortened_by) if shortened_by else self._windows[window]
         for own in self._places.get(holder, ()):
             if own.window == window and (own.until is None or own.until > now + shortened_by):
                 less = own.amount if own.reserved else _ZERO
@@ -90,7 +95,7 @@ class Limits:
         if places == self._places.get(holder, []):
             return
         if places:
-            self._changelog.put(holder, [(window, str(amount), *rest) for window, amount, *rest in places])
+            self._changelog.put(holder, [(window, str(amount), until, held) for window, amount, until, held in places])
         else:
             self._changelog.delete(holder)
         self._set(holder, places)
@@ -129,12 +134,15 @@ class Limits:
         return sums
 
     def _set(self, holder: Holder, places: list[Place]) -> None:
-        for place in self._places.pop(holder, ()):
-            self._count(holder, place, -1)
-        if places:
-            self._places[holder] = places
+        before = self._places.pop(holder, None)
+        # When a reserved place is spent, only its expiry changes.
+        if not (before and self._members is None and [*map(_counted, before)] == [*map(_counted, places)]):
+            for place in before or ():
+                self._count(holder, place, -1)
             for place in places:
                 self._count(holder, place, 1)
+        if places:
+            self._places[holder] = places
             if untils := [place.until for place in places if place.until is not None]:
                 heappush(self._expiry, (min(untils), holder))
 

@@ -12,8 +12,8 @@ class Lines:
     """An index over `Case.line` and `Case.in_line`. Turns go by order of arrival, which survives a restore."""
 
     def __init__(self) -> None:
-        self._known: dict[int, tuple[Case, str, bool, int]] = {}
-        self._order: dict[str, list[int]] = {}
+        self.known: dict[int, tuple[Case, str, bool, int]] = {}
+        self.order: dict[str, list[int]] = {}
         self.waiting: Counter[str] = Counter()
         self.served: Counter[str] = Counter()
         self.waiting_bytes = 0
@@ -22,14 +22,14 @@ class Lines:
         before = self.leave(case)
         if (line := case.line) is None:
             return
-        self._known[case.number] = case, line, case.in_line, size
+        self.known[case.number] = case, line, case.in_line, size
         self._count(line, case.in_line, 1, size)
         if case.in_line and before != line:
-            heappush(self._order.setdefault(line, []), case.number)
+            heappush(self.order.setdefault(line, []), case.number)
 
     def leave(self, case: Case) -> str | None:
         """The line that it was waiting in."""
-        if (known := self._known.pop(case.number, None)) is None:
+        if (known := self.known.pop(case.number, None)) is None:
             return None
         _, line, in_line, size = known
         self._count(line, in_line, -1, -size)
@@ -37,17 +37,14 @@ class Lines:
 
     def first_of_each(self) -> list[Case]:
         first = []
-        for line, order in list(self._order.items()):
-            while order and not ((known := self._known.get(order[0])) and known[1:3] == (line, True)):
+        for line, order in list(self.order.items()):
+            while order and not ((known := self.known.get(order[0])) and known[1:3] == (line, True)):
                 heappop(order)
             if order:
-                first.append(self._known[order[0]][0])
+                first.append(self.known[order[0]][0])
             else:
-                del self._order[line]
+                del self.order[line]
         return first
-
-    def __bool__(self) -> bool:
-        return bool(self._order)
 
     def _count(self, line: str, in_line: bool, change: int, size: int) -> None:
         (self.waiting if in_line else self.served)[line] += change

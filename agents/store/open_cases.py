@@ -1,9 +1,7 @@
 """The open cases of one partition, their timers, and who waits for whom."""
 
-from collections import Counter
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
-from typing import Any
 
 import orjson
 
@@ -13,6 +11,8 @@ from secondpass.agents.store.lines import Lines
 from secondpass.schemas.base import Millis
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.state import Case, Table, identity
+
+PHASES = ("waiting", "reviewing", "escalated")
 
 
 class OpenCases:
@@ -27,10 +27,9 @@ class OpenCases:
         """A cache by case number, emptied as each case leaves the critic."""
         self._timers: list[tuple[Millis, int, str, str]] = []
         self._armed: dict[int, Millis] = {}
-        self._by_subject: dict[str, dict[int, Case]] = {}
         self._by_phase: dict[tuple[str, str], dict[int, Case]] = {}
         self._phases: dict[int, str] = {}
-        self.counts: Counter[str] = Counter()
+        self.counts = dict.fromkeys(PHASES, 0)
         """By phase."""
         self.lines = Lines()
 
@@ -50,9 +49,9 @@ class OpenCases:
     def proposal(self, case: Case) -> Proposal:
         return self._parsed.get(case.number) or Proposal.model_validate(orjson.loads(self._bodies[case.number]))
 
-    def of(self, subject: str, phase: str | None = None) -> dict[int, Case]:
-        """By number, a subject's cases in one phase, or in any. Their order does not survive a restore."""
-        return self._by_subject.get(subject, {}) if phase is None else self._by_phase.get((subject, phase), {})
+    def of(self, subject: str, phase: str) -> dict[int, Case]:
+        """By number, a subject's cases in one phase. Their order does not survive a restore."""
+        return self._by_phase.get((subject, phase), {})
 
     def open(self, case: Case, proposal: Proposal | None, body: bytes | None) -> None:
         name = identity(case.subject, case.id)
@@ -80,7 +79,8 @@ class OpenCases:
         self.inspections.pop(case.number, None)
         self._armed.pop(case.number, None)
         self._move(case, None)
-        self.lines.leave(case)
+        if self.lines.known:
+            self.lines.leave(case)
 
     def restore(self, case: Case, body: bytes | None) -> None:
         self._cases[case.subject, case.id] = case
@@ -106,13 +106,13 @@ class OpenCases:
             if len(self._timers) > 2 * len(self._armed) + 10_000:
                 self._timers = [timer for timer in self._timers if self._armed.get(timer[1]) == timer[0]]
                 heapify(self._timers)
-        if case.phase != "reviewing" and (
-            case.inquiry is None or case.in_line
-        ):  # It may wait for hours, and its bytes are several times smaller.
+        # It may wait for hours, and its bytes are several times smaller.
+        if case.phase != "reviewing" and (case.inquiry is None or case.in_line):
             self._parsed.pop(case.number, None)
             self.inspections.pop(case.number, None)
         self._move(case, case.phase)
-        self.lines.place(case, len(self._bodies.get(case.number, b"")))
+        if case.line or self.lines.known:
+            self.lines.place(case, len(self._bodies.get(case.number, b"")))
 
     def _move(self, case: Case, phase: str | None) -> None:
         number, subject = case.number, case.subject
@@ -120,16 +120,10 @@ class OpenCases:
             return
         if before:
             self.counts[self._phases.pop(number)] -= 1
-            _discard(self._by_phase, (subject, before), number)
-            _discard(self._by_subject, subject, number)
+            del self._by_phase[subject, before][number]
+            if not self._by_phase[subject, before]:
+                del self._by_phase[subject, before]
         if phase:
             self._phases[number] = phase
             self.counts[phase] += 1
             self._by_phase.setdefault((subject, phase), {})[number] = case
-            self._by_subject.setdefault(subject, {})[number] = case
-
-
-def _discard(index: dict[Any, dict[int, Case]], key: object, number: int) -> None:
-    del index[key][number]
-    if not index[key]:
-        del index[key]

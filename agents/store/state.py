@@ -44,6 +44,8 @@ class State:
 
     rulebook: Rulebook
     settings: Settings
+    first_version: bool
+    """True only while a trail of core version 1 is replayed."""
 
     def __init__(self, stored: Mapping[bytes, bytes]) -> None:
         self.changelog = Changelog()
@@ -52,6 +54,7 @@ class State:
         self.precomputed_checks: dict[tuple[str, bytes], Inspection] = {}
         """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
+        self.now = self.meta.clock
         self.stored_policy = stored.get(POLICY_KEY)
         # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
         expiring, cases = dict(stored), []
@@ -67,14 +70,15 @@ class State:
         for case, body in sorted(cases, key=lambda pair: pair[0].number):
             self.cases.restore(case, body)
 
-    @property
-    def now(self) -> Millis:
-        return self.meta.clock
+    def use(self, rulebook: Rulebook, settings: Settings) -> None:
+        self.rulebook, self.settings, self.first_version = rulebook, settings, rulebook.core_version == 1
+        limits = (limit.spec for action in rulebook.actions.values() for limit in action.limits)
+        self.has_shared_limits = not self.first_version and any(limit.scope == "all" for limit in limits)
 
-    @property
-    def first_version(self) -> bool:
-        """True only while a trail of core version 1 is replayed."""
-        return self.rulebook.core_version == 1
+    def advance(self, now: Millis) -> None:
+        """The clock never goes back."""
+        if now > self.now:
+            self.now = self.meta.clock = now
 
     def standing(self, subject: str, id: str) -> Verdict | None:
         """The latest verdict on an identity, marked as a repeat."""

@@ -125,7 +125,7 @@ class PartitionLoop:
             while len(self._steps) < _SLICE and self._driver.catch_up(now := self._clock(), _SLICE):
                 if (event := self._inbox.take()) is None:
                     break
-                self._submit(event, now)
+                self._apply(event, now)
             self._flush()
 
     async def _keep_time(self) -> None:
@@ -164,7 +164,7 @@ class PartitionLoop:
                 self._pace(arriving, now)
             for event in events:
                 if (home := self._home(event)) == self._partition:
-                    self._submit(event, now)
+                    self._apply(event, now)
                 else:
                     self._outbox.reroute(event, home)
                     self._filled(urgent=True)
@@ -177,14 +177,15 @@ class PartitionLoop:
         subject = event.subject
         return self._partition if subject is None else partition_of(subject, self.core.settings.partitions)
 
-    def _submit(self, event: Event, now: Millis) -> None:
+    def _apply(self, event: Event, now: Millis) -> None:
         if isinstance(message := event.message, Opinion) and message.status in ("answered", "truncated"):
             self._context.admission.answered((message.latency_ms or 0) / 1000)
-        self._driver.submit(event, now)
+        self._driver.apply(event, now)
 
     def _pace(self, arriving: int, now: Millis) -> None:
         if capacity := self._context.admission.new_capacity(self.core.statistics, arriving):
             self._driver.submit(Event.of(Capacity(reviews=capacity)), now)
+            self._driver.catch_up(now)  # Those who were waiting go before those who are arriving.
 
     def _flush(self) -> None:
         """Adds the steps that have been made to the next batch, and sends their questions."""
