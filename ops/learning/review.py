@@ -50,9 +50,12 @@ class Outcome(Message):
 def read_text(path: Path) -> str:
     """With its line ends and byte order mark, or the diff would not apply."""
     try:
-        return path.read_bytes().decode()
+        text = path.read_bytes().decode()
     except UnicodeDecodeError:
         raise Failure(f"{path} is not in UTF-8, so no diff of it can be written") from None
+    if "\r" in text.replace("\r\n", ""):
+        raise Failure(f"{path} has lines that end in a bare carriage return, which a diff cannot hold; save it with LF")
+    return text
 
 
 async def learn(

@@ -136,7 +136,7 @@ def _removal(text: str, start: int, end: int) -> Splice:
 
 def _dash_before(text: str, item: _Node) -> int:
     line = text.rfind("\n", 0, item.start) + 1
-    while not text[line : item.start].lstrip(" ").startswith("-"):
+    while line and not text[line : item.start].lstrip(" ").startswith("-"):
         line = text.rfind("\n", 0, line - 1) + 1
     return text.index("-", line)
 

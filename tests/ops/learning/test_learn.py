@@ -6,6 +6,7 @@ import pytest
 
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.learning.weakening import weakenings
+from secondpass.ops.terminal.failure import Failure
 from tests.ops.audit.history import POLICY, History, objection, refund
 from tests.ops.evaluation.conftest import invoke
 from tests.support.model import ModelServer, approval, rejection
@@ -176,6 +177,15 @@ def test_a_draft_that_does_harm_on_unseen_rows_fails(learn, model):
     spared = [each["arguments"]["amount"] for each in model.prompts[0].evidence["contrasts"]]
     outcome = learn(a_week(incidents=1), setting(CLOSED | {"when": f"!(args.amount in {spared})"}))
     assert outcome["faults"] == ["The draft puts 0 held-out rows right, and gets 3 others wrong."]
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"), [(TEXT.replace("\n", "\r").encode(), "carriage return"), (TEXT.encode("utf-16"), "UTF-8")]
+)
+def test_a_file_that_no_diff_could_change_is_refused(learn, saved, cause):
+    Path("policy.yaml").write_bytes(saved)
+    with pytest.raises(Failure, match=cause):
+        learn(a_week())
 
 
 def test_it_says_when_no_like_row_was_held_out(learn):
