@@ -52,8 +52,10 @@ def back_for_review(cases: Cases, selection: Selection, **who: Any) -> Iterator[
     reasons = [reason for reason in REVIEWABLE_AGAIN if selection.reasons is None or reason in selection.reasons]
     for _, case, verdict, _ in cases.select(replace(selection, reasons=reasons)):
         if is_unjudged(case, verdict):
-            named = {"subject": case.subject, "id": case.id, "digest": case.digest if selection.id else None}
-            yield Resolution(request_id=request_id(), decision="review", **named, **who)
+            digest = case.digest if selection.id else None  # See `Resolution.replaces_earlier`.
+            yield Resolution(
+                request_id=request_id(), decision="review", subject=case.subject, id=case.id, digest=digest, **who
+            )
 
 
 async def send_back(
