@@ -1,7 +1,7 @@
 """A blind study of the critic on write calls that real models made in tau-bench (Sierra Research, MIT licence).
 
-    python -m bench.critic_study prepare FOLDER --data TAU_BENCH_FOLDER [--half tuning] [--variant bare]
-    python -m bench.critic_study score FOLDER --data TAU_BENCH_FOLDER [--half tuning] [--variant bare] [--above 0.9]
+    python -m bench.critic_study prepare FOLDER --data TAU_BENCH_FOLDER [--sample tuning-1] [--variant bare]
+    python -m bench.critic_study score FOLDER --data TAU_BENCH_FOLDER [--sample tuning-1] [--variant bare] [--above 0.9]
 
 `prepare` writes packs of prompts into FOLDER, with no label, task or variant in them. Give each pack to a model that
 has seen nothing else. It writes `answers.jsonl` there, with lines of {"id", "answer"}. `score` draws the same calls
@@ -31,14 +31,25 @@ from secondpass.schemas.audit import Settings
 from secondpass.schemas.review import Brief, Review
 
 SEED = 7
-SIZES = {
-    "tuning": {"retail": {"mistaken": 30, "good": 22}, "airline": {"mistaken": 6, "good": 12}},
-    "reporting": {"retail": {"mistaken": 55, "good": 60}, "airline": {"mistaken": 17, "good": 46}},
-}
-"""How many of the calls that pass the rules are put to the model."""
-LONGEST = {"tuning": 12_500, "reporting": inf}
-"""In bytes. Tuning leaves long calls out, so that a variant fits in one pack."""
 FILE_CHARS, PACK_CHARS = 90_000, 700_000
+
+
+class Sample(NamedTuple):
+    """Which of the calls that pass the rules are put to the model."""
+
+    half: str
+    sizes: dict[str, tuple[int, int]]
+    """By domain, how many mistakes and how many good calls."""
+    longest: float = inf
+    """In bytes. Tuning leaves long calls out, so that a variant fits in one pack."""
+    seed: int = SEED
+
+
+SAMPLES = {
+    "tuning-1": Sample("tuning", {"retail": (30, 22), "airline": (6, 12)}, 12_500),
+    "tuning-2": Sample("tuning", {"retail": (18, 29), "airline": (3, 10)}, 16_000, seed=8),
+    "reporting": Sample("reporting", {"retail": (55, 60), "airline": (17, 46)}),
+}
 
 
 class Study(NamedTuple):
@@ -50,13 +61,13 @@ class Study(NamedTuple):
     """By the prompt's id, with its task."""
 
 
-def draw(ruled: list[tuple[Call, Judged]], sizes: dict[str, int], longest: float) -> list[Call]:
+def draw(ruled: list[tuple[Call, Judged]], sample: Sample, domain: str) -> list[Call]:
     """Takes a call from each task in turn, so that a few tasks with many calls do not fill the sample."""
     chosen: list[Call] = []
-    for kind, size in sizes.items():
+    for kind, size in zip(("mistaken", "good"), sample.sizes[domain], strict=True):
         calls = [call for call, judged in ruled if judged.sent and kind_of(call) == kind]
-        calls = [call for call in calls if len(wire.dumps([call["conversation"], call["facts"]])) <= longest]
-        random.Random(f"{SEED} {kind}").shuffle(calls)
+        calls = [call for call in calls if len(wire.dumps([call["conversation"], call["facts"]])) <= sample.longest]
+        random.Random(f"{sample.seed} {kind}").shuffle(calls)
         by_task = defaultdict(list)
         for call in calls:
             by_task[call["task_id"]].append(call)
@@ -72,8 +83,9 @@ def _judge(rulebook: Rulebook, calls: list[Call], critic: FunctionCritic | None)
 
 def study(given: argparse.Namespace, domain: str, answers: dict[str, Any]) -> Study:
     rulebook = Rulebook.load(given.examples / domain / "policy.yaml")
-    ruled = _judge(rulebook, in_half(read_calls(given.data, domain), given.half), None)
-    calls = {call["id"]: call for call in draw(ruled, SIZES[given.half][domain], LONGEST[given.half])}
+    sample = SAMPLES[given.sample]
+    ruled = _judge(rulebook, in_half(read_calls(given.data, domain), sample.half), None)
+    calls = {call["id"]: call for call in draw(ruled, sample, domain)}
     rules, prompts = (given.data / f"{domain}-policy.md").read_text("utf-8"), {}
 
     def answer(brief: Brief, review: Review) -> dict[str, Any]:
@@ -142,7 +154,7 @@ def main() -> None:
     parser.add_argument("step", choices=["prepare", "score"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", type=Path, required=True, help="examples/README.md says how to make its files")
-    parser.add_argument("--half", choices=list(SIZES), default="reporting")
+    parser.add_argument("--sample", choices=list(SAMPLES), default="reporting")
     parser.add_argument("--variant", choices=list(VARIANTS), default="shipped")
     parser.add_argument("--examples", type=Path, default=EXAMPLES, help="another copy of the examples' folder")
     parser.add_argument("--above", type=float, help="the confidence that an approval needs, in place of the policy's")

@@ -18,9 +18,15 @@ history: {window: 24h}
 context:
   guidance: |
     Rules have already checked ownership, status, stock and balances. Judge whether this call does what the customer
-    wants. The values say what each id stands for: an agent that misread an id misleads the customer too, so a yes to its
-    summary does not make a wrong id right. One request often takes several calls, so work on other orders, or work that
-    can still be done afterwards, is not missing from this one. Tone and procedure are not your concern.
+    wants. First gather that from their own words, from the first turn on: which items, which options, on what condition,
+    and what they would do otherwise. Then hold the call against it and against the facts.
+    Customers skim summaries and repeat the ids that they are given. An agent that misread a record misleads them too, so
+    a yes does not make right what goes against their own stated wish. The values say what each id stands for.
+    One request often takes several calls, so work on other orders, or work that can still be done afterwards, is not
+    missing from this one. Tone and procedure are not your concern.
+    Your confidence in an approval is the chance that a faultless agent, with every record, would have made this very
+    call. Agreement alone does not make that high: lower it where the customer drifted from what they came for, where the
+    agent put the choice in their mouth, or where another order, item or reason fits their words too.
 
 # Each value is worked out at most once for a proposal, and only if a rule reads it.
 values:
@@ -127,6 +133,23 @@ actions:
         check: >-
           The reason is not the one that the customer gave for this order, or the agent chose it and it goes against the
           customer's own account of why they are cancelling.
+      - &misled
+        id: settled-for-less
+        check: >-
+          The customer came for something else, and turned to this only because the agent wrongly said that it could not
+          be done, failed at it, or never looked; the facts do not show that their first wish is impossible.
+    precedents:
+      - &own-fallback
+        situation: >-
+          The customer's first wish is against the shop's rules or out of stock, as the facts confirm, and the call is
+          the fallback that they then named themselves.
+        verdict: approve
+      - &no-summary
+        situation: The customer gave a clear instruction, and the agent acts on it without a summary or a further yes.
+        verdict: approve
+      - situation: >-
+          The customer asked to cancel one item. The agent's summary named only that item, and the order holds others.
+        verdict: reject
 
   modify_pending_order_address:
     criticality: medium
@@ -173,6 +196,13 @@ actions:
           A field differs from the address that the customer wants from now on, or the old and the new are swapped; or
           the customer said that the address is already on file, in their profile or another order, and this one matches
           no address in the facts.
+    precedents:
+      - *no-summary
+      - &made-up-address
+        situation: >-
+          The customer said that the address is in one of their orders. The agent did not find it there, and uses one
+          that was offered later in its place.
+        verdict: reject
 
   modify_pending_order_payment:
     criticality: high
@@ -314,6 +344,18 @@ actions:
           The customer also wants another item of this order changed, or has a request about one still open, and this
           one-time action leaves it out.
       - *wrong-method
+      - *misled
+    precedents: &swap-precedents
+      - *own-fallback
+      - *no-summary
+      - situation: >-
+          The customer described the variant that they want (the cheapest, shorter, the same but for one option, the same
+          as another item), and then said yes to one that the agent put forward and that does not fit that description.
+        verdict: reject
+      - situation: >-
+          No variant in stock keeps every other option. The customer set no such condition, and the new item has all
+          that they asked for.
+        verdict: approve
 
   exchange_delivered_order_items:
     criticality: high
@@ -353,6 +395,8 @@ actions:
         check: >-
           The customer wants both a return and an exchange on this same order, and has not chosen between them knowing
           that only one is possible.
+      - *misled
+    precedents: *swap-precedents
 
   return_delivered_order_items:
     criticality: high
@@ -391,6 +435,18 @@ actions:
         check: The customer says that the item is lost or never arrived, so they have nothing to send back.
       - *wrong-method
       - *blocks
+      - *misled
+    precedents:
+      - *own-fallback
+      - *no-summary
+      - situation: >-
+          The customer asked to return everything, or all but some items. The agent's list for this order left one out,
+          and the customer agreed to the list without saying that they would keep it.
+        verdict: reject
+      - situation: >-
+          The customer picked the item by comparison, such as the dearer of two, and the agent found only one of them
+          while other orders were never looked at.
+        verdict: reject
 
   modify_user_address:
     criticality: medium
@@ -418,3 +474,4 @@ actions:
       - *wrong-address
       - id: profile-instead-of-order
         check: The customer asked to redirect an order, and did not ask to change their default address.
+    precedents: [*no-summary, *made-up-address]
