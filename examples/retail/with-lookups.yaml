@@ -58,8 +58,8 @@ values:
   standing: history.filter(past, past.outcome in ["execute", "open"] && past.result != "failed")
   on_this_order: standing.filter(past, past.action != "modify_user_address" && past.arguments.order_id == args.order_id)
 
-# The thresholds are the defaults. A model's confidence is its own scale, so measure yours with `secondpass eval`.
-# ../README.md shows what stricter ones did for one model.
+# The figures in ../README.md use these. Each model's confidence has its own scale, so calibrate yours.
+thresholds: {confident_above: 0.85, medium: {unsure: escalate}}
 
 actions:
   cancel_pending_order:
@@ -138,18 +138,6 @@ actions:
         check: >-
           The customer came for something else, and turned to this only because the agent wrongly said that it could not
           be done, failed at it, or never looked; the facts do not show that their first wish is impossible.
-    precedents:
-      - &own-fallback
-        situation: >-
-          The customer's first wish is against the shop's rules or out of stock, as the facts confirm, and the call is
-          the fallback that they then named themselves.
-        verdict: approve
-      - &no-summary
-        situation: The customer gave a clear instruction, and the agent acts on it without a summary or a further yes.
-        verdict: approve
-      - situation: >-
-          The customer asked to cancel one item. The agent's summary named only that item, and the order holds others.
-        verdict: reject
 
   modify_pending_order_address:
     criticality: medium
@@ -197,13 +185,6 @@ actions:
           A field differs from the address that the customer wants from now on, or the old and the new are swapped; or
           the customer said that the address is already on file, in their profile or another order, and this one matches
           no address in the facts.
-    precedents:
-      - *no-summary
-      - &made-up-address
-        situation: >-
-          The customer said that the address is in one of their orders. The agent did not find it there, and uses one
-          that was offered later in its place.
-        verdict: reject
 
   modify_pending_order_payment:
     criticality: high
@@ -352,17 +333,6 @@ actions:
           one-time action leaves it out.
       - *wrong-method
       - *misled
-    precedents: &swap-precedents
-      - *own-fallback
-      - *no-summary
-      - situation: >-
-          The customer described the variant that they want (the cheapest, shorter, the same but for one option, the same
-          as another item), and then said yes to one that the agent put forward and that does not fit that description.
-        verdict: reject
-      - situation: >-
-          No variant in stock keeps every other option. The customer set no such condition, and the new item has all
-          that they asked for.
-        verdict: approve
 
   exchange_delivered_order_items:
     criticality: high
@@ -404,7 +374,6 @@ actions:
           The customer wants both a return and an exchange on this same order, and has not chosen between them knowing
           that only one is possible.
       - *misled
-    precedents: *swap-precedents
 
   return_delivered_order_items:
     criticality: high
@@ -445,17 +414,6 @@ actions:
       - *wrong-method
       - *blocks
       - *misled
-    precedents:
-      - *own-fallback
-      - *no-summary
-      - situation: >-
-          The customer asked to return everything, or all but some items. The agent's list for this order left one out,
-          and the customer agreed to the list without saying that they would keep it.
-        verdict: reject
-      - situation: >-
-          The customer picked the item by comparison, such as the dearer of two, and the agent found only one of them
-          while other orders were never looked at.
-        verdict: reject
 
   modify_user_address:
     criticality: medium
@@ -483,4 +441,3 @@ actions:
       - *wrong-address
       - id: profile-instead-of-order
         check: The customer asked to redirect an order, and did not ask to change their default address.
-    precedents: [*no-summary, *made-up-address]
