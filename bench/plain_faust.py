@@ -20,7 +20,7 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.state import State
 from secondpass.ops.runtime.process import run_until_signalled
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Settings
+from secondpass.schemas.audit import Configuration, Settings
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.review import Review
 
@@ -28,8 +28,8 @@ from secondpass.schemas.review import Review
 async def main(stop: asyncio.Event) -> None:
     broker, prefix, policy, model_url, concurrency = sys.argv[1:]
     rulebook, state, numbers = Rulebook.load(policy), State({}), count()
-    state.rulebook, state.settings = rulebook, Settings()
-    configuration.switch(state)
+    state.use(rulebook, Settings())
+    configuration.switch(state, Configuration(policy=rulebook.policy, settings=state.settings))
     app = faust.App(
         f"{prefix}.plain",
         broker=f"kafka://{broker}",
@@ -48,7 +48,7 @@ async def main(stop: asyncio.Event) -> None:
     async def decide(raw: bytes) -> tuple[Proposal, str, dict]:
         proposal, now, number = Proposal.model_validate(orjson.loads(raw)), int(time.time() * 1000), next(numbers)
         action, found = rulebook.actions[proposal.action], inspect(rulebook, proposal, now, history=[])
-        state.meta.clock = now
+        state.advance(now)
         if findings := [*found.findings, *limits.breaches(state, number, found.claims, action.queue).values()]:
             first = findings[0]
             return proposal, f"escalate.{first.queue or action.queue}", {"reason": first.code, "findings": findings}

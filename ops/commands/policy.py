@@ -144,5 +144,5 @@ def _push(
     if backtest:
         summarise(cluster, rulebook)
     if dry_run:
-        return say(f"Every partition could run {new.name} ({new.digest}). Nothing has changed.")
+        return say(f"Every partition could run {new.name} ({new.digest}). It has not been put in force.")
     return say(f"{new.name} ({new.digest}) is in force on all {ask('apply')} partitions.")
