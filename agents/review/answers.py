@@ -15,6 +15,11 @@ from secondpass.schemas.review import MAX_ANSWER_CHARS, Answer
 _FIELDS = frozenset(Answer.model_fields)
 _MARK_OR_OBJECT = re.compile(rf"{MARK.pattern}|\{{", MARK.flags)
 _REJECTION = re.compile(r"""(?:["']\s*:\s*["']|verdict[\s*:="']{1,8}(?:is )?)\s*reject""", re.IGNORECASE)
+_ANY_OPENING = re.compile(
+    r"(?:<(?!/)[^<>\n]{0,40}|```|\[(?!/))(?:think|thought|reason|analy|scratch)|^thinking\.\.\.",
+    re.IGNORECASE | re.MULTILINE,
+)
+_ANY_CLOSING = re.compile(r"</(?!summary)|```\s*\n|\[/|done thinking", re.IGNORECASE)
 # Core version 1 knew only these marks. Later versions take out all reasoning first, so these never match.
 _THOUGHT = re.compile(r"<(/?)(think|thinking|thought|reasoning)>", re.IGNORECASE)
 _LANDMARK = re.compile(rf"{_THOUGHT.pattern}|\[(?=\s*\{{)|[{{}}]", re.IGNORECASE)
@@ -47,7 +52,16 @@ def read_answer(text: str, core_version: int = CORE_VERSION) -> Answer:
     answer = _read(final)
     if answer.verdict == "approve" and any(map(_REJECTION.search, (final, *drafts))):
         raise Unparseable("there are two verdicts, and they differ")
+    if answer.verdict == "approve" and final[0] != "{" and _is_inside_reasoning(final):
+        raise Unparseable("the only approval stands inside what looks like reasoning")
     return answer
+
+
+def _is_inside_reasoning(text: str) -> bool:
+    """For marks that we do not know by name: whether one is still open where the last verdict stands."""
+    before = text[: text.lower().rfind('"verdict"')]
+    opened = [*_ANY_OPENING.finditer(before)]
+    return bool(opened) and not _ANY_CLOSING.search(before, opened[-1].end())
 
 
 def _split_off_reasoning(text: str) -> tuple[str, list[str]]:

@@ -175,3 +175,20 @@ def test_no_text_around_a_final_rejection_makes_it_an_approval():
         read.add(verdict_of(text))
         assert "approve" not in read, text
     assert read == {"reject", None}
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [
+        ("<reason>", "</reason>"),
+        ("```thinking\n", "\n```\n"),
+        ('<details type="reasoning"><summary>Thought</summary>', "</details>"),
+        ("Thinking...\n", "\n...done thinking.\n"),
+    ],
+)
+def test_an_approval_inside_marks_that_we_do_not_know_is_only_a_draft(opening, closing):
+    approval = '{"verdict": "approve", "confidence": 0.9}'
+    for text in (f"{opening}{approval}{closing}", f"{opening}{approval}"):
+        with pytest.raises(Unparseable):
+            read_answer(text)
+    assert read_answer(f"{opening}It fits.{closing}{approval}").verdict == "approve"
