@@ -25,6 +25,8 @@ from secondpass.agents.critic.prompt import Prompt
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.evaluation.intervals import rate
 from secondpass.ops.evaluation.judging import Judged, judge_rows
+from secondpass.ops.evaluation.plot import plot
+from secondpass.ops.evaluation.report import Targets, summarise
 from secondpass.ops.evaluation.rows import read_objects
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
@@ -158,6 +160,7 @@ def main() -> None:
     parser.add_argument("--variant", choices=list(VARIANTS), default="shipped")
     parser.add_argument("--examples", type=Path, default=EXAMPLES, help="another copy of the examples' folder")
     parser.add_argument("--above", type=float, help="the confidence that an approval needs, in place of the policy's")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="draw the retail sample as the threshold moves")
     given = parser.parse_args()
     if given.folder.resolve().is_relative_to(EXAMPLES.parent):
         parser.error("the packs hold the benchmark's text, so FOLDER must lie outside the project")
@@ -171,6 +174,9 @@ def main() -> None:
     else:
         for domain, done in studies.items():
             print_rates(domain, done, given.above)
+        if given.plot:
+            rows = [judged for _, judged in studies["retail"].sample]
+            given.plot.write_text(plot(summarise(rows, "", Targets(miss_rate=0.1, over_escalation_rate=0.1))), "utf-8")
 
 
 if __name__ == "__main__":
