@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, MappingStartEvent, NodeEvent
+from ruamel.yaml.representer import RoundTripRepresenter
 
 from secondpass.schemas import wire
 from secondpass.schemas.policy_file import parse_yaml
@@ -27,9 +28,16 @@ class _Node:
     parts: list["_Node"] = field(default_factory=list)
 
 
+class _Representer(RoundTripRepresenter):
+    """Within brackets, ruamel leaves a leading `?` or `:` bare, and then reads it as structure."""
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        return super().represent_scalar(tag, value, '"' if value.startswith(("?", ":")) else style, anchor)
+
+
 def dump(value: object, *, flow: bool = False) -> str:
     yaml, out = YAML(), io.StringIO()
-    yaml.default_flow_style, yaml.width = flow, 1_000_000
+    yaml.Representer, yaml.default_flow_style, yaml.width = _Representer, flow, 1_000_000
     yaml.indent(mapping=2, sequence=4, offset=2)
     data = wire.dumps(value)
     yaml.allow_unicode = data.decode().isprintable()  # Otherwise escaped, since a terminal may show it.

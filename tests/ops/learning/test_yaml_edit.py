@@ -83,3 +83,11 @@ def test_a_diff_applies(tmp_path, saved, tool):
     patch = "# A summary.\n" + diff(old.name, SAVED[saved], edited) + diff("new.yaml", None, "a: 1\n")
     subprocess.run(tool, input=patch.encode(), cwd=tmp_path, check=True, capture_output=True)
     assert (old.read_bytes().decode(), (tmp_path / "new.yaml").read_text()) == (edited, "a: 1\n")
+
+
+@pytest.mark.parametrize("text", ["cases: []\n", "cases: [a]\n", "cases:\n  - a\n"])
+@pytest.mark.parametrize("said", ["? why", "?", ":)", "<<", "*a", "a, b]", "a\n- b: c", "a\u2028b: c", "012"])
+def test_a_proposals_text_never_becomes_structure(text, said):
+    for case in ({"list": [said]}, {"value": said}, {said: 1}):
+        wanted = [*parse_yaml(text, "")[0]["cases"], case]
+        assert parse_yaml(edit(text, ["cases"], wanted), "")[0] == {"cases": wanted}
