@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from secondpass.agents.critic import Critic, CriticSettings
 from secondpass.agents.critic.protocol import opinion_on
@@ -37,7 +38,9 @@ class AnswerFile:
 
     async def opinion(self, brief: Brief, review: Review, trial: int) -> Opinion:
         model = (self._settings.premium if review.tier == "premium" else None) or self._settings.standard
-        key = wire.digest([model and [model.origin, model.model, dict(model.params)], prompt_id(brief, review, trial)])
+        # Azure and many proxies choose the model by the URL's path.
+        which = model and [model.origin, urlsplit(model.url).path.rstrip("/"), model.model, dict(model.params)]
+        key = wire.digest([which, prompt_id(brief, review, trial)])
         if key in self._answers:
             return opinion_on(review, tier=review.tier, status="answered", answer=self._answers[key])
         if key not in self._opinions:

@@ -67,6 +67,7 @@ def test_trying_again_asks_the_model_only_what_is_new(calibrate, policy, model):
     assert calibrate(BAD + GOOD, "--floor", 0.9)["thresholds"]["confident_above"] == 0.9
     assert len(model.requests) == 33
     assert calibrate(GOOD, "--critic-model", "other")["model_calls"] == 4
+    assert calibrate(GOOD, "--critic-url", f"{model.url}/deployments/other")["model_calls"] == 4
     policy.write_text(POLICY.replace("vague", "missing"))
     assert calibrate(GOOD)["model_calls"] == 4
 
