@@ -121,6 +121,11 @@ class Rulebook:
             each.service for action in policy.actions.values() for each in action.lookups.values()
         )
 
+    @property
+    def has_certain_mistake(self) -> bool:
+        """Whether some action is stopped as `rule_error` until the policy is mended. `warnings` says where."""
+        return any(action.broken or action.misread for action in self.actions.values())
+
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return cls(*read_policy(path))

@@ -48,7 +48,7 @@ def push(
     rulebook = Rulebook.load(file)
     for warning in rulebook.warnings:
         remark(f"warning: {warning}")
-    if any(action.broken or action.misread for action in rulebook.actions.values()):
+    if rulebook.has_certain_mistake:
         raise Failure("this policy has a mistake that would stop every such action, so it is not pushed.")
     fields = {"by": by, "note": note, "accept_empty_windows": accept_empty_windows}
     _push(cluster, rulebook, seconds(timeout, "--timeout"), fields, backtest=backtest, dry_run=dry_run)

@@ -89,7 +89,12 @@ def run(
     def webhooks(policy: Policy) -> list[Webhook]:
         return webhooks_of(policy, console_url) if role != "critic" and not shadow else []
 
+    budget_at_start = rulebook.policy.budget
+
     def require(rulebook: Rulebook) -> None:
+        if role == "gate" and rulebook.policy.budget and not budget_at_start:
+            # The critics are elsewhere, and only their own start-up checks that they have prices to count with.
+            raise Failure("a first budget needs a restart of the critics and the gates, with that policy as their file")
         if role != "critic":
             services.require(rulebook)
         if role != "gate":

@@ -156,6 +156,8 @@ class Policies:
             return
         for warning in rulebook.warnings:
             log.warning("%s", warning)
+        if rulebook.has_certain_mistake:
+            raise Incompatible("it has a mistake that would stop every such action")
         await provision.provision(self.options.cluster, rulebook.policy)
         await self.check_file(rulebook)
         async with self._file_changed:

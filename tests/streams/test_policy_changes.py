@@ -87,6 +87,10 @@ def test_an_edited_file_is_picked_up_and_a_bad_one_takes_nothing_from_a_healthy_
 
         gate.file.write_text("version: 1\nname: cut short")
         worker.wait_for_line("is not put in force")
+        shutil.move(gate.write("wrong", rules=[RULE | {"when": 'args.note.matches("\\bx")'}]), gate.file)
+        worker.wait_for_line("it has a mistake")
+        shutil.move(gate.write("costly", {"budget": {"max_cost": 1}}), gate.file)
+        worker.wait_for_line("a first budget needs a restart")
         shutil.move(gate.write("strict", rules=[RULE]), gate.file)
         wait_for(lambda: gate.pay(100, 100, 100) == Counter(rule=3))
         assert "gave up partition" not in worker.output and worker.output.count("took over partition") == 3
