@@ -1,9 +1,11 @@
-"""Reads a partition's state back, after its former owner has been fenced."""
+"""Reads a partition's state back, after its former writer has been fenced."""
 
 import asyncio
 import ctypes
 import sys
 from uuid import uuid4
+
+from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.core import Incompatible, require_same_partitions
 from secondpass.agents.store.state import GATE_KEY
@@ -12,6 +14,7 @@ from secondpass.schemas.state import GATE_META, Table
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.reading import read
 from secondpass.streams.kafka.transactions import Batch, Writer
+from secondpass.streams.views.trail_ends import read_latest
 
 LOG_KEY = Table.META.key(b"log")
 _BARRIER_KEY = Table.META.key(b"barrier")
@@ -22,7 +25,7 @@ async def restore(cluster: Cluster, partition: int, writer: Writer) -> dict[byte
     """The latest committed value of every key.
 
     An end offset would not do: a commit returns before its markers are written, so the end that a reader sees may lie
-    before the former owner's last transaction. Our own barrier is certain to come after it.
+    before the former writer's last transaction. Our own barrier is certain to come after it.
     """
     barrier, batch = wire.dumps({"token": uuid4().hex}), Batch()
     batch.add("state", partition, _BARRIER_KEY, barrier)
@@ -54,6 +57,8 @@ def give_back_memory() -> None:
 async def _require_no_history(cluster: Cluster, partition: int) -> None:
     async with asyncio.timeout(_STALLED), read(cluster, "audit", [partition]) as reader:
         async for _ in reader.to_end():
+            if partition in await read_latest(cluster, LOG_KEY):
+                raise KafkaError("another worker has taken the partition over since our barrier")
             raise Incompatible(
                 f"Partition {partition} has an audit trail but {cluster.topics['state']} is empty, so the gate would "
                 "decide old proposals again. Restore that topic, or start a gate under a new --prefix."

@@ -23,6 +23,7 @@ MODELS = {
     "Patterns": [policy.Pattern],
     "Precedents": [policy.Precedent],
     "Thresholds": [policy.Thresholds, policy.ActionThresholds, policy.Row, policy.Cuts],
+    "Calibration": [policy.Calibration],
     "Bands": [policy.Bands],
     "Revisions": [policy.Revise],
     "Sources": [policy.CurrentSource],
