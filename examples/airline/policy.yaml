@@ -23,9 +23,8 @@ context:
     One request often takes several calls, such as a change of cabin and then of flights, or a cancellation and then a
     booking. What can still be done afterwards is not missing from this one. Tone and procedure are not your concern, nor
     is a slip in the agent's words that would not have changed the customer's choice.
-    Last, picture an audit a week from now. The auditor knows what the customer came for, has every record, and compares
-    the account with what a faultless agent would have left. Think of the most likely way in which this call made the two
-    differ, and then of how likely that is. Your confidence in an approval is the chance that they do not differ.
+    Give an approval over 0.9 where the call follows from what the customer came for, or from a fallback of their own
+    whose condition the facts bear out. Give it under 0.8 where they came for something else and drifted to this.
 
 values:
   # Where the records come from.
@@ -179,9 +178,6 @@ actions:
           The customer never asked for or agreed to this action, took it back or changed it, or agreed on a condition
           that the facts show is not met. A clear instruction counts as a yes, and one yes covers every action in the
           summary that it answers.
-      - &audit
-        id: fails-the-audit
-        check: More likely than not, the auditor finds that this call left the account other than a faultless agent would.
       - &wrong-flights
         id: wrong-flights
         check: >-
@@ -251,7 +247,6 @@ actions:
         fix: If the customer says that the airline cancelled a flight, look up its status. Otherwise decline.
     patterns:
       - *unconfirmed
-      - *audit
       - id: reason-not-insured
         check: >-
           Of the grounds in the values only `insured` is true, and the customer's reason is neither health nor weather.
@@ -343,7 +338,6 @@ actions:
         queue: payments
     patterns:
       - *unconfirmed
-      - *audit
       - *wrong-flights
       - *wrong-method
       - id: over-budget
@@ -404,7 +398,6 @@ actions:
         queue: payments
     patterns:
       - *unconfirmed
-      - *audit
       - *wrong-method
       - id: wrong-number
         check: The total, which counts the bags that are already booked, is not what the customer asked for.
@@ -429,7 +422,7 @@ actions:
         when: has_booking && size(args.passengers) != size(booking.passengers)
         message: Nobody can change how many passengers a reservation has.
         then: deny
-    patterns: [*unconfirmed, *audit, *wrong-passengers, *tampering]
+    patterns: [*unconfirmed, *wrong-passengers, *tampering]
 
   send_certificate:
     criticality: high
@@ -469,5 +462,4 @@ actions:
         check: >-
           The facts show neither a flight that the airline cancelled, nor a delayed one whose reservation has since been
           changed or cancelled. The history shows what has been done.
-      - *audit
       - *tampering
