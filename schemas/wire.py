@@ -2,13 +2,14 @@
 
 orjson does all the writing, and reads what we wrote. It takes a repeated key and rounds a large number without a word,
 so jiter reads untrusted input. Only the standard library can show a number's own text, which rare inputs need.
+Elsewhere it is used where text must be escaped to ASCII, and in `hook`, which must start at once.
 """
 
 import codecs
-import hashlib
 import json
 import math
 from decimal import Decimal
+from hashlib import sha256
 from typing import Any, TypeVar
 
 import jiter
@@ -20,12 +21,14 @@ MAX_RECORD_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 """For inputs. Outputs and state wrap them a few levels deeper, and parsers give up at 128 (serde) or 200 (pydantic)."""
 _WRITER_DEPTH = 254
+_SORTED = orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS
 _SHORT = 1000
 """Bytes, below which a record is cheaper to search than to pad and write."""
 
 # Folds every number to zeros and `e`, so that a substring search finds the few that a double may not hold.
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
 _Written = TypeVar("_Written", bound=Written)
+_UNCHANGED = frozenset({str, int})
 
 
 class NotJson(ValueError):
@@ -140,7 +143,7 @@ def extend(document: bytes, fields: dict[str, Any]) -> bytes:
 
 def digest(value: object) -> str:
     """SHA-256, in hex, of the value as compact JSON with sorted keys."""
-    return hashlib.sha256(orjson.dumps(value, _encode, orjson.OPT_UTC_Z | orjson.OPT_SORT_KEYS)).hexdigest()
+    return sha256(orjson.dumps(value, _encode, _SORTED)).hexdigest()
 
 
 def whole_numbers(value: Any) -> Any:
@@ -148,7 +151,7 @@ def whole_numbers(value: Any) -> Any:
     if isinstance(value, float):
         return int(value) if value.is_integer() and abs(value) < 2**63 else value
     if isinstance(value, dict):
-        return {key: whole_numbers(item) for key, item in value.items()}
+        return {key: item if type(item) in _UNCHANGED else whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return [whole_numbers(item) for item in value]
     return value

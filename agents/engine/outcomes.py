@@ -36,7 +36,8 @@ def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Pro
 def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, Any]) -> None:
     """Puts the case in a queue. The SLA starts now, unless it was in that queue already."""
     assert case.expires_at is not None
-    questions.abandon(state, step, case, "The case has changed since it was looked at. Look again.")
+    if case.inquiry:
+        questions.abandon(state, step, case, "The case has changed since it was looked at. Look again.")
     case.phase, case.deadline, case.asked, case.opinions, case.history = "escalated", None, [], [], []
     case.line, case.in_line, case.sign_offs = None, False, []
     if case.runner != SENDER:  # A person may take hours, and the caller may be gone. It goes to the first to ask again.

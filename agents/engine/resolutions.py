@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from secondpass.agents.engine import approvals, flagged, pauses, pipeline, questions, screening, seen
-from secondpass.agents.engine.approvals import Answer, queues_of, require_rights
+from secondpass.agents.engine.approvals import Answer, require_rights
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.outcomes import end, enqueue, fitted_findings
 from secondpass.agents.review.judgement import Ruling
@@ -12,8 +12,6 @@ from secondpass.schemas.base import to_time
 from secondpass.schemas.resolution import Alarm, Brake, Refused, Resolution
 from secondpass.schemas.state import Case
 from secondpass.schemas.verdict import REVIEWABLE_AGAIN, Reason, Verdict
-
-__all__ = ["brake", "is_unjudged", "on_timer", "queues_of", "resolve", "resume"]
 
 CLAIM_LASTS = 15 * 60_000
 

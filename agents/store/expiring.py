@@ -1,8 +1,8 @@
 """What the core remembers for a set time: ended cases, history, rounds and costs."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from heapq import heappop, heappush
-from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -25,11 +25,12 @@ class ExpiringStore:
         self._values = stored or {}
         self._buckets: dict[int, list[bytes]] = {}
         self._order: list[int] = []
-        self._groups: dict[bytes, dict[bytes, Millis]] = {}
+        self._groups: dict[bytes, OrderedDict[bytes, Millis]] = {}
+        """A plain dict would walk past every deleted key to find its first."""
         for key, value in self._values.items():
             self._file(key, forget_at := _forget_at(value))
             if key[0] in _GROUPED:
-                self._groups.setdefault(_group_of(key), {})[key] = forget_at
+                self._groups.setdefault(_group_of(key), OrderedDict())[key] = forget_at
         self._unsorted = set(self._groups)
 
     def __len__(self) -> int:
@@ -42,14 +43,17 @@ class ExpiringStore:
         forget_at, value = orjson.loads(stored)
         return value if now < forget_at else None
 
+    def size(self, prefix: bytes) -> int:
+        return len(self._groups.get(prefix, ()))
+
     def group(self, prefix: bytes) -> dict[bytes, Millis]:
         """The keys of one subject's history, or of all unfinished actions, in order of when each is forgotten.
 
-        Ties stand in any order. It has keys that have expired, until a sweep.
+        Ties go by case number, so a restore gives the same order. It has keys that have expired, until a sweep.
         """
         if prefix in self._unsorted:
             self._unsorted.remove(prefix)
-            self._groups[prefix] = dict(sorted(self._groups[prefix].items(), key=itemgetter(1)))
+            self._groups[prefix] = OrderedDict(sorted(self._groups[prefix].items(), key=_rank))
         return self._groups.get(prefix, {})
 
     def put(self, key: bytes, value: object, forget_at: Millis) -> None:
@@ -59,8 +63,9 @@ class ExpiringStore:
             self._file(key, forget_at)
         self._values[key] = stored
         if key[0] in _GROUPED:
-            group = self._groups.setdefault(prefix := _group_of(key), {})
-            if group and group.get(key) != forget_at and (key in group or forget_at < next(reversed(group.values()))):
+            group = self._groups.setdefault(prefix := _group_of(key), OrderedDict())
+            moves = key in group or (group and _rank((key, forget_at)) < _rank(next(reversed(group.items()))))
+            if moves and group.get(key) != forget_at:
                 self._unsorted.add(prefix)
             group[key] = forget_at
 
@@ -97,6 +102,10 @@ class ExpiringStore:
             self._buckets[bucket] = []
             heappush(self._order, bucket)
         self._buckets[bucket].append(key)
+
+
+def _rank(entry: tuple[bytes, Millis]) -> tuple[Millis, int, bytes]:
+    return entry[1], len(entry[0]), entry[0]
 
 
 def _group_of(key: bytes) -> bytes:

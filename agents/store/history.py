@@ -1,7 +1,6 @@
 """Each subject's recent actions. Each is a record of its own, so adding one costs the same however many there are."""
 
 from heapq import nlargest
-from itertools import groupby
 from typing import Any
 
 import orjson
@@ -37,10 +36,9 @@ class History:
 
     def add(self, subject: str, number: int, action: PastAction, kept_for: Millis, most: int) -> None:
         self._memory.put(_key(subject, number), action, action.at + kept_for)
-        while len(group := self._memory.group(_prefix(subject))) > most:
-            forget_at, ties = next(groupby(group, group.get))
-            oldest = min(ties)
-            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at or 0)
+        while self._memory.size(prefix := _prefix(subject)) > most:
+            oldest, forget_at = next(iter(self._memory.group(prefix).items()))
+            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at)
             self._memory.delete(oldest)
 
     def set_result(self, subject: str, number: int, status: str, now: Millis) -> None:
@@ -64,7 +62,7 @@ class History:
         group = self._memory.group(_prefix(case.subject))
         for key in reversed(group):
             entry = self._memory.get(key, now)
-            if not entry or entry["at"] <= now - spec.window or (len(found) >= most and entry["at"] < found[-1][0]):
+            if not entry or entry["at"] <= now - spec.window or len(found) == most:
                 break
             if (number := orjson.loads(key[2:])[1]) < case.number or entry["outcome"] == "execute":
                 found.append((entry["at"], number, entry))

@@ -59,9 +59,8 @@ class Admission:
 
     def new_capacity(self, own: Statistics, arriving: int) -> int | None:
         """A partition's share of the allowance, if it is worth an audit record: it binds, and it has really moved."""
-        busy = sum(each is own or bool(each.reviewing or each.waiting_for_critic) for each in self._partitions())
         allowed, current = self.allowance(), own.capacity
-        share = max(1, allowed // max(1, busy))
+        share = _share(allowed, [each for each in self._partitions() if each is not own])
         if not own.waiting_for_critic and own.reviewing + arriving <= min(share, current or share):
             return None
         moved = current is None or abs(share - current) > (0 if allowed == self._ceiling else current // 8)
@@ -80,3 +79,12 @@ class Admission:
         # A model that answers as fast as the gate reads holds nobody up, and reading ahead of it only costs writes.
         quick = len(self._answers) >= _QUICK_COUNT and self._answers[-_QUICK_COUNT] > self._clock() - _QUICK_SPAN
         return quick and self._fastest < _QUICK_ANSWER and any(each.waiting_for_critic for each in partitions)
+
+
+def _share(allowed: int, others: Sequence[Statistics]) -> int:
+    """An equal part, and of what the other partitions do not need. Never what they are still using."""
+    left, sharing = allowed, len(others) + 1
+    for needed in sorted(each.reviewing + each.waiting_for_critic for each in others):
+        if needed * sharing <= left:
+            left, sharing = left - needed, sharing - 1
+    return max(1, min(left // sharing, allowed - sum(each.reviewing for each in others)))

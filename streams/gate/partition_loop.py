@@ -155,6 +155,7 @@ class PartitionLoop:
     def _take(self, records: Sequence[ConsumerRecord], parsed: list[list[Event]]) -> int:
         """How many it took: all, unless many timers fell due. Each stage runs for all before the next begins."""
         own = [event for events in parsed for event in events if self._home(event) == self._partition]
+        all_own = len(own) == sum(map(len, parsed))
         self.core.prepare(own)
         arriving, taken = sum(type(event.message) is Proposal for event in own), 0
         for record, events in zip(records, parsed, strict=True):
@@ -163,7 +164,7 @@ class PartitionLoop:
             if arriving and not taken:
                 self._pace(arriving, now)
             for event in events:
-                if (home := self._home(event)) == self._partition:
+                if all_own or (home := self._home(event)) == self._partition:
                     self._apply(event, now)
                 else:
                     self._outbox.reroute(event, home)

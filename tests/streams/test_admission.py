@@ -44,6 +44,15 @@ def test_a_dead_models_proposals_wait_for_their_deadlines_together():
     assert drain(2000, math.inf, 5000) == (2000, 2000)
 
 
+@pytest.mark.parametrize(
+    ("others", "share"), [([(0, 0), (2, 0)], 30), ([(2, 0), (5, 90)], 15), ([(5, 90), (5, 90)], 10), ([(30, 90)], 2)]
+)
+def test_a_partition_gets_what_the_others_do_not_need_and_never_what_they_are_using(others, share):
+    own = SimpleNamespace(reviewing=0, waiting_for_critic=100, capacity=None)
+    partitions = [own, *(SimpleNamespace(reviewing=busy, waiting_for_critic=waiting) for busy, waiting in others)]
+    assert Admission(32, 10, lambda: partitions).new_capacity(own, 0) == share
+
+
 def test_the_clock_keeps_moving_when_the_wall_steps_back_and_then_rejoins_it(monkeypatch):
     wall, elapsed = 1000.0, 0.0
     monkeypatch.setattr(clock, "time", type("Time", (), {"time": lambda: wall + elapsed, "monotonic": lambda: elapsed}))
