@@ -14,9 +14,13 @@ from tests.support.released import released
 pytestmark = pytest.mark.timeout(600)
 
 OLD_EXECUTOR = """
-import sys
+import os, sys
 from secondpass.streams.executor import Executor
-Executor(sys.argv[1], {"refund": lambda action: print("done", action.proposal.id)}, prefix=sys.argv[2]).run()
+
+def refund(action):
+    os.write(1, f"done {action.proposal.id}\\n".encode())  # One write, since handlers run in several threads.
+
+Executor(sys.argv[1], {"refund": refund}, prefix=sys.argv[2]).run()
 """
 
 

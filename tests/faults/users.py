@@ -3,9 +3,15 @@
 import asyncio
 import itertools
 import logging
+import os
 import sys
 
 from secondpass import AsyncClient, Executor, Unknown
+
+
+def say_done(id):
+    """In one write, since handlers run in several threads."""
+    os.write(1, f"done {id}\n".encode())
 
 
 async def agent(broker, prefix):
@@ -21,7 +27,7 @@ async def agent(broker, prefix):
             try:
                 verdict = await client.propose(names | (coupon if number % 2 else refund), timeout=2)
                 if verdict.outcome == "execute" and verdict.executed_by == "caller":
-                    print("done", verdict.id, flush=True)
+                    say_done(verdict.id)
                     await asyncio.sleep(0.3)  # So that some are under way when the broker goes.
                     await client.report(verdict, "succeeded", timeout=2)
             except Unknown:
@@ -32,7 +38,7 @@ async def agent(broker, prefix):
 
 
 async def pay(approved):
-    print("done", approved.proposal.id, flush=True)
+    say_done(approved.proposal.id)
     await asyncio.sleep(0.3)
 
 
