@@ -82,9 +82,9 @@ class Admission:
 
 
 def _share(allowed: int, others: Sequence[Statistics]) -> int:
-    """An equal part, and of what the other partitions do not need. Never what they are still using."""
+    """An equal part, and of what the other partitions do not need."""
     left, sharing = allowed, len(others) + 1
     for needed in sorted(each.reviewing + each.waiting_for_critic for each in others):
         if needed * sharing <= left:
             left, sharing = left - needed, sharing - 1
-    return max(1, min(left // sharing, allowed - sum(each.reviewing for each in others)))
+    return max(1, left // sharing)

@@ -45,9 +45,9 @@ def test_a_dead_models_proposals_wait_for_their_deadlines_together():
 
 
 @pytest.mark.parametrize(
-    ("others", "share"), [([(0, 0), (2, 0)], 30), ([(2, 0), (5, 90)], 15), ([(5, 90), (5, 90)], 10), ([(30, 90)], 2)]
+    ("others", "share"), [([(0, 0), (2, 0)], 30), ([(2, 0), (5, 90)], 15), ([(5, 90), (5, 90)], 10), ([(30, 90)], 16)]
 )
-def test_a_partition_gets_what_the_others_do_not_need_and_never_what_they_are_using(others, share):
+def test_a_partition_gets_what_the_others_do_not_need(others, share):
     own = SimpleNamespace(reviewing=0, waiting_for_critic=100, capacity=None)
     partitions = [own, *(SimpleNamespace(reviewing=busy, waiting_for_critic=waiting) for busy, waiting in others)]
     assert Admission(32, 10, lambda: partitions).new_capacity(own, 0) == share
