@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
-from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.errors import (
     GroupAuthorizationFailedError,
     InconsistentGroupProtocolError,
@@ -23,6 +22,7 @@ from secondpass.agents.engine.statistics import Statistics
 from secondpass.schemas.review import Brief, ReviewPack
 from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
+from secondpass.streams.gate.assignment import Assignor
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.partition_loop import WorkerContext
 from secondpass.streams.gate.partition_task import PartitionTask
@@ -35,15 +35,6 @@ log = logging.getLogger(__name__)
 
 _CONCURRENT_COMMITS = 4
 _DRAIN = 5.0
-
-
-class _Assignor(RoundRobinPartitionAssignor):  # type: ignore[misc]
-    """A group's members must agree on this name, so Kafka keeps us and the first release's workers out of each other's.
-
-    Those would drop what a shared limit sends between partitions, and cannot read our state.
-    """
-
-    name = "secondpass-2"
 
 
 def _review_pack(brief: Brief, reviews: list[Any]) -> object:
@@ -86,7 +77,7 @@ class GateWorker:
             rebalance_timeout_ms=session,
             heartbeat_interval_ms=min(500, session // 3),
             metadata_max_age_ms=15_000,
-            partition_assignment_strategy=[_Assignor],
+            partition_assignment_strategy=[Assignor(cluster.topics["proposed"], list)],
         )
         admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.statistics)
         async with (
