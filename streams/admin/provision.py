@@ -35,7 +35,7 @@ _SETTINGS: dict[str, dict[str, object]] = {
     # The active segment is never compacted, so it must roll for the state to level off.
     "state": {
         "cleanup.policy": "compact",
-        "segment.bytes": 64 << 20,
+        "segment.bytes": 16 << 20,
         "segment.ms": _HOUR,
         "delete.retention.ms": _HOUR,
     },

@@ -35,7 +35,8 @@ class Cluster:
 
     def consumer(self, **options: Any) -> AIOKafkaConsumer:
         safe = {"isolation_level": "read_committed", "enable_auto_commit": False, "auto_offset_reset": "earliest"}
-        return patches.PatchedConsumer(**self._connection() | safe | options)
+        # A fetch is bounded in compressed bytes, so only a count bounds the memory that its records take.
+        return patches.PatchedConsumer(**self._connection() | safe | {"max_poll_records": 2000} | options)
 
     def producer(self, **options: Any) -> AIOKafkaProducer:
         safe = {"acks": "all", "enable_idempotence": True, "max_request_size": MAX_MESSAGE_BYTES}

@@ -21,6 +21,7 @@ from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from secondpass.schemas.base import wall_clock
 from secondpass.streams.kafka import patches
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.compression import compress
 from secondpass.streams.kafka.leaders import leader_of, refresh_leaders
 
 TIMEOUT = 10
@@ -30,6 +31,7 @@ Record = tuple[bytes | None, bytes | None, Headers]
 _ALL_REPLICAS = -1
 _SEQUENCES = 2**31
 _PACK_BYTES = 1 << 19
+_NO_HEADERS: list[tuple[str, bytes]] = []
 
 
 class Batch:
@@ -66,7 +68,8 @@ class Writer:
             await self._begin(targets)
             # One request to each leader, unless a partition has more than one record batch can hold.
             for layer in zip_longest(*(self._pack(target, records) for target, records in targets.items())):
-                await self._write({target: pack for target, pack in zip(targets, layer, strict=True) if pack})
+                packs = {target: pack for target, pack in zip(targets, layer, strict=True) if pack}
+                await self._write(await compress(packs))
             await self._end()
 
     async def _begin(self, targets: Iterable[TopicPartition]) -> None:
@@ -157,9 +160,9 @@ class Writer:
         while done < len(records):
             _, producer_id, epoch = self._identity
             builder = DefaultRecordBatchBuilder(2, 0, 1, producer_id, epoch, self._sequences[target], self._pack_bytes)
-            count = 0
+            count, append = 0, builder.append
             for key, value, headers in records[done:]:
-                if builder.append(count, now, key, value, list(headers)) is None:
+                if append(count, now, key, value, list(headers) if headers else _NO_HEADERS) is None:
                     break
                 count += 1
             packs.append(bytes(builder.build()))

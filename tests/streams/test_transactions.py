@@ -1,5 +1,6 @@
 """The gate's own requests, on a real broker, with answers lost or refused on the way back."""
 
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -121,6 +122,25 @@ async def test_a_feed_that_only_fails_gives_up_so_that_its_owner_reports_it(clus
         once("Fetch", answered(error_code=NotLeaderForPartitionError.errno))
         with pytest.raises(NotLeaderForPartitionError):
             await inputs["rerouted"].poll()
+
+
+@pytest.mark.parametrize("size", [5000, 200_000], ids=["on the loop", "in a thread"])
+async def test_large_batches_are_compressed_and_another_library_reads_them(cluster, size):
+    large = b"x" * size  # These topics would refuse it uncompressed.
+    async with fence(cluster, 0, NAMES, 2000) as writer, open_fetchers(cluster, ["state"], 0, {}) as inputs:
+        await writer.commit(batch(b"small", large))
+        while large not in [record.value for record in await inputs["state"].poll()]:
+            pass
+    assert committed(cluster) == [b"small", large]
+
+
+async def test_compression_never_takes_a_batch_past_the_topics_limit(broker, prefix):
+    noise = random.Random(1).randbytes(6000)
+    create_topics(broker, f"{prefix}.state", settings={"max.message.bytes": len(noise) + 70})  # Kafka's own framing.
+    one = Batch()
+    one.add("state", 0, None, noise)
+    async with fence(Cluster(broker, Topics(prefix)), 0, ["state"], len(noise)) as writer:
+        await writer.commit(one)
 
 
 async def test_a_fenced_writer_commits_nothing(cluster):
