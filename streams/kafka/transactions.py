@@ -54,15 +54,19 @@ class Writer:
         self._identity = patches.transactional_identity(producer)
         self._coordinator: int | None = None
         self._sequences: Counter[TopicPartition] = Counter()
-        self._state_offset = -1
+        self._state_offset = self._first_state_offset = -1
 
     async def use_topics(self, names: Sequence[str]) -> None:
         """Known beforehand, or each first use of a topic would wait for metadata inside a transaction."""
         await self._client.set_topics([self._topics[name] for name in names])
 
-    async def commit(self, batch: Batch) -> None:
-        """Returning means that all of it is committed. Raising means nothing at all: it may have been, so the batch
-        must never be sent again, and this writer is spent. Only a new writer's view of the state tells."""
+    async def commit(self, batch: Batch) -> int:
+        """Returns the offset of the batch's first record on `.state`, or -1 if it has none.
+
+        Returning means that all of it is committed. Raising means nothing at all: it may have been, so the batch
+        must never be sent again, and this writer is spent. Only a new writer's view of the state tells.
+        """
+        self._first_state_offset = -1
         targets = {TopicPartition(self._topics[name], number): each for (name, number), each in batch.records.items()}
         async with asyncio.timeout(TIMEOUT):
             await self._begin(targets)
@@ -71,6 +75,7 @@ class Writer:
                 packs = {target: pack for target, pack in zip(targets, layer, strict=True) if pack}
                 await self._write(await compress(packs))
             await self._end()
+        return self._first_state_offset
 
     async def _begin(self, targets: Iterable[TopicPartition]) -> None:
         topics = _by_topic((target, target.partition) for target in targets)
@@ -153,6 +158,8 @@ class Writer:
             if offset <= self._state_offset:
                 raise KafkaError(f"{topic} went back to offset {offset}, so it has lost records")
             self._state_offset = offset
+            if self._first_state_offset < 0:
+                self._first_state_offset = offset
 
     def _pack(self, target: TopicPartition, records: list[Record]) -> list[bytes]:
         """As Kafka's record batches. Each takes at least one record, however large."""

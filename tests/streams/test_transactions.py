@@ -85,8 +85,8 @@ async def test_a_request_that_is_safe_to_repeat_is_repeated_and_each_record_is_w
     values = [b"%d" % number * 600 for number in range(10)]  # Several record batches, on these small topics.
     async with fence(cluster, 0, NAMES, 2000) as writer:
         once(kind, mishap)
-        await writer.commit(batch(*values))
-        await writer.commit(batch(b"next"))
+        assert await writer.commit(batch(*values)) == 0
+        assert await writer.commit(batch(b"next")) == len(values) + 1, "the offset of its first state record"
         async with open_fetchers(cluster, ["state"], 0, {}) as inputs:
             while b"next" not in [record.value for record in await inputs["state"].poll()]:
                 pass
