@@ -49,7 +49,7 @@ class Table(StrEnum):
     DROPPED = "d"
     """By subject, the time of the latest action that its history had no space for."""
     UNFINISHED = "u"
-    """An approved action that its caller is to run, until it has a definite result: an `Unfinished`."""
+    """An approved action that its caller is to run, until it has a definite result: a `StoredUnfinished`."""
     REQUESTS = "q"
     """By digest, the pauses, resumes and costs that have had their effect."""
 
@@ -203,6 +203,13 @@ class Unfinished(Message):
     expires_at: Millis | None = None
 
 
+class StoredUnfinished(Unfinished):
+    """Where the action has look-ups, it keeps its closed case and its proposal, to check a late collection with."""
+
+    case: Case | None = None
+    proposal: dict[str, Any] | None = None
+
+
 class Experience(Message):
     """How often one agent has drawn one finding, on one partition."""
 
@@ -246,6 +253,8 @@ class GateMeta:
     capacity: int | None = None
     last_executed: dict[str, Millis] = field(default_factory=dict)
     """By action. A new limit may start empty only if nothing would have been in it."""
+    last_ended: Millis | None = None
+    """Likewise for a new history, which holds every outcome. None in a state that an earlier release wrote."""
     last_answer_at: Millis = 0
     pauses: list[Pause] = field(default_factory=list)
 

@@ -11,7 +11,7 @@ from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.history import past_action
 from secondpass.agents.store.limits import Place
-from secondpass.agents.store.state import State
+from secondpass.agents.store.state import State, recall
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy_change import Backfill, EarlierAction, EarlierPlace
@@ -24,6 +24,12 @@ _MOST_BYTES = 256 * 1024
 def apply(state: State, step: Step, backfill: Backfill) -> None:
     kept_for, history = state.meta.kept_for, state.rulebook.policy.history
     for action in backfill.actions:
+        if (ended := state.ended(action.subject, action.id)) and ended.decided_at == action.at:
+            # A `failed` result frees places by the number and the shared windows that are remembered with the id.
+            action = action.model_copy(update={"number": ended.number})
+            if shared := {place.window for place in action.places if place.shared}:
+                notes = ended.rest | {"places": sorted({*ended.rest.get("places", ()), *shared})}
+                state.remember(recall(state.settings.prefix, action.subject, action.id, ended), ended.number, notes)
         for place in action.places:
             if (until := action.at + kept_for[place.key]) <= state.now:
                 continue

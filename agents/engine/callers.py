@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from secondpass.agents.engine import screening
+import orjson
+
+from secondpass.agents.engine import late_collection, screening
 from secondpass.agents.engine.events import Step
 from secondpass.agents.store.state import State
-from secondpass.schemas.base import to_millis
+from secondpass.schemas.base import clip, to_millis
 from secondpass.schemas.proposal import Collection, Proposal
-from secondpass.schemas.state import Case, Ended, Table, Unfinished, identity
-from secondpass.schemas.verdict import SENDER, Reason, Verdict
+from secondpass.schemas.questions import LookupAnswer
+from secondpass.schemas.state import Case, Ended, StoredUnfinished, Table, Unfinished, identity
+from secondpass.schemas.verdict import SENDER, Finding, Reason, Verdict
 
 _LISTED_FOR = 7 * 86_400_000
+_UNCHECKED = "It was approved, but may not run until its facts can be looked up again. Ask again under the same id."
+_OUTDATED = "It was approved, but a rule stops it on today's facts. To go on, withdraw it and propose it anew."
 
 
 def note_first(case: Case, proposal: Proposal) -> None:
@@ -31,9 +36,8 @@ def answer(state: State, step: Step, caller: str | None, *, runs: bool) -> None:
     step.verdict = verdict = state.standing(step.subject, step.id)
     step.note = "A repeat." if verdict else "A repeat of a proposal under review, whose verdict answers both."
     if verdict and caller:
-        step.verdict = verdict.model_copy(
-            update=_collect(state, verdict, caller if runs else None) | {"caller": caller}
-        )
+        reply = _collect(state, step, verdict, caller if runs else None)
+        step.verdict = verdict.model_copy(update={"caller": caller} | reply)
 
 
 def on_collection(state: State, step: Step, collection: Collection) -> None:
@@ -45,14 +49,26 @@ def on_collection(state: State, step: Step, collection: Collection) -> None:
         if case and case.runner == SENDER:  # Its sender knows its approval by the traceparent, and now never will.
             case.caller, case.runner, case.traceparent = caller, None, None
         answer(state, step, caller, runs=True)
+    elif (action := unfinished(state, subject, id)) and action.case and action.case.caller == caller:
+        action.case.caller, action.case.inquiry, action.case.asked = None, None, []  # It has stopped waiting for facts.
+        _list(state, action)
     elif known.runner != caller or (verdict and verdict.result):
         step.note = "Ignored: this caller is not the runner, or the action has a result."
     elif case:
         case.runner = None
         state.cases.save(case)
-    elif verdict and (action := unfinished(state, subject, id)):
+    elif verdict and action:
         _name_runner(state, verdict, action, None)
         step.verdict = state.standing(subject, id)
+
+
+def on_lookup(state: State, step: Step, found: LookupAnswer) -> None:
+    """An answer that no open case waits for may be for a late collection."""
+    action = unfinished(state, found.subject, found.id)
+    if action and action.case and late_collection.accept(state, action.case, found):
+        _list(state, action)
+        answer(state, step, action.case.caller, runs=True)
+        step.note = "For a caller that collects the approval."
 
 
 def asks_for_the_same(proposal: Proposal, known: Case | Ended) -> bool:
@@ -65,7 +81,13 @@ def asks_for_the_same(proposal: Proposal, known: Case | Ended) -> bool:
 
 
 def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
-    action = Unfinished(
+    """Call it while the case is still open."""
+    kept: dict[str, Any] = {}
+    if (case := state.cases.get(verdict.subject, verdict.id)) and case.lookups:
+        names = ("subject", "id", "action", "digest", "number", "arrived_at", "traceparent", "lookups")
+        closed = Case(**{name: getattr(case, name) for name in names})
+        kept = {"case": closed, "proposal": orjson.loads(state.cases.body(case) or b"")}
+    action = StoredUnfinished(
         subject=verdict.subject,
         id=verdict.id,
         action=proposal.action,
@@ -73,27 +95,39 @@ def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
         approved_at=state.now,
         collected_at=state.now if verdict.runner else None,
         expires_at=to_millis(proposal.expires_at) if proposal.expires_at else None,
+        **kept,
     )
     _list(state, action)
 
 
-def _collect(state: State, verdict: Verdict, caller: str | None) -> dict[str, Any]:
+def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> dict[str, Any]:
     """What a caller's reply adds to the standing verdict."""
     if verdict.executed_by != "caller" or verdict.runner:
         return {}
     action = unfinished(state, verdict.subject, verdict.id)
     if action is None or verdict.result:  # Version 1 approved it, or a person has cleared it. Nobody else may run it.
         return {"runner": SENDER}
+    found: list[Finding] | None = []
+    if caller and action.case:
+        displaced = None if action.case.caller == caller else action.case.caller
+        found = late_collection.check(state, step, action, verdict, caller)
+        _list(state, action)
+        if found is None:  # The reply to this caller follows. The one that was waiting is told that nobody runs it yet.
+            return {"caller": displaced}
     if action.expires_at is not None and state.now >= action.expires_at:
         return {"reason": Reason.EXPIRED, "detail": "It was approved, but has expired since."}
     if pause := next(screening.pauses(state, action), None):
         return {"reason": Reason.PAUSED, "detail": f"It was approved, but may not run yet. {pause.claim}"}
+    if found:
+        failed = found[0].code == Reason.LOOKUP_FAILED
+        reason, detail = (Reason.LOOKUP_FAILED, _UNCHECKED) if failed else (Reason.STALE, _OUTDATED)
+        return {"reason": reason, "detail": clip(" ".join([detail, *(f"{each.id}: {each.claim}" for each in found)]))}
     if caller:
         _name_runner(state, verdict, action, caller)
     return {"runner": caller}
 
 
-def _name_runner(state: State, verdict: Verdict, action: Unfinished, runner: str | None) -> None:
+def _name_runner(state: State, verdict: Verdict, action: StoredUnfinished, runner: str | None) -> None:
     ended = state.ended(verdict.subject, verdict.id)
     assert ended is not None
     notes = {name: value for name, value in ended.rest.items() if name != "runner"}
@@ -101,9 +135,9 @@ def _name_runner(state: State, verdict: Verdict, action: Unfinished, runner: str
     _list(state, action.model_copy(update={"collected_at": state.now if runner else None}))
 
 
-def unfinished(state: State, subject: str, id: str) -> Unfinished | None:
+def unfinished(state: State, subject: str, id: str) -> StoredUnfinished | None:
     stored = state.memory.get(_key(subject, id), state.now)
-    return stored and Unfinished.model_validate(stored)
+    return stored and StoredUnfinished.model_validate(stored)
 
 
 def all_unfinished(state: State) -> list[Unfinished]:

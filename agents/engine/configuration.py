@@ -30,20 +30,20 @@ def require_same_partitions(meta: GateMeta, partitions: int) -> None:
 
 
 def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, str]:
-    """The names, by key, of the windows that are new or longer and would not count what has already executed."""
-    found = {}
-    for name, last in meta.last_executed.items():
-        windows = [
-            (limit.key, limit.spec.window, f"{action.name}/{limit.spec.id}")
-            for action in _successors(rulebook, name)
-            for limit in action.limits
-        ]
-        if history := rulebook.policy.history:
-            windows.append((HISTORY, history.window, HISTORY))
-        for key, window, label in windows:
-            if (window > meta.kept_for.get(key, 0) or key in meta.unfilled) and last + window > now:
-                found[key] = label
-    return found
+    """The names, by key, of the windows that are new or longer and would not count what has already happened."""
+    windows = [
+        (limit.key, limit.spec.window, f"{action.name}/{limit.spec.id}", last)
+        for name, last in meta.last_executed.items()
+        for action in _successors(rulebook, name)
+        for limit in action.limits
+    ]
+    if (history := rulebook.policy.history) and meta.cases:
+        windows.append((HISTORY, history.window, HISTORY, meta.last_ended or meta.clock))
+    return {
+        key: label
+        for key, window, label, last in windows
+        if (window > meta.kept_for.get(key, 0) or key in meta.unfilled) and last + window > now
+    }
 
 
 def _successors(rulebook: Rulebook, name: str) -> list[CompiledAction]:

@@ -280,6 +280,8 @@ class Core:
                 case.wake_at = min(self.now + shared_limits.ASK_AGAIN_AFTER, asked.deadline)
                 return self._state.cases.save(case)
             self._resume(step, case)
+        elif isinstance(answer, LookupAnswer):
+            callers.on_lookup(self._state, step, answer)
         return None
 
     def _resume(self, step: Step, case: Case) -> None:

@@ -34,7 +34,7 @@ def ask_gate(url: str, proposal: Json, timeout: float, wait: float) -> Decision:
         if (left := deadline - time.monotonic()) < 1:
             return "deny", _waiting(proposal["id"], reply.get("verdict") or reply)
         status, reply = gate.post(f"/v1/proposals?until=final&wait={_whole(left)}", proposal)
-    if reply.get("reason") != "paused":  # A pause only holds an approval back.
+    if reply.get("reason") not in ("paused", "lookup_failed"):  # These only hold an approval back.
         waiting.pop(call)
     if (reply.get("outcome"), reply.get("executed_by"), reply.get("repeat")) != ("execute", "caller", False):
         return "deny", str(reply.get("message") or "The gate did not approve it.")

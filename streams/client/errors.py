@@ -23,7 +23,7 @@ class NotRun(Exception):
     @property
     def pending(self) -> bool:
         """Whether it is still undecided, so that asking again later may give another answer."""
-        if self.verdict is None or self.verdict.reason == Reason.PAUSED:
+        if self.verdict is None or self.verdict.reason in (Reason.PAUSED, Reason.LOOKUP_FAILED):
             return True
         return not (self.verdict.final or self.verdict.reason in DISMISS_ONLY)
 
@@ -84,7 +84,7 @@ def refusal(verdict: Verdict) -> NotRun | None:
     """Why a verdict, as a client returns it, does not let its caller run the action. None if it does."""
     if verdict.outcome != "execute":
         return Stopped(verdict)
-    if verdict.reason in (Reason.PAUSED, Reason.EXPIRED):  # The gate hands it to nobody, for now or for good.
+    if verdict.reason in (Reason.PAUSED, Reason.LOOKUP_FAILED, Reason.STALE, Reason.EXPIRED):  # It is held back.
         return Stopped(verdict, verdict.detail)
     if verdict.executed_by != "caller":
         return Delegated(verdict)

@@ -69,3 +69,20 @@ def test_a_limit_on_one_tool_of_a_family_counts_what_ran_under_the_family():
     once = plain | {"limits": [{"id": "once", "window": "1h", "max_count": 1}]}
     switch(gate, policy({"actions": {"ref*": plain, "refund": once}}))
     assert gate.propose("next").reason == "limit"
+
+
+def test_a_new_history_has_a_past_in_which_nothing_executed():
+    gate = Gate(policy(critic="none", rules=LARGE))
+    gate.propose("rejected", 500)
+    gate.resolve("reject", "rejected")
+    rules = [{"id": "past", "when": "history.exists(past, past.outcome == 'reject')"}]
+    switch(gate, policy({"history": {"window": "2h"}}, critic="none", rules=rules))
+    assert gate.propose("next").reason == "rule"
+
+
+@pytest.mark.parametrize("scope", ["subject", "all"])
+def test_a_failed_result_frees_a_backfilled_place(scope):
+    gate = with_a_past(policy(critic="none", rules=LARGE))
+    switch(gate, capped(scope=scope))
+    gate.report("failed", "recent")
+    assert "total 50 " in gate.propose("next", 32).findings[0].claim

@@ -2,7 +2,10 @@
 
 import pytest
 
-from tests.support.core import HOUR, Gate, policy, said, written
+from secondpass.agents.engine.events import Event
+from secondpass.schemas.questions import LookupAnswer
+from secondpass.streams.client.errors import Stopped, refusal
+from tests.support.core import HOUR, Gate, policy, replay, said, written
 
 FIRST, SECOND, THIRD = (letter * 16 for letter in "abc")
 
@@ -87,3 +90,100 @@ def test_executors_are_never_sent_the_token():
     gate = Gate()
     assert said(gate.decide(caller=FIRST, peek=True)) == ("execute", "approved")
     assert gate.executed[0].proposal.keys() == {"id", "subject", "action", "arguments"}
+
+
+OPEN, CLOSED = ({"/order": {"open": is_open}} for is_open in (True, False))
+
+
+def with_look_ups(**more):
+    rules = [
+        {"id": "large", "when": "args.amount > 100"},
+        {"id": "closed", "when": "!facts.order.open"},
+        {"id": "twice", "when": "history.exists(past, past.outcome == 'execute')"},
+    ]
+    order = {"order": {"service": "shop", "path": "/order"}}
+    return policy({"history": {"window": "1d"}}, executed_by="caller", lookups=order, rules=rules, **more)
+
+
+@pytest.fixture
+def approved():
+    """A person has approved past `large`, and nobody has collected it."""
+    gate = Gate(with_look_ups())
+    gate.propose(amount=500, caller=FIRST, deadline=written(gate.now + 1000))
+    gate.look_up(OPEN)
+    gate.resolve("approve")
+    gate.look_up(OPEN)
+    yield gate
+    assert [step.verdict.outcome for step in gate.steps if step.verdict and not step.verdict.repeat] == [
+        "escalate",
+        "execute",
+    ]
+    assert replay(gate.audit) == gate.audit
+
+
+def test_an_approval_on_fresh_facts_is_collected_with_no_look_up(approved):
+    assert (collect(approved, SECOND).runner, approved.lookups) == (SECOND, [])
+
+
+def test_a_late_caller_runs_it_only_once_the_rules_have_passed_new_facts(approved):
+    approved.wait(HOUR)
+    waiting = approved.propose(amount=500, caller=SECOND)
+    assert (waiting.caller, waiting.runner) == (None, None)
+    approved.restart()
+    reply = approved.look_up(OPEN).verdict
+    assert (reply.caller, reply.runner, reply.reason) == (SECOND, SECOND, "human")
+    assert (collect(approved, THIRD).runner, approved.lookups) == (SECOND, [])
+
+
+@pytest.mark.parametrize("reason", ["stale", "lookup_failed"])
+def test_a_new_finding_or_a_failed_look_up_holds_a_late_approval_back_and_loses_nothing(approved, reason):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    approved.wait(HOUR if reason == "lookup_failed" else 0)
+    reply = approved.look_up(CLOSED if reason == "stale" else OPEN).verdict
+    assert (reply.caller, reply.runner, reply.reason) == (SECOND, None, reason)
+    why = refusal(reply)
+    assert (type(why), why.pending) == (Stopped, reason == "lookup_failed")
+    assert ("closed: " if reason == "stale" else "order: Could not be looked up") in str(why)
+    assert [action.collected_at for action in approved.core.statistics.unfinished()] == [None]
+    collect(approved, THIRD)
+    assert approved.look_up(OPEN).verdict.runner == THIRD
+
+
+def test_of_two_late_callers_both_get_a_reply_and_the_later_runs_it(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    replies = [collect(approved, THIRD), approved.look_up(OPEN).verdict]
+    assert [(each.caller, each.runner) for each in replies] == [(SECOND, None), (THIRD, THIRD)]
+
+
+def test_a_late_caller_that_has_stopped_waiting_is_not_named(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    collect(approved, SECOND, collect=False)
+    assert (approved.look_up(OPEN).verdict, approved.standing().runner) == (None, None)
+
+
+def test_lost_answers_do_not_stop_the_next_caller(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    approved.lookups.clear()
+    approved.wait(HOUR)
+    collect(approved, THIRD)
+    assert approved.look_up(OPEN).verdict.runner == THIRD
+
+
+def test_a_pause_during_a_late_look_up_holds_the_approval_back(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    approved.brake("pause")
+    reply = approved.look_up(OPEN).verdict
+    assert (reply.caller, reply.runner, reply.reason) == (SECOND, None, "paused")
+
+
+def test_a_change_of_policy_during_a_late_look_up_asks_anew(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    approved.restart(with_look_ups(votes=2))
+    approved.apply(Event.of(LookupAnswer.to(approved.lookups.pop(), "found", value=OPEN["/order"])))
+    assert approved.look_up(CLOSED).verdict.reason == "stale"

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from secondpass.agents.engine import callers, lookups, shared_limits
+from secondpass.agents.engine import callers, late_collection, lookups, shared_limits
 from secondpass.agents.store.history import History
 from tests.agents.simulation.cluster import Cluster
 from tests.support.core import seeds
@@ -37,6 +37,7 @@ def test_the_simulation_reaches_every_way_through():
     stops = [f"escalate with {id}" for id in ("total", "payee", "moved", "twice")]
     receipts = [f"receipt {status}" for status in ("applied", "escalated", "previewed", "refused")]
     assert {*verdicts.split(), *stops, *receipts, "execute with total", "overtaken", "waits"} <= set(seen)
+    assert {"collected late", "held back as stale"} <= set(seen)
 
 
 @pytest.mark.parametrize("seed", seeds(10))
@@ -60,6 +61,7 @@ BROKEN = {
     "never looks again": (lookups, "are_stale", nothing),
     "keeps the agent's facts": (lookups, "merged", lambda inquiry, proposal: inquiry.facts | proposal.facts),
     "forgets what executed": (History, "close", nothing),
+    "hands an approval over unchecked": (late_collection, "check", lambda *_: []),
     "forgets who the runner is": (callers, "_name_runner", nothing),
 }
 FIRST_TO_TRY = {"forgets what executed": 8, "forgets who the runner is": 17}

@@ -207,7 +207,8 @@ class Trial:
     def _on_step(self, partition: int, step: Step) -> None:
         verdict = step.verdict if step.verdict and not step.verdict.repeat else None
         self._inputs += self._places.send(partition, step)
-        if step.subject is None or step.id is None or not (verdict or step.asked or step.waits):
+        asks = step.asked and not step.verdict  # The look-ups for a late collection decide nothing.
+        if step.subject is None or step.id is None or not (verdict or asks or step.waits):
             return
         action = self._action(partition, step.subject, step.id)
         action.waited = step.waits or (action.waited and not step.reviews)

@@ -5,7 +5,7 @@ The checks see only committed steps, and recount everything from nothing.
 
 import json
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from itertools import count
 
 from secondpass.agents.engine.audit_trail import Trail
@@ -142,6 +142,8 @@ class Cluster:
         self.ledger |= {f"/banks/{name}": {"blocked": False} for name in "abc"}
         self.seen, self.proposals, self.verdicts, self.executed, self.failed = Counter(), {}, {}, {}, set()
         self.runners, self.approvals, self.receipts = {}, {}, Counter()
+        self.read = defaultdict(dict)
+        """By action and fact, when the gate last got an answer, and what it was."""
         self.partitions = [Partition(self, number) for number in range(PARTITIONS)]
 
     def run(self, moves, policy_changes=0):
@@ -153,11 +155,15 @@ class Cluster:
             self.report: 1,
             self.withdraw: 0.5,
             self.pace: 1,
+            self.collect: 0.5,
         }
         if policy_changes:
             weights[self.change_policy] = policy_changes
         for move in self.random.choices(list(weights), list(weights.values()), k=moves):
             move()
+        self.settle()
+        for _ in range(4):
+            self.collect()
         self.settle()
         self._check_no_place_has_leaked(some_cases_are_open=True)
         for key in self.proposals:
@@ -188,6 +194,13 @@ class Cluster:
             proposal = self.random.choice(list(self.proposals.values())[-8:])
             for _ in range(2):
                 self._send("proposed", proposal | {"caller": f"{next(self.ids):_<16}"})
+
+    def collect(self):
+        if uncollected := [key for key in self.executed if key not in self.runners]:
+            subject, id = self.random.choice(uncollected)
+            request = {"subject": subject, "id": id, "caller": f"{next(self.ids):_<16}"}
+            for collect in self.random.choice([[True], [True], [True, False]]):
+                self._send("proposed", request | {"collect": collect})
 
     def resolve(self):
         if not (open_cases := [verdict for verdict in self.verdicts.values() if not verdict.final]):
@@ -272,9 +285,18 @@ class Cluster:
                 self.seen[f"receipt {receipt.status}"] += 1
         self.seen["overtaken"] += step.overtaken is not None
         self.seen["waits"] += step.waits
+        if step.event and step.event.kind == "lookup" and not (step.note or "").startswith("Ignored"):
+            self.read[step.subject, step.id][step.event.message.name] = step.at, step.event.message.value
         if (verdict := step.verdict) is None:
             return
         key = verdict.subject, verdict.id
+        if step.event and step.event.kind == "collection" and not step.event.message.collect:
+            assert self.runners.pop(key) == step.event.message.caller, "someone else gave it back"
+        if verdict.runner not in (None, "sender") and verdict.repeat and key not in self.runners:
+            self._check_collection(step, key)
+        if verdict.repeat and verdict.outcome == "execute" and verdict.reason in ("stale", "lookup_failed"):
+            assert verdict.runner is None, "a caller may run what is held back"
+            self.seen[f"held back as {verdict.reason}"] += 1
         if verdict.runner:
             assert self.runners.setdefault(key, verdict.runner) == verdict.runner, "two callers may run it"
         if verdict.result and verdict.result.status == "failed":
@@ -304,6 +326,12 @@ class Cluster:
             own = [was["amount"] for other, was in earlier if other.subject == verdict.subject]
             assert arguments["amount"] not in own, "the history missed an execution"
         self.executed[verdict.subject, verdict.id] = verdict, arguments
+
+    def _check_collection(self, step, key):
+        (_, arguments), (_, payee), (at, bank) = self.executed[key], self.read[key]["payee"], self.read[key]["bank"]
+        assert at >= step.at - FRESH_FOR, "collected on old facts"
+        assert payee["account"] == arguments["account"] and not bank["blocked"], "collected past a new finding"
+        self.seen["collected late"] += step.event.kind == "lookup"
 
     def _check_caps(self):
         """Partitions commit in any order, so this waits for all. What a person overrode is left out."""
