@@ -1,27 +1,45 @@
 """Proposals a second from a backlog, beside the plain Faust app."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import psutil
 
 from bench.rig import ROUNDS, Rig, Row, model
 from bench.workloads import Workload, names
-from tests.support.processes import run_cli
+from tests.support.processes import Process, run_cli
 
 COUNTS = {("refunds", True): 20_000, ("refunds", False): 10_000, ("retail", True): 5000, ("retail", False): 4000}
 
 
-def rate(broker: str, workload: Workload, url: str, count: int, *, plain: bool) -> float:
+class Run(NamedTuple):
+    rate: float
+    cpu: float
+    """Seconds for each proposal, in all threads of the contender's process."""
+
+
+def drain(broker: str, workload: Workload, count: int, start: Callable[[Rig], AbstractContextManager[Process]]) -> Run:
     """From the first tenth's last verdict to the last of all, as a read_committed reader sees them."""
     with Rig(broker, workload.policy) as rig, rig.consumer() as consumer:
         rig.propose(workload.proposals(count))
-        # The plain app is quickest with one coroutine when nothing waits, and needs many when the model is called.
-        with rig.plain_faust(url, 1 if workload.stopped else 64) if plain else rig.secondpass(url):
-            seen = rig.watch(consumer, count)
+        with start(rig) as process:
+            cpu_times = psutil.Process(process.pid).cpu_times
+            before, seen, after = cpu_times(), rig.watch(consumer, count), cpu_times()
     assert {verdict["reason"] for _, verdict in seen} <= workload.reason, {verdict["reason"] for _, verdict in seen}
     assert len({verdict["id"] for _, verdict in seen}) == count
     # A transaction becomes visible at once, so the clock starts after the whole of one.
-    start = seen[count // 10][0] + 0.02
-    return sum(at > start for at, _ in seen) / (seen[-1][0] - start)
+    begun = seen[count // 10][0] + 0.02
+    return Run(sum(at > begun for at, _ in seen) / (seen[-1][0] - begun), (sum(after[:2]) - sum(before[:2])) / count)
+
+
+def rate(broker: str, workload: Workload, url: str, count: int, *, plain: bool) -> float:
+    # The plain app is quickest with one coroutine when nothing waits, and needs many when the model is called.
+    tasks = 1 if workload.stopped else 64
+    return drain(
+        broker, workload, count, lambda rig: rig.plain_faust(url, tasks) if plain else rig.secondpass(url)
+    ).rate
 
 
 def replay(broker: str, url: str, count: int = 15_000) -> Row:

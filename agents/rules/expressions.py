@@ -9,14 +9,16 @@ from typing import Any
 
 from cel_expr_python import cel
 
-from secondpass.agents.rules import cel_cost, cel_tree, cost
+from secondpass.agents.rules import cel_cost, cel_optionals, cel_tree, cost
 from secondpass.agents.rules.cel_environment import environment, program
-from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Reference
+from secondpass.agents.rules.cel_python import UNDECIDED, PythonProgram
+from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Reference, is_call
 from secondpass.agents.rules.scope import Scope, reads
 from secondpass.schemas.base import clip
 
 NUL_SIGN = "\u2400"
 _LOOP_LENGTHS = (6, 12, 25, 50, 100, 400, cost.MAX_ITERATIONS)
+_FEW = 2
 _BACKSLASH = ord("\\")
 _ERROR = cel.Type.ERROR
 _Shape = dict[str, "_Shape"]
@@ -47,9 +49,9 @@ class _Program:
 
 
 class Expressions:
-    """Checked expressions that are evaluated together, since each call into CEL costs more than a rule does.
+    """Checked expressions. What `cel_python` leaves undecided goes to the library.
 
-    If one of them fails, each is evaluated again on its own.
+    Each call into that costs more than a rule does, so several go together, and apart only if one of them fails.
     """
 
     def __init__(self, sources: Sequence[str], values: Mapping[str, str] | Scope) -> None:
@@ -69,6 +71,11 @@ class Expressions:
     def _apart(self) -> list[_Program]:
         scope = self._scope
         return [_Program(scope.link([source], lambda trees: trees[0]), scope.core_version) for source in self._sources]
+
+    @cached_property
+    def _in_python(self) -> PythonProgram | None:
+        tree = cel_optionals.guarded(self._together.tree)
+        return None if self._scope.core_version == 1 or is_call(tree, "_optional") else PythonProgram(tree)
 
     def read_by(self, index: int, variables: Mapping[str, Any]) -> dict[str, Any]:
         """The parts of these variables that one expression reads."""
@@ -92,15 +99,20 @@ class Expressions:
             data = _without_nul(data)
         weight = cost.weight_of_json(text)
         longest = cost.MAX_ITERATIONS if self._scope.core_version == 1 else 0 if counted else self._longest_loop(weight)
+        python = self._in_python if longest else None
+        found = python.evaluate(data, longest) if python else [UNDECIDED] * len(self._sources)
+        if not (undecided := found.count(UNDECIDED)):
+            return found
         if self._has_loops:
             data["_longest"] = longest
         given = environment().Activation(data)  # It keeps what it has copied, for later passes.
         cost.current.set(budget)
         if longest:
             budget.too_long = False
-            values = _run(self._together.uncounted, given)
+            values = None if python and undecided <= _FEW else _run(self._together.uncounted, given)
             if not budget.too_long and not isinstance(values, list):
-                values = [_run(each.uncounted, given) for each in self._apart]
+                pairs = zip(found, self._apart, strict=True)
+                values = [_run(each.uncounted, given) if value is UNDECIDED else value for value, each in pairs]
             if not budget.too_long:
                 return values  # type: ignore[no-any-return]
         budget.require(weight / 2)
