@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from secondpass.agents.critic import CriticSettings, ModelCritic
+from secondpass.schemas.policy import Policy
 from secondpass.streams.admin.provision import provision
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.worker import GateWorker
@@ -32,7 +33,7 @@ class Service:
         replication: int | None = None,
         observer: Observer | None = None,
     ) -> None:
-        self._options, self._critic, self._role, self._observer = options, critic, role, observer
+        self._options, self._critic, self._role, self._observer = options, critic, role, observer or Observer()
         self._partitions, self._replication = partitions, replication
         self.gate: GateWorker | None = None
         self.critic: CriticWorker | None = None
@@ -44,6 +45,11 @@ class Service:
     def ready(self) -> bool:
         gate = self._role == "critic" or (self.gate is not None and self.gate.ready)
         return gate and (self._role == "gate" or (self.critic is not None and self.critic.ready))
+
+    @property
+    def policy(self) -> Policy:
+        """The one in force."""
+        return self.gate.policies.in_force if self.gate else self._options.rulebook.policy
 
     async def run(self, stop: asyncio.Event) -> None:
         """Makes missing topics, and serves until `stop`. Raises Incompatible if the topics or state forbid it."""
@@ -75,14 +81,17 @@ class Service:
                 )
                 self.gate = GateWorker(replace(options, settings=settings), self._observer, self.critic)
                 tasks.create_task(self.gate.run(stop))
-            while not (self.ready or stop.is_set()):
-                await asyncio.sleep(0.02)
-            if self.ready:
-                policy = self.gate.policies.in_force if self.gate else options.rulebook.policy
-                log.info(
-                    "ready: role %s, policy %s (%s), %d partitions", self._role, policy.name, policy.digest, partitions
-                )
-                self.started.set()
+            await self._announce(partitions, stop)
+
+    async def _announce(self, partitions: int, stop: asyncio.Event) -> None:
+        while not (self.ready or stop.is_set()):
+            await asyncio.sleep(0.02)
+        if self.ready:
+            policy = self.policy
+            log.info(
+                "ready: role %s, policy %s (%s), %d partitions", self._role, policy.name, policy.digest, partitions
+            )
+            self.started.set()
 
     async def _provision(self) -> int:
         cluster = self._options.cluster

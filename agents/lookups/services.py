@@ -4,7 +4,7 @@ import asyncio
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from secondpass.agents.critic.breaker import State
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 Target = str | Function
 """A base URL, `package.module:name`, or a function of the path, which may be async."""
+Share = Callable[[int, str], int]
+"""This process's part of a total, given the name of the setting."""
 
 HTTP_CONCURRENCY = 64
 FUNCTION_CONCURRENCY = 16
@@ -37,8 +39,9 @@ class Services:
     Raises `ServiceError` for a bad target or setting. Use it on one event loop at a time, with `async with`.
     """
 
-    def __init__(self, targets: Mapping[str, Target] | None = None) -> None:
-        self._services = {name: _service(name, target) for name, target in (targets or {}).items()}
+    def __init__(self, targets: Mapping[str, Target] | None = None, share: Share = lambda total, name: total) -> None:
+        self.targets = dict(targets or {})
+        self._services = {name: _service(name, target, share) for name, target in self.targets.items()}
 
     async def __aenter__(self) -> Self:
         return self
@@ -117,19 +120,19 @@ def _first_lookups(rulebook: "Rulebook") -> dict[str, Lookup]:
     return {lookup.service: lookup for lookup in reversed(lookups)}
 
 
-def _service(name: str, target: Target) -> Service:
+def _service(name: str, target: Target, share: Share) -> Service:
     if not (name.isascii() and name.isidentifier()):
         raise ServiceError("a service's name is made of letters, digits and _, as in the policy")
     if not isinstance(target, str) or _FUNCTION.fullmatch(target):
-        concurrency = _concurrency(name, FUNCTION_CONCURRENCY)
+        concurrency = _concurrency(name, FUNCTION_CONCURRENCY, share)
         return Service(FunctionSource(name, target, concurrency), concurrency)
     from secondpass.agents.lookups.http_source import HttpSource  # aiohttp is slow to import.
 
-    return Service(HttpSource(name, target), _concurrency(name, HTTP_CONCURRENCY))
+    return Service(HttpSource(name, target), _concurrency(name, HTTP_CONCURRENCY, share))
 
 
-def _concurrency(name: str, default: int) -> int:
+def _concurrency(name: str, default: int, share: Share) -> int:
     text = os.environ.get(variable(name, "CONCURRENCY"), "").strip() or str(default)
     if not (text.isdecimal() and int(text) > 0):
         raise ServiceError(f"{variable(name, 'CONCURRENCY')} must be a whole number above zero")
-    return int(text)
+    return share(int(text), variable(name, "CONCURRENCY"))

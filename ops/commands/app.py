@@ -96,7 +96,7 @@ def _root(
     """
 
 
-def _explain(error: BaseException) -> str | None:
+def explain(error: BaseException) -> str | None:
     """The message for an error that users can cause, or None for a bug of ours."""
     if isinstance(error, Failure):  # The usual case, which need not wait for the imports below.
         return str(error)
@@ -109,7 +109,7 @@ def _explain(error: BaseException) -> str | None:
 
     match error:
         case BaseExceptionGroup():
-            messages = [_explain(inner) for inner in error.exceptions]
+            messages = [explain(inner) for inner in error.exceptions]
             return None if None in messages else "\n".join(dict.fromkeys(filter(None, messages)))
         case PolicyError() | Incompatible() | NoGate() | ServiceError():
             return str(error)
@@ -132,7 +132,7 @@ def run() -> None:
     except Exception as error:
         from secondpass.ops.terminal.output import printable
 
-        message = _explain(error)
+        message = explain(error)
         report = traceback.format_exc().rstrip() if message is None else f"error: {message}"
         print(printable(report, multiline=True), file=sys.stderr)
         sys.exit(2)

@@ -3,6 +3,7 @@
 import logging
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -27,11 +28,15 @@ def _option(name: str, help: str, **more: int) -> typer.models.OptionInfo:
 
 @with_options(cluster=cluster_options, critic=critic_options, services=service_options)
 def run(
+    context: typer.Context,
     policy: PolicyFile,
     cluster: Cluster,
     critic: CriticSettings,
     services: Services,
     role: Annotated[Literal["all", "gate", "critic"], _option("ROLE", "Which half to run.")] = "all",
+    workers: Annotated[
+        int, _option("WORKERS", "Processes to run, up to one a partition. They share each concurrency.", min=1)
+    ] = 1,
     partitions: Annotated[
         int | None, _option("PARTITIONS", "For new topics; 4 if unsaid. It is for good.", min=1)
     ] = None,
@@ -69,13 +74,30 @@ def run(
     Example: secondpass run --policy policy.yaml --critic-url http://127.0.0.1:11434/v1 --critic-model llama3
     """
     from secondpass.agents.rules.rulebook import Rulebook
+    from secondpass.ops.commands.run_worker import run_worker
+    from secondpass.ops.runtime.link import Link
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.runtime.worker import Worker
     from secondpass.ops.webhooks.settings import Webhook, is_http_url, webhooks_of
     from secondpass.schemas.audit import Settings
     from secondpass.streams.gate.options import GateOptions
 
-    start_logging(log_level, as_json=as_json)
+    link: Link | None = context.obj
+    start_logging(log_level, as_json=as_json, worker=link.number if link else None)
+    if link:  # The supervisor gives the warnings below, and says when all are ready.
+        log.setLevel(logging.ERROR)
+        logging.getLogger("secondpass.streams.service").setLevel(logging.WARNING)
+
+    def share(total: int, setting: str) -> int:
+        if total < workers:
+            raise Failure(f"{setting} is {total} in all, too few for {workers} workers; raise it, or lower --workers")
+        return link.share(total) if link else total
+
+    if role != "gate" or not max_reviews:
+        critic = replace(critic, concurrency=share(critic.concurrency, "--critic-concurrency"))
+    if role != "critic":
+        max_reviews = max_reviews and share(max_reviews, "--max-reviews")
+        services = Services(services.targets, share)
     rulebook = Rulebook.load(policy)
     for warning in rulebook.warnings:
         log.warning("%s", warning)
@@ -118,10 +140,12 @@ def run(
         services=services,
         policy_file=policy,
         require=require,
-        audit_key=os.environb.get(b"SECONDPASS_AUDIT_KEY") or None,
+        audit_key=os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None,
     )
     monitor_at = address(monitor, "--monitor") if monitor else None
-    run_until_signalled(Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks).run)
+    worker = Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks)
+    children = (workers, partial(run_worker, context.params)) if workers > 1 and not link else None
+    run_until_signalled(partial(worker.run, link=link, children=children))
 
 
 def _require_prices(policy: Policy, critic: CriticSettings) -> None:

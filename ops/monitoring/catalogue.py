@@ -44,6 +44,7 @@ class Metric(Enum):
     IN_FLIGHT = "critic_in_flight", "gauge", "", "Reviews that this worker has begun and not finished."
     BREAKER_OPEN = "critic_breaker_open", "gauge", "model", "1 while a model is taken to be down."
     READY = "ready", "gauge", "role", "1 while /readyz answers 200."
+    RESTARTS = "worker_restarts_total", "counter", "worker", "Times that `run --workers` has started a worker again."
     POLICY = "policy_info", "gauge", "name digest", "1, for the policy that this gate worker runs."
 
     def __init__(self, name: str, kind: Literal["counter", "gauge", "histogram"], labels: str, meaning: str) -> None:

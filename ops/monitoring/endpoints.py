@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from secondpass.ops.monitoring.metrics import Metrics
+from secondpass.ops.runtime.supervisor import Supervisor
 from secondpass.ops.terminal.failure import Failure
 from secondpass.streams.service import Service
 
@@ -16,7 +17,8 @@ async def endpoints(host: str, port: int, service: Service, metrics: Metrics) ->
 
     async def scrape(request: web.Request) -> web.Response:
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        return web.Response(body=metrics.render(service), headers=headers)
+        workers = await service.scrape() if isinstance(service, Supervisor) else None
+        return web.Response(body=metrics.render(service, workers), headers=headers)
 
     async def alive(request: web.Request) -> web.Response:
         # Whatever Kafka or the model is doing: restarting this worker would cure neither.

@@ -7,8 +7,9 @@ client library's locks. Gauges are read from the service when it is scraped.
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
+from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -44,8 +45,8 @@ class _Histogram:
 
 
 class Metrics(Observer):
-    def __init__(self, policy: Policy, role: str) -> None:
-        self._role, self._stopwatch = role, Stopwatch()
+    def __init__(self, policy: Policy, role: str, *, supervisor: bool = False) -> None:
+        self._role, self._decides, self._stopwatch = role, role != "critic" and not supervisor, Stopwatch()
         self._agents: dict[str | None, str] = {None: ""}
         self._values: dict[Metric, dict[Labels, float]] = {metric: defaultdict(float) for metric in Metric}
         self._times: dict[Metric, dict[Labels, _Histogram]] = {metric: defaultdict(_Histogram) for metric in Metric}
@@ -53,7 +54,7 @@ class Metrics(Observer):
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
         self.policy_changed(policy)
-        if role != "critic":
+        if self._decides:
             # Prometheus sees no increase in a series that is born at 1, and for these the first is what matters.
             self.count(Metric.DROPS, by=0)
             self.count(Metric.CORE_ERRORS, by=0)
@@ -124,7 +125,7 @@ class Metrics(Observer):
             | {("pattern", pattern.id) for pattern in action.patterns}
             for name, action in policy.actions.items()
         }
-        for queue in policy.queues if self._role != "critic" else ():
+        for queue in policy.queues if self._decides else ():
             self.count(Metric.ALARMS, "sla_breach", queue, by=0)
             self.count(Metric.ALARMS, "input_lost", queue, by=0)
 
@@ -141,8 +142,17 @@ class Metrics(Observer):
         if opinion.latency_ms is not None:
             self._times[Metric.CRITIC_SECONDS][model,].add(opinion.latency_ms / 1000)
 
-    def render(self, service: Service) -> bytes:
-        """Prometheus's text format. Must be called on the event loop."""
+    def render(self, service: Service, workers: Mapping[int, list[Family]] | None = None) -> bytes:
+        """Prometheus's text format. What supervised workers have read joins our own, under the label `worker`."""
+        families = {family.name: family for family in self.read(service)}
+        for number, theirs in (workers or {}).items():
+            for family in theirs:
+                labelled = [each._replace(labels=each.labels | {"worker": str(number)}) for each in family.samples]
+                families[family.name].samples += labelled
+        return generate_latest(SimpleNamespace(collect=families.values))
+
+    def read(self, service: Service) -> list[Family]:
+        """Must be called on the event loop."""
         for metric in Metric:
             if metric.kind == "gauge":
                 self._values[metric].clear()
@@ -153,7 +163,7 @@ class Metrics(Observer):
                 self.count(Metric.BREAKER_OPEN, "standard" if model == "critic" else model, by=state == "open")
         if service.gate:
             self._gauge_gate(service)
-        return generate_latest(self._registry)
+        return list(self._registry.collect())
 
     def _gauge_gate(self, service: Service) -> None:
         assert service.gate is not None

@@ -22,19 +22,24 @@ class _PlainLines(logging.Formatter):
 
 
 class _JsonLines(logging.Formatter):
+    def __init__(self, worker: int | None) -> None:
+        super().__init__()
+        self._fields = {"worker": worker} if worker else {}
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage(),
-        }
+        } | self._fields
         return json.dumps(line | ({"exception": self.formatException(record.exc_info)} if record.exc_info else {}))
 
 
-def start_logging(level: str = "info", *, as_json: bool = False) -> None:
+def start_logging(level: str = "info", *, as_json: bool = False, worker: int | None = None) -> None:
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_JsonLines() if as_json else _PlainLines("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    plain = "%(asctime)s %(levelname)s " + (f"[worker {worker}] " if worker else "") + "%(name)s: %(message)s"
+    handler.setFormatter(_JsonLines(worker) if as_json else _PlainLines(plain))
     logging.captureWarnings(True)
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("secondpass").setLevel(level.upper())

@@ -1,4 +1,7 @@
-"""One worker's process: the service, and around it the endpoints, spans and webhooks that were asked for."""
+"""One process of `run`: the service, and around it the endpoints, spans and webhooks that were asked for.
+
+With `--workers`, the supervisor has the endpoints and the webhooks, and each worker its own spans.
+"""
 
 import asyncio
 import logging
@@ -11,6 +14,8 @@ from secondpass.agents.critic import CriticSettings
 from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.endpoints import endpoints
 from secondpass.ops.monitoring.metrics import Metrics
+from secondpass.ops.runtime.link import Link
+from secondpass.ops.runtime.supervisor import Supervisor
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.webhooks.delivery import Webhook, WebhookSender
 from secondpass.schemas.policy import Policy
@@ -41,14 +46,18 @@ class Worker:
     traces_url: str | None = None
     webhooks: Callable[[Policy], Sequence[Webhook]] = lambda policy: ()
 
-    async def run(self, stop: asyncio.Event) -> None:
+    async def run(
+        self, stop: asyncio.Event, link: Link | None = None, children: tuple[int, Callable[[Link], None]] | None = None
+    ) -> None:
+        """Alone, or under the supervisor at the end of `link`, or as the supervisor of so many `children`."""
         async with AsyncExitStack() as stack:
-            metrics = Metrics(self.options.rulebook.policy, self.role)
+            metrics = Metrics(self.options.rulebook.policy, self.role, supervisor=bool(children))
             observers: list[Observer] = [metrics] if self.monitor else []
             observers.append(changes := _PolicyChanges())
-            if self.traces_url:
+            if self.traces_url and not children:
                 observers.append(_spans(self.traces_url, stack))
-            service = Service(
+            make: Callable[..., Service] = partial(Supervisor, *children, metrics) if children else Service
+            service = make(
                 self.options,
                 self.critic,
                 self.role,
@@ -56,11 +65,15 @@ class Worker:
                 replication=self.replication,
                 observer=Observers(observers),
             )
-            if self.monitor:
+            if self.monitor and not link:
                 port = await stack.enter_async_context(endpoints(*self.monitor, service, metrics))
                 log.info("/metrics, /healthz and /readyz are on %s:%d", self.monitor[0], port)
             async with asyncio.TaskGroup() as tasks:
-                beside = tasks.create_task(self._beside_the_gate(service, metrics, changes.changed))
+                beside = tasks.create_task(
+                    link.answer(service, metrics, stop)
+                    if link
+                    else self._beside_the_gate(service, metrics, changes.changed)
+                )
                 await service.run(stop)
                 beside.cancel()
 
@@ -68,10 +81,10 @@ class Worker:
         if self.role == "critic":
             return
         await service.started.wait()  # The topics exist by then.
-        while service.gate:
+        while True:
             changed.clear()
             async with asyncio.TaskGroup() as tasks:
-                serving = tasks.create_task(self._serve_policy(service.gate.policies.in_force, metrics))
+                serving = tasks.create_task(self._serve_policy(service.policy, metrics))
                 await changed.wait()
                 serving.cancel()
 

@@ -1,0 +1,36 @@
+"""One process of `run --workers`: the same command with the same options, and a link to its supervisor."""
+
+import multiprocessing
+import os
+import threading
+import traceback
+from contextlib import suppress
+from typing import Any
+
+import typer
+
+from secondpass.ops.commands.app import app, explain
+from secondpass.ops.runtime.link import Failed, Link
+
+
+def run_worker(options: dict[str, Any], link: Link) -> None:
+    threading.Thread(target=_end_with_supervisor, daemon=True).start()
+    os.environ.pop("PYTHONSAFEPATH", None)  # It was for our own start, not for what a service's function starts.
+    with suppress(KeyboardInterrupt):  # Ctrl-C before it has anything to drain.
+        from aiokafka.errors import KafkaError
+
+        try:
+            command = typer.main.get_group(app).commands["run"]
+            with typer.Context(command, obj=link) as context:
+                context.params = options
+                command.invoke(context)
+        except Exception as error:
+            message, outage = explain(error), ExceptionGroup("", [error]).subgroup((KafkaError, OSError))
+            link.pipe.send(Failed(message or traceback.format_exc().rstrip(), refusal=bool(message and not outage)))
+
+
+def _end_with_supervisor() -> None:
+    """At once, as a lone worker would have ended. It is safe at any moment."""
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
+        os._exit(1)
