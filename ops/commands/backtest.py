@@ -4,8 +4,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
-
 from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
@@ -22,7 +20,7 @@ if TYPE_CHECKING:
 
 @with_options(cluster=cluster_options, critic=critic_options)
 def backtest(
-    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy to try.")],
+    policy: Annotated[Path, option("policy", "The policy to try.")],
     cluster: Cluster,
     critic: CriticSettings,
     file: FromFile = None,
@@ -31,13 +29,8 @@ def backtest(
         Literal["recorded", "in-force"],
         option("against", "Compare with the recorded decisions, or with those of the policy in force."),
     ] = "recorded",
-    ask: Annotated[
-        bool,
-        typer.Option("--ask", envvar="SECONDPASS_ASK", help="Ask the critic for answers that were never recorded."),
-    ] = False,
-    max_calls: Annotated[
-        int, typer.Option(envvar="SECONDPASS_MAX_CALLS", min=0, help="The most reviews that --ask may send.")
-    ] = 1000,
+    ask: Annotated[bool, option("ask", "Ask the critic for answers that were never recorded.")] = False,
+    max_calls: Annotated[int, option("max-calls", "The most reviews that --ask may send.", min=0)] = 1000,
     examples: Examples = 5,
     as_json: AsJson = False,
 ) -> None:

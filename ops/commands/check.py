@@ -4,16 +4,14 @@ import sys
 from contextlib import AsyncExitStack, closing
 from typing import Annotated, Any
 
-import typer
-
 from secondpass.agents.critic.settings import CriticSettings
 from secondpass.agents.lookups import Services
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
-from secondpass.ops.commands.options import PolicyFile
+from secondpass.ops.commands.options import PolicyFile, option
 from secondpass.ops.commands.service_options import service_options
-from secondpass.ops.terminal.output import progress, warn
+from secondpass.ops.terminal.output import progress, remark, warn
 
 _AT_ONCE = 16
 """Independent lines with the model at one time. Few enough for a provider's entry-level rate limit."""
@@ -26,19 +24,9 @@ def check(
     critic: CriticSettings,
     services: Services,
     rules_only: Annotated[
-        bool,
-        typer.Option(
-            "--rules-only",
-            envvar="SECONDPASS_RULES_ONLY",
-            help="Ask no model; what passes the rules has the outcome `review`.",
-        ),
+        bool, option("rules-only", "Ask no model; what passes the rules has the outcome `review`.")
     ] = False,
-    independent: Annotated[
-        bool,
-        typer.Option(
-            "--independent", envvar="SECONDPASS_INDEPENDENT", help="Forget limits, history and ids between lines."
-        ),
-    ] = False,
+    independent: Annotated[bool, option("independent", "Forget limits, history and ids between lines.")] = False,
     as_json: JsonOrText = None,
 ) -> None:
     """Try a policy on a file of proposals, with no Kafka.
@@ -60,10 +48,7 @@ def check(
     services.require(rulebook)
     settings = Settings(timeout=critic.timeout, premium_timeout=critic.premium_timeout)
     if not rules_only and not critic.standard:
-        print(
-            "No model is set, so whatever needs the critic escalates. Set --critic-url, or use --rules-only.",
-            file=sys.stderr,
-        )
+        remark("No model is set, so whatever needs the critic escalates. Set --critic-url, or use --rules-only.")
 
     async def run() -> None:
         async with AsyncExitStack() as stack:

@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,25 +11,23 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.commands.pause import login
 from secondpass.ops.commands.reviewer_options import Timeout, reading_state, run
 from secondpass.ops.commands.trail_options import IndexDir
 from secondpass.ops.terminal.output import compact, print_json, remark
 
-
-def _sign_in(name: str, help: str, **more: Any) -> Any:
-    return typer.Option(envvar=f"SECONDPASS_{name}", help=help, rich_help_panel="Sign-in", **more)
+_sign_in = partial(option, panel="Sign-in")
 
 
 def _provider(
-    oidc_issuer: Annotated[str | None, _sign_in("OIDC_ISSUER", "Sign in through this OpenID Connect issuer.")] = None,
+    oidc_issuer: Annotated[str | None, _sign_in("oidc-issuer", "Sign in through this OpenID Connect issuer.")] = None,
     oidc_client_id: Annotated[
-        str, _sign_in("OIDC_CLIENT_ID", "Its secret is read from SECONDPASS_OIDC_CLIENT_SECRET.")
+        str, _sign_in("oidc-client-id", "Its secret is read from SECONDPASS_OIDC_CLIENT_SECRET.")
     ] = "",
-    oidc_scopes: Annotated[str, _sign_in("OIDC_SCOPES", "The scopes to ask for.")] = "openid email profile",
-    oidc_name_claim: Annotated[str, _sign_in("OIDC_NAME_CLAIM", "The claim that names the reviewer.")] = "email",
-    oidc_groups_claim: Annotated[str, _sign_in("OIDC_GROUPS_CLAIM", "The claim that lists groups.")] = "groups",
+    oidc_scopes: Annotated[str, _sign_in("oidc-scopes", "The scopes to ask for.")] = "openid email profile",
+    oidc_name_claim: Annotated[str, _sign_in("oidc-name-claim", "The claim that names the reviewer.")] = "email",
+    oidc_groups_claim: Annotated[str, _sign_in("oidc-groups-claim", "The claim that lists groups.")] = "groups",
 ) -> Any:
     from secondpass.ops.console import Provider
 
@@ -44,22 +43,16 @@ def _provider(
 def console(
     cluster: Cluster,
     provider: Any,
-    host: Annotated[
-        str, typer.Option(envvar="SECONDPASS_CONSOLE_HOST", help="Beyond loopback, it needs --access and --url.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(envvar="SECONDPASS_CONSOLE_PORT", min=0, max=65535, help="0 picks a free one.")
-    ] = 8080,
-    url: Annotated[
-        str | None, typer.Option(envvar="SECONDPASS_CONSOLE_URL", help="The address that people open, behind a proxy.")
-    ] = None,
+    host: Annotated[str, option("host", "Beyond loopback, it needs --access and --url.", of="console")] = "127.0.0.1",
+    port: Annotated[int, option("port", "0 picks a free one.", of="console", min=0, max=65535)] = 8080,
+    url: Annotated[str | None, option("url", "The address that people open, behind a proxy.", of="console")] = None,
     access: Annotated[
-        Path | None, _sign_in("CONSOLE_ACCESS", "A YAML file of people, groups, tokens and their queues.")
+        Path | None, _sign_in("access", "A YAML file of people, groups, tokens and their queues.", of="console")
     ] = None,
     new_token: Annotated[
         bool, typer.Option("--new-token", rich_help_panel="Sign-in", help="Print a fresh token and its hash, and exit.")
     ] = False,
-    by: Annotated[str | None, _sign_in("BY", "Your name, without --access.", show_default="your login")] = None,
+    by: Annotated[str | None, _sign_in("by", "Your name, without --access.", show_default="your login")] = None,
     index_dir: IndexDir = None,
     timeout: Timeout = 15,
     as_json: AsJson = False,

@@ -13,6 +13,7 @@ from secondpass.agents.critic.settings import CriticSettings
 from secondpass.ops.commands.cluster_options import cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import option
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import compact
 
@@ -21,24 +22,15 @@ from secondpass.ops.terminal.output import compact
 @with_options(critic=critic_options)
 def demo(
     critic: CriticSettings,
-    broker: Annotated[
-        str | None, typer.Option(envvar="SECONDPASS_DEMO_BROKER", help="Use this Kafka, instead of starting one.")
-    ] = None,
-    prefix: Annotated[
-        str | None, typer.Option(envvar="SECONDPASS_DEMO_PREFIX", help="For its topics, which must be new.")
-    ] = None,
-    console: Annotated[
-        bool,
-        typer.Option("--console", envvar="SECONDPASS_DEMO_CONSOLE", help="Then serve cases to work, until Ctrl-C."),
-    ] = False,
-    port: Annotated[
-        int, typer.Option(envvar="SECONDPASS_DEMO_PORT", min=0, max=65535, help="The console's; 0 picks a free one.")
-    ] = 0,
+    broker: Annotated[str | None, option("broker", "Use this Kafka, instead of starting one.", of="demo")] = None,
+    prefix: Annotated[str | None, option("prefix", "For its topics, which must be new.", of="demo")] = None,
+    console: Annotated[bool, option("console", "Then serve cases to work, until Ctrl-C.", of="demo")] = False,
+    port: Annotated[int, option("port", "The console's; 0 picks a free one.", of="demo", min=0, max=65535)] = 0,
     week: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="In place of the story, set up the weekly review here, until Ctrl-C."),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", envvar="SECONDPASS_JSON", help="Print the verdicts.")] = False,
+    as_json: Annotated[bool, option("json", "Print the verdicts.")] = False,
 ) -> None:
     """See the whole system work, with nothing to set up.
 

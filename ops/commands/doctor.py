@@ -10,7 +10,7 @@ from secondpass.agents.lookups import Services
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.output import print_json, printable
 
@@ -20,10 +20,10 @@ def doctor(
     cluster: Cluster,
     critic: CriticSettings,
     services: Services,
-    policy: Annotated[Path | None, typer.Option(envvar="SECONDPASS_POLICY", help="The policy's YAML file.")] = None,
+    policy: Annotated[Path | None, option("policy", "The policy's YAML file.")] = None,
     role: Annotated[
         Literal["all", "gate", "critic", "agent", "caller", "executor", "reviewer", "policy-admin", "auditor"],
-        typer.Option(envvar="SECONDPASS_ROLE", help="Whose needs to check; all is the gate and the critic."),
+        option("role", "Whose needs to check; all is the gate and the critic."),
     ] = "all",
     as_json: AsJson = False,
 ) -> None:

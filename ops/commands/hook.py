@@ -20,6 +20,7 @@ from secondpass.ops.hook.main import TIMEOUT, VARIABLES, seconds
 from secondpass.ops.hook.remote import Gate, ask_gate
 from secondpass.ops.hook.settings import FILES, settings_for
 from secondpass.ops.terminal.failure import Failure
+from secondpass.ops.terminal.output import warn
 
 
 def _option(flag: str, help: str) -> Any:
@@ -63,8 +64,7 @@ def hook(
             rulebook = Rulebook.load(policy)
             local.require_no_memory(rulebook)
             services.require(rulebook)
-            for warning in rulebook.warnings:
-                print(f"warning: {warning}", file=sys.stderr)
+            warn(rulebook.warnings)
         else:
             Gate(gate or "")
         if print_settings:

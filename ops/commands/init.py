@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import printable
 from secondpass.schemas import wire
@@ -22,14 +22,10 @@ def init(
     directory: Annotated[Path, typer.Argument(file_okay=False, help="Made if it is missing.")] = Path(),
     tools: Annotated[
         Path | None,
-        typer.Option(
-            envvar="SECONDPASS_TOOLS",
-            help="Draft the policy from a JSON file of OpenAI, Anthropic, Gemini, Bedrock or MCP tools.",
-        ),
+        option("tools", "Draft the policy from a JSON file of OpenAI, Anthropic, Gemini, Bedrock or MCP tools."),
     ] = None,
     template: Annotated[
-        str | None,
-        typer.Option(envvar="SECONDPASS_TEMPLATE", metavar="NAME", help="Start from a ready policy: coding-agent."),
+        str | None, option("template", "Start from a ready policy: coding-agent.", metavar="NAME")
     ] = None,
     as_json: AsJson = False,
 ) -> None:

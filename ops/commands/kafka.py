@@ -6,28 +6,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.terminal.output import compact, printable
 
 
 def kafka(
-    port: Annotated[
-        int, typer.Option(envvar="SECONDPASS_KAFKA_PORT", min=0, max=65535, help="Loopback port; 0 picks a free one.")
-    ] = 9092,
+    port: Annotated[int, option("port", "Loopback port; 0 picks a free one.", of="kafka", min=0, max=65535)] = 9092,
     directory: Annotated[
         Path | None,
-        typer.Option(
-            "--dir",
-            envvar="SECONDPASS_KAFKA_DIR",
+        option(
+            "dir",
+            "Keep the data here, for the next run. Without it, the data is deleted on exit.",
+            of="kafka",
             file_okay=False,
-            help="Keep the data here, for the next run. Without it, the data is deleted on exit.",
         ),
     ] = None,
-    heap_mb: Annotated[
-        int, typer.Option(envvar="SECONDPASS_KAFKA_HEAP_MB", min=128, help="The most memory for Java's heap.")
-    ] = 1024,
+    heap_mb: Annotated[int, option("heap-mb", "The most memory for Java's heap.", of="kafka", min=128)] = 1024,
     as_json: AsJson = False,
 ) -> None:
     """Run a local Apache Kafka, with no Java or Docker.

@@ -23,18 +23,10 @@ Signal = StrEnum("Signal", list(_TITLES))  # type: ignore[misc]
 
 def lint(
     policy: PolicyFile,
-    cases: Annotated[
-        Path | None, typer.Option(envvar="SECONDPASS_CASES", help="Test cases. For P.yaml, defaults to P.cases.yaml.")
-    ] = None,
-    eval_report: Annotated[
-        Path | None, typer.Option(envvar="SECONDPASS_EVAL_REPORT", help="From eval --save. Defaults to P.eval.json.")
-    ] = None,
-    eval_days: Annotated[
-        int, typer.Option(envvar="SECONDPASS_EVAL_DAYS", min=1, max=36_500, help="How long an eval counts as recent.")
-    ] = 30,
-    waive: Annotated[
-        list[Signal] | None, typer.Option(envvar="SECONDPASS_WAIVE", help="A signal that may fail. May be repeated.")
-    ] = None,
+    cases: Annotated[Path | None, option("cases", "Test cases. For P.yaml, defaults to P.cases.yaml.")] = None,
+    eval_report: Annotated[Path | None, option("eval-report", "From eval --save. Defaults to P.eval.json.")] = None,
+    eval_days: Annotated[int, option("eval-days", "How long an eval counts as recent.", min=1, max=36_500)] = 30,
+    waive: Annotated[list[Signal] | None, option("waive", "A signal that may fail. May be repeated.")] = None,
     critic_model: Annotated[str | None, option("critic-model", "To compare with the calibration's.")] = None,
     premium_model: Annotated[str | None, option("premium-model", "To compare with the calibration's.")] = None,
     # Taken so that one set of flags serves every command.

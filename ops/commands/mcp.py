@@ -16,7 +16,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import address, seconds
+from secondpass.ops.commands.options import address, option, seconds
 from secondpass.ops.hook.waiting_calls import WaitingCalls
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.hosts import is_loopback
@@ -33,30 +33,22 @@ def mcp(
         list[str] | None, typer.Argument(help="After `--`, the command that starts the MCP server, or its URL.")
     ] = None,
     listen: Annotated[
-        str | None,
-        typer.Option(envvar="SECONDPASS_MCP_LISTEN", help="Serve /mcp on HOST:PORT or a loopback PORT, not stdio."),
+        str | None, option("listen", "Serve /mcp on HOST:PORT or a loopback PORT, not stdio.", of="mcp")
     ] = None,
     subject: Annotated[
-        str | None,
-        typer.Option(
-            envvar="SECONDPASS_MCP_SUBJECT", help="Whom the calls concern. Unsaid, each call's _meta must say."
-        ),
+        str | None, option("subject", "Whom the calls concern. Unsaid, each call's _meta must say.", of="mcp")
     ] = None,
-    agent: Annotated[str | None, typer.Option(envvar="SECONDPASS_AGENT", help="The agent's name.")] = None,
-    unguarded: Annotated[
-        list[str] | None, typer.Option(envvar="SECONDPASS_UNGUARDED", help="A tool that needs no review. Repeatable.")
-    ] = None,
+    agent: Annotated[str | None, option("agent", "The agent's name.")] = None,
+    unguarded: Annotated[list[str] | None, option("unguarded", "A tool that needs no review. Repeatable.")] = None,
     delegated: Annotated[
         list[str] | None,
-        typer.Option(
-            envvar="SECONDPASS_MCP_DELEGATED", help="A tool that an executor runs: hides its output schema. Repeatable."
-        ),
+        option("delegated", "A tool that an executor runs: hides its output schema. Repeatable.", of="mcp"),
     ] = None,
     until: Annotated[
         Literal["verdict", "final", "result"],
-        typer.Option(envvar="SECONDPASS_MCP_UNTIL", help="final waits for a person too, and result for an executor."),
+        option("until", "final waits for a person too, and result for an executor.", of="mcp"),
     ] = "verdict",
-    timeout: Annotated[str, typer.Option(envvar="SECONDPASS_MCP_TIMEOUT", help="How long a call waits.")] = "30s",
+    timeout: Annotated[str, option("timeout", "How long a call waits.", of="mcp")] = "30s",
 ) -> None:
     """Put the gate between an MCP host and a server.
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 
-def option(name: str, help: str, *flags: str, panel: str | None = None, **more: Any) -> Any:
-    """The flag `--some-name`, with the variable SECONDPASS_SOME_NAME."""
-    variable = "SECONDPASS_" + name.upper().replace("-", "_")
+def option(name: str, help: str, *flags: str, of: str = "", panel: str | None = None, **more: Any) -> Any:
+    """The flag `--some-name`, with the variable SECONDPASS_SOME_NAME, or SECONDPASS_SERVE_SOME_NAME `of` serve."""
+    variable = "_".join(filter(None, ("secondpass", of, name))).upper().replace("-", "_")
     return typer.Option(f"--{name}", *flags, envvar=variable, help=help, rich_help_panel=panel, **more)
 
 

@@ -6,7 +6,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import print_json, remark, say
 
@@ -15,18 +15,14 @@ parked = typer.Typer(
     help="List, retry or skip the actions that an executor has parked.\n\nExample: secondpass parked list",
 )
 
-Name = Annotated[str, typer.Option("--executor", envvar="SECONDPASS_EXECUTOR", help="The executor's name.")]
+Name = Annotated[str, option("executor", "The executor's name.")]
 Subject = Annotated[str, typer.Option(help="The action's subject.")]
 Id = Annotated[str, typer.Option(help="The action's id.")]
 
 
 @parked.command("list")
 @with_options(cluster=cluster_options)
-def list_parked(
-    cluster: Cluster,
-    name: Name = "default",
-    as_json: AsJson = False,
-) -> None:
+def list_parked(cluster: Cluster, name: Name = "default", as_json: AsJson = False) -> None:
     """List the parked actions, each subject's in order.
 
     Example: secondpass parked list --executor payments

@@ -8,7 +8,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.commands.reviewer_options import Note, Timeout, read_state, run
 from secondpass.ops.commands.trail_options import IndexDir
 from secondpass.ops.terminal.output import print_json, remark, say
@@ -20,9 +20,7 @@ Action = Annotated[str | None, typer.Option(help="Only this action.")]
 Subject = Annotated[str | None, typer.Option(help="Only this subject.")]
 Agent = Annotated[str | None, typer.Option(help="Only this agent.")]
 # Optional here, unlike for a resolution: nobody should have to look up a flag to stop a runaway agent.
-By = Annotated[
-    str | None, typer.Option(envvar="SECONDPASS_BY", metavar="NAME", help="For the audit.", show_default="your login")
-]
+By = Annotated[str | None, option("by", "For the audit.", metavar="NAME", show_default="your login")]
 
 
 @with_options(cluster=cluster_options)

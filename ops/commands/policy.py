@@ -10,7 +10,7 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option, seconds
 from secondpass.ops.commands.reviewer_options import By, Note, reading_state, run
 from secondpass.ops.terminal.failure import Failure
-from secondpass.ops.terminal.output import print_json, remark, say
+from secondpass.ops.terminal.output import print_json, remark, say, warn
 
 if TYPE_CHECKING:
     from secondpass.agents.rules.rulebook import Rulebook
@@ -46,8 +46,7 @@ def push(
     from secondpass.agents.rules.rulebook import Rulebook
 
     rulebook = Rulebook.load(file)
-    for warning in rulebook.warnings:
-        remark(f"warning: {warning}")
+    warn(rulebook.warnings)
     if rulebook.has_certain_mistake:
         raise Failure("this policy has a mistake that would stop every such action, so it is not pushed.")
     fields = {"by": by, "note": note, "accept_empty_windows": accept_empty_windows}

@@ -3,12 +3,10 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText, ProposalFile
-from secondpass.ops.commands.options import seconds
+from secondpass.ops.commands.options import option, seconds
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 
@@ -17,12 +15,8 @@ from secondpass.ops.terminal.output import progress
 def propose(
     cluster: Cluster,
     file: ProposalFile = "-",
-    wait: Annotated[
-        bool, typer.Option("--wait", envvar="SECONDPASS_WAIT", help="Print each line's verdict, in order.")
-    ] = False,
-    timeout: Annotated[
-        str, typer.Option(envvar="SECONDPASS_PROPOSE_TIMEOUT", metavar="TIME", help="How long to wait for one line.")
-    ] = "60s",
+    wait: Annotated[bool, option("wait", "Print each line's verdict, in order.")] = False,
+    timeout: Annotated[str, option("timeout", "How long to wait for one line.", of="propose", metavar="TIME")] = "60s",
     as_json: JsonOrText = None,
 ) -> None:
     """Send a file of proposals to a running gate.

@@ -4,11 +4,9 @@ import asyncio
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.commands.trail_options import FromFile, IndexDir, Since, Until
 from secondpass.ops.terminal.output import print_json, remark
 
@@ -19,9 +17,7 @@ def report(
     file: FromFile = None,
     since: Since = None,
     until: Until = None,
-    html: Annotated[
-        Path | None, typer.Option(envvar="SECONDPASS_HTML", dir_okay=False, help="Write one page with plots here.")
-    ] = None,
+    html: Annotated[Path | None, option("html", "Write one page with plots here.", dir_okay=False)] = None,
     as_json: AsJson = False,
     index_dir: IndexDir = None,
 ) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from secondpass.ops.commands.options import option
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import print_json, progress, remark, say
 
@@ -17,12 +18,9 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-By = Annotated[str, typer.Option(envvar="SECONDPASS_BY", metavar="NAME", help="Who decides. It goes in the audit.")]
+By = Annotated[str, option("by", "Who decides. It goes in the audit.", metavar="NAME")]
 Note = Annotated[str | None, typer.Option(help="Why. It goes in the audit.")]
-Timeout = Annotated[
-    float,
-    typer.Option(envvar="SECONDPASS_DESK_TIMEOUT", min=0.1, metavar="SECONDS", help="How long to wait for the gate."),
-]
+Timeout = Annotated[float, option("timeout", "How long to wait for the gate.", of="desk", min=0.1, metavar="SECONDS")]
 
 
 def run(work: Coroutine[Any, Any, Result]) -> Result:

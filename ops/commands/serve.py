@@ -8,7 +8,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import seconds
+from secondpass.ops.commands.options import option, seconds
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 from secondpass.schemas.hosts import is_loopback
@@ -22,32 +22,18 @@ log = logging.getLogger(__name__)
 @with_options(cluster=cluster_options)
 def serve(
     cluster: Cluster,
-    host: Annotated[
-        str, typer.Option(envvar="SECONDPASS_SERVE_HOST", help="Any other interface than loopback needs --tokens.")
-    ] = "127.0.0.1",
-    port: Annotated[
-        int, typer.Option(envvar="SECONDPASS_SERVE_PORT", min=0, max=65535, help="0 picks a free one.")
-    ] = 8700,
-    tokens: Annotated[
-        Path | None, typer.Option(envvar="SECONDPASS_TOKENS", help="A file of AGENT TOKEN lines.")
-    ] = None,
-    max_bytes: Annotated[
-        int, typer.Option(envvar="SECONDPASS_MAX_BYTES", min=1, max=wire.MAX_RECORD_BYTES, help="The largest body.")
-    ] = 1 << 20,
-    rate: Annotated[int, typer.Option(envvar="SECONDPASS_RATE", min=1, help="Requests a second, per agent.")] = 100,
-    at_once: Annotated[
-        int, typer.Option(envvar="SECONDPASS_AT_ONCE", min=1, help="Requests that one agent may have waiting.")
-    ] = 1000,
-    history: Annotated[
-        str, typer.Option(envvar="SECONDPASS_HISTORY", help="How far back to read verdicts at start, for polling.")
-    ] = "24h",
+    host: Annotated[str, option("host", "Any other interface than loopback needs --tokens.", of="serve")] = "127.0.0.1",
+    port: Annotated[int, option("port", "0 picks a free one.", of="serve", min=0, max=65535)] = 8700,
+    tokens: Annotated[Path | None, option("tokens", "A file of AGENT TOKEN lines.")] = None,
+    max_bytes: Annotated[int, option("max-bytes", "The largest body.", min=1, max=wire.MAX_RECORD_BYTES)] = 1 << 20,
+    rate: Annotated[int, option("rate", "Requests a second, per agent.", min=1)] = 100,
+    at_once: Annotated[int, option("at-once", "Requests that one agent may have waiting.", min=1)] = 1000,
+    history: Annotated[str, option("history", "How far back to read verdicts at start, for polling.")] = "24h",
     https_cert: Annotated[
-        Path | None,
-        typer.Option(envvar="SECONDPASS_HTTPS_CERT", metavar="PEM", help="Serve HTTPS, with this certificate chain."),
+        Path | None, option("https-cert", "Serve HTTPS, with this certificate chain.", metavar="PEM")
     ] = None,
     https_key: Annotated[
-        Path | None,
-        typer.Option(envvar="SECONDPASS_HTTPS_KEY", metavar="PEM", help="Its key, if that is in a file of its own."),
+        Path | None, option("https-key", "Its key, if that is in a file of its own.", metavar="PEM")
     ] = None,
     openapi: Annotated[bool, typer.Option("--openapi", help="Print the OpenAPI document and exit.")] = False,
 ) -> None:

@@ -8,6 +8,7 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.line_options import JsonOrText
+from secondpass.ops.commands.options import option
 from secondpass.ops.terminal.output import printable
 
 
@@ -15,16 +16,12 @@ from secondpass.ops.terminal.output import printable
 def tail(
     cluster: Cluster,
     topic: Annotated[str, typer.Argument(help="feedback, execute, escalate.QUEUE, audit, proposed, ...")] = "feedback",
-    from_start: Annotated[
-        bool, typer.Option("--from-start", envvar="SECONDPASS_FROM_START", help="Begin with what is already there.")
-    ] = False,
+    from_start: Annotated[bool, option("from-start", "Begin with what is already there.")] = False,
     follow: Annotated[
         bool,
         typer.Option(envvar="SECONDPASS_FOLLOW", help="Wait for more, or else print what is already there and exit."),
     ] = True,
-    subject: Annotated[
-        str | None, typer.Option(envvar="SECONDPASS_SUBJECT", help="Only the records about this subject.")
-    ] = None,
+    subject: Annotated[str | None, option("subject", "Only the records about this subject.")] = None,
     as_json: JsonOrText = None,
 ) -> None:
     """Watch verdicts, or any other topic of the gate.

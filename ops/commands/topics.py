@@ -9,21 +9,17 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson
+from secondpass.ops.commands.options import AsJson, option
 from secondpass.ops.terminal.output import compact
 
 
 @with_options(cluster=cluster_options)
 def topics(
-    policy: Annotated[Path, typer.Option(envvar="SECONDPASS_POLICY", help="The policy, which names the queues.")],
+    policy: Annotated[Path, option("policy", "The policy, which names the queues.")],
     cluster: Cluster,
-    partitions: Annotated[
-        int | None,
-        typer.Option(envvar="SECONDPASS_PARTITIONS", min=1, help="4 by default. It cannot be changed later."),
-    ] = None,
+    partitions: Annotated[int | None, option("partitions", "4 by default. It cannot be changed later.", min=1)] = None,
     replication: Annotated[
-        int | None,
-        typer.Option(envvar="SECONDPASS_REPLICATION", min=1, help="By default 3, or as many as there are brokers."),
+        int | None, option("replication", "By default 3, or as many as there are brokers.", min=1)
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print kafka-topics commands; contact nobody.")] = False,
     as_json: AsJson = False,

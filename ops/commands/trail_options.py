@@ -1,24 +1,21 @@
 """The options of commands that read the audit trail."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
+
+from secondpass.ops.commands.options import option
 
 # No variable: left in a shell, it would have `audit verify --broker B` vouch for a file in place of the topic.
 FromFile = Annotated[
     Path | None,
     typer.Option("--from", "--file", metavar="EXPORT", help="Read this export (- for stdin), not the topic."),
 ]
-IndexDir = Annotated[
-    Path | None,
-    typer.Option(
-        envvar="SECONDPASS_INDEX_DIR",
-        file_okay=False,
-        help="Where to keep the index of the audit trail, which holds personal data. By default, the user's cache.",
-    ),
-]
+_INDEX_DIR = "Where to keep the index of the audit trail, which holds personal data. By default, the user's cache."
+IndexDir = Annotated[Path | None, option("index-dir", _INDEX_DIR, file_okay=False)]
 
 
 def _time(text: str) -> datetime:
@@ -35,12 +32,7 @@ def _time(text: str) -> datetime:
     return time if time.tzinfo else time.replace(tzinfo=UTC)
 
 
-def _time_option(name: str, help: str) -> Any:
-    return typer.Option(parser=_time, envvar=f"SECONDPASS_{name}", metavar="TIME", help=help)
-
-
-Since = Annotated[datetime | None, _time_option("SINCE", "From this time (UTC unless it says) or age, such as 24h.")]
-Until = Annotated[datetime | None, _time_option("UNTIL", "Up to, but not including, this time or age.")]
-Examples = Annotated[
-    int, typer.Option(envvar="SECONDPASS_EXAMPLES", min=0, help="How many to list of each kind. --json lists all.")
-]
+_time_option = partial(option, parser=_time, metavar="TIME")
+Since = Annotated[datetime | None, _time_option("since", "From this time (UTC unless it says) or age, such as 24h.")]
+Until = Annotated[datetime | None, _time_option("until", "Up to, but not including, this time or age.")]
+Examples = Annotated[int, option("examples", "How many to list of each kind. --json lists all.", min=0)]
