@@ -1,7 +1,7 @@
 """`secondpass eval`: how often the gate lets a bad proposal through, and how often it stops a good one."""
 
 import sys
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -85,6 +85,7 @@ def eval(
     import asyncio
     import tempfile
 
+    from secondpass.agents.critic import ModelCritic
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.ops.evaluation import batch, display
     from secondpass.ops.evaluation import plot as plotting
@@ -103,31 +104,16 @@ def eval(
     settings = Settings(timeout=timeouts[0], premium_timeout=timeouts[1])
 
     async def judge(critic_for: CriticFor | None) -> list[Judged]:
-        async with AsyncExitStack() as stack:
-            rows = stack.enter_context(open_rows(file, rulebook.policy, seed if seed_errors else None))
+        with open_rows(file, rulebook.policy, seed if seed_errors else None) as rows:
             if rulebook.policy.history and (export or answers):
                 require_fixed_times(rows)
             with progress("Reading") as advance:
                 total = sum(advance() or trials for _ in rows)
-            await stack.enter_async_context(services)
-            model = None
-            if critic_for is None:
-                from secondpass.agents.critic import ModelCritic
-
-                model = await stack.enter_async_context(ModelCritic(critic))
-            advance = stack.enter_context(progress("Judging", total))
-            at_once = min(concurrency, critic.concurrency)
-            critic_for = critic_for or (lambda trial: model)
-            return await judge_rows(
-                rulebook,
-                rows,
-                critic_for,
-                settings,
-                services=services,
-                trials=trials,
-                concurrency=at_once,
-                advance=advance,
-            )
+            async with services, nullcontext() if critic_for else ModelCritic(critic) as model:
+                critic_for, at_once = critic_for or (lambda trial: model), min(concurrency, critic.concurrency)
+                with progress("Judging", total) as advance:
+                    how: dict[str, Any] = {"services": services, "trials": trials, "advance": advance}
+                    return await judge_rows(rulebook, rows, critic_for, settings, concurrency=at_once, **how)
 
     if export:
         with tempfile.TemporaryFile() as scratch:

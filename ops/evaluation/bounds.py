@@ -1,12 +1,13 @@
 """Tests that a miss rate is under a target, valid at any sample size (Learn then Test, arXiv 2110.01052)."""
 
 from bisect import bisect_left
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from fractions import Fraction
 from math import ceil, e, exp, lgamma, log, log1p
 from typing import Self
+
+from secondpass.ops.evaluation.intervals import by_group
 
 RISK = 0.05
 """How often a certificate may be wrong."""
@@ -25,12 +26,8 @@ class Misses:
     @classmethod
     def among(cls, observations: Iterable[tuple[Hashable, bool]]) -> Self:
         """From (group, whether it was missed) pairs."""
-        sizes: Counter[Hashable] = Counter()
-        missed: Counter[Hashable] = Counter()
-        for group, was_missed in observations:
-            sizes[group] += 1
-            missed[group] += was_missed
-        loss = sum((Fraction(count, sizes[group]) for group, count in missed.items() if count), Fraction())
+        sizes, missed = by_group(observations)
+        loss = sum((Fraction(count, sizes[group]) for group, count in missed.items()), Fraction())
         return cls(len(sizes), loss, sizes.total(), missed.total())
 
     def p_value(self, target: float) -> float:

@@ -24,13 +24,15 @@ class Rate(Message):
         return f"{self.rate:.1%} ({self.count}/{self.of}; {self.low:.1%} to {self.high:.1%})"
 
 
+def by_group(observations: Iterable[tuple[Hashable, bool]]) -> tuple[Counter[Hashable], Counter[Hashable]]:
+    """Each group's size, and how often it happened there."""
+    pairs = list(observations)
+    return Counter(group for group, _ in pairs), Counter(group for group, happened in pairs if happened)
+
+
 def rate(observations: Iterable[tuple[Hashable, bool]]) -> Rate:
     """From (group, whether it happened) pairs: Wilson's interval, at the effective sample size."""
-    sizes: Counter[Hashable] = Counter()
-    hits: Counter[Hashable] = Counter()
-    for group, happened in observations:
-        sizes[group] += 1
-        hits[group] += happened
+    sizes, hits = by_group(observations)
     count, total = hits.total(), sizes.total()
     if not total:
         return Rate(count=0, of=0, groups=0, rate=None, low=0, high=1)
