@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from secondpass.agents.engine.reviews import HISTORY_SHOWN
-from secondpass.agents.review.hiding import hide
+from secondpass.agents.review.hiding import hide, values_at
 from secondpass.ops.audit.records import Identity, identity
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.audit import AuditRecord
@@ -78,8 +78,8 @@ class Mask:
                 self._earlier[key] = self._latest.get(record.subject, ())
                 self._latest[record.subject] = (*self._earlier[key], key)[-HISTORY_SHOWN:]
         for name, path in self._paths.items():
-            values = _at(_as_proposal(given) if record.event == "lookup" else given, path)
-            if found := {text for value in values for text in _spellings(value)}:
+            values = values_at(_as_proposal(given) if record.event == "lookup" else given, path)
+            if found := {text for _, value in values for text in _spellings(value)}:
                 self._values.get(key, set()).update(found)
                 self.unmatched.discard(name)
 
@@ -139,23 +139,8 @@ def _as_proposal(answer: dict[str, Any]) -> dict[str, Any]:
     return {"facts": {str(answer.get("name")): answer.get("value")}}
 
 
-def _at(node: Any, path: list[str]) -> Iterator[Any]:
-    if not path:
-        yield node
-    elif isinstance(node, list):
-        for item in node:
-            yield from _at(item, path[1:] if path[0] == "*" else path)
-    elif isinstance(node, dict):
-        for key, item in node.items():
-            if path[0] in ("*", key):
-                yield from _at(item, path[1:])
-
-
 def _spellings(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _spellings(item)
-    elif isinstance(value, str) and value.strip():
+    if isinstance(value, str) and value.strip():
         # A model's raw answer is JSON inside JSON, in either spelling; orjson cannot write the ASCII one.
         yield from (value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1])
         yield quote(value, safe="")  # As in a look-up's path.

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from secondpass.agents.review.evidence import path_of
+from secondpass.agents.review.hiding import values_at
 from secondpass.schemas import wire
 from secondpass.schemas.verdict import Finding
 
@@ -63,8 +64,4 @@ def target_of(finding: Finding) -> Path:
 
 def scalars(value: Any) -> Iterator[str]:
     """Its text and whole numbers, at any depth."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from scalars(item)
-    elif type(value) in (str, int):
-        yield str(value)
+    return (str(each) for _, each in values_at(value, []) if type(each) in (str, int))
