@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import backlog, hook, in_process, latency, lookups, memory, overload
+from bench import backlog, hook, in_process, latency, lookups, memory, overload, workers
 from bench.publish import line, publish, stolen_seconds
 from secondpass.ops.local import LocalKafka
 
@@ -16,6 +16,7 @@ GROUPS = {
     "overload": overload,
     "memory": memory,
     "backlog": backlog,
+    "workers": workers,
     "latency": latency,
     "lookups": lookups,
     "hook": hook,

@@ -13,10 +13,11 @@ x-secondpass: &secondpass
 
 x-worker: &worker
   <<: *secondpass
-  volumes: ["${SECONDPASS_POLICY:-../examples/refunds/policy.yaml}:/etc/secondpass/policy.yaml:ro"]
+  volumes:
+    - &policy "${SECONDPASS_POLICY:-../examples/refunds/policy.yaml}:/etc/secondpass/policy.yaml:ro"
   # For SECONDPASS_CRITIC_URL, SECONDPASS_CRITIC_KEY, SECONDPASS_AUDIT_KEY, the services' tokens and the like.
   env_file: [{path: secondpass.env, required: false}]
-  environment:
+  environment: &variables
     SECONDPASS_BROKER: kafka:19092
     SECONDPASS_POLICY: /etc/secondpass/policy.yaml
     SECONDPASS_MONITOR: 0.0.0.0:9464
@@ -58,6 +59,11 @@ services:
   gate:
     <<: *worker
     command: [run, --role, gate]
+    environment:
+      <<: *variables
+      SECONDPASS_WORKERS: ${SECONDPASS_WORKERS:-1}
+      SECONDPASS_STATE_DIR: /var/lib/secondpass/state
+    volumes: [*policy, "state:/var/lib/secondpass"]
 
   critic:
     <<: *worker
@@ -83,3 +89,4 @@ services:
 
 volumes:
   kafka:
+  state:

@@ -155,6 +155,17 @@ tests:
               summary: A service is slow, and so are the verdicts that need it.
   - interval: 1m
     input_series:
+      - {series: 'secondpass_worker_restarts_total{worker="2"}', values: 0x4 1x5 2+1x30}
+    alert_rule_test:
+      - {alertname: SecondpassWorkersRestarting, eval_time: 9m, exp_alerts: []}
+      - alertname: SecondpassWorkersRestarting
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: ticket}
+            exp_annotations:
+              summary: Workers keep ending, and their supervisor keeps starting them again.
+  - interval: 1m
+    input_series:
       - {series: 'secondpass_core_errors_total', values: 0x10 1x30}
     alert_rule_test:
       - {alertname: SecondpassCoreErrors, eval_time: 9m, exp_alerts: []}

@@ -38,6 +38,11 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: Transactions keep failing.
+      - alert: SecondpassWorkersRestarting
+        expr: sum(increase(secondpass_worker_restarts_total[30m])) > 2
+        labels: {severity: ticket}
+        annotations:
+          summary: Workers keep ending, and their supervisor keeps starting them again.
       - alert: SecondpassCasesOverdue
         expr: sum(secondpass_overdue_cases) > 0
         for: 5m

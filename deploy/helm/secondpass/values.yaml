@@ -28,9 +28,18 @@ env: {}
 #   secret      a Secret whose keys become variables: SECONDPASS_SASL_PASSWORD, SECONDPASS_CRITIC_KEY, ...
 #   certSecret  a kubernetes.io/tls Secret, to sign in to Kafka with
 #   serviceAccount  one of yours, for a cloud identity such as an IAM role for Amazon MSK
+# The gate and the critic also take:
+#   workers     processes in each pod. The resources are the pod's, so raise them with it: a worker can fill a core.
 gate:
-  # Those beyond the number of partitions stand by.
+  # Workers beyond the number of partitions stand by.
   replicas: 2
+  workers: 1
+  # Each pod's volume for --state-dir. It is a cache, so it needs no backup. It must hold every partition that the pod
+  # may take over. With an empty size, the gate is a Deployment and keeps its state in memory.
+  disk:
+    size: 10Gi
+    # The cluster's default, if empty. Choose a block device, not a network file system.
+    storageClass: ""
   env: {}
   secret: ""
   certSecret: ""
@@ -42,6 +51,7 @@ gate:
 
 critic:
   replicas: 2
+  workers: 1
   env: {}
   secret: ""
   certSecret: ""

@@ -21,10 +21,13 @@ from tests.ops.operating.servers import get
 from tests.support.kafka import Reader, produce
 from tests.support.model import ModelServer
 from tests.support.processes import Process, environment, free_port, start_cli, wait_for
+from tests.support.released import released
 
 ROOT = Path(__file__).resolve().parents[3]
 DEPLOY, DOCS = ROOT / "deploy", ROOT / "docs"
 CHART = DEPLOY / "helm" / "secondpass"
+STATE = "/var/lib/secondpass/state"
+WORKLOADS = ("Deployment", "StatefulSet")
 ACCESS = json.dumps({"people": [{"name": "reviewer", "queues": "all", "token_sha256": token_hash("token")}]})
 
 
@@ -43,15 +46,15 @@ def values(directory, **more):
     return "--values", directory / "values.json"
 
 
-def rendered(directory, **more):
-    manifests = YAML(typ="safe").load_all(tool("helm", "template", "shop", CHART, *values(directory, **more)))
+def rendered(directory, chart=CHART, **more):
+    manifests = YAML(typ="safe").load_all(tool("helm", "template", "shop", chart, *values(directory, **more)))
     return {(each["kind"], each["metadata"]["name"].removeprefix("shop-")): each for each in manifests if each}
 
 
 def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     settings = {
         "kafka": {"brokers": "kafka:9093", "caSecret": "ca"},
-        "gate": {"replicas": 3, "secret": "gate", "certSecret": "gate-tls", "serviceAccount": "gate"},
+        "gate": {"replicas": 3, "workers": 2, "secret": "gate", "certSecret": "gate-tls", "serviceAccount": "gate"},
         "services": {"ledger": "https://ledger.internal/api", "crm": "crm:find"},
         "critic": {"replicas": 7, "env": {"SECONDPASS_CRITIC_CONCURRENCY": 64}},
     }
@@ -59,22 +62,48 @@ def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     manifests = rendered(tmp_path, **settings)
     for manifest in manifests.values():
         validate(manifest, "1.33", strict=True)
-    deployments = {name: each["spec"] for (kind, name), each in manifests.items() if kind == "Deployment"}
+    deployments = {name: each["spec"] for (kind, name), each in manifests.items() if kind in WORKLOADS}
     assert {name: spec["replicas"] for name, spec in deployments.items()} == {"gate": 3, "critic": 7, "console": 2}
     [critic] = deployments["critic"]["template"]["spec"]["containers"]
     assert {"name": "SECONDPASS_CRITIC_CONCURRENCY", "value": "64"} in critic["env"]
     [gate] = deployments["gate"]["template"]["spec"]["containers"]
     assert {"name": "SECONDPASS_SERVICE", "value": "crm=crm:find ledger=https://ledger.internal/api"} in gate["env"]
+    assert {"name": "SECONDPASS_WORKERS", "value": "2"} in gate["env"]
     assert "gate" not in json.dumps(deployments["critic"])
+
+
+def test_the_gate_keeps_its_state_on_a_volume_of_its_own_unless_told_not_to(tmp_path):
+    manifests = rendered(tmp_path, gate={"disk": {"size": "50Gi", "storageClass": "fast"}})
+    spec = manifests["StatefulSet", "gate"]["spec"]
+    [claim], [gate] = spec["volumeClaimTemplates"], spec["template"]["spec"]["containers"]
+    assert (claim["spec"]["resources"]["requests"]["storage"], claim["spec"]["storageClassName"]) == ("50Gi", "fast")
+    [mount] = [each["mountPath"] for each in gate["volumeMounts"] if each["name"] == claim["metadata"]["name"]]
+    assert {"name": "SECONDPASS_STATE_DIR", "value": f"{mount}/state"} in gate["env"]
+    assert manifests["Service", spec["serviceName"].removeprefix("shop-")]["spec"]["clusterIP"] == "None"
+    without = rendered(tmp_path, gate={"disk": {"size": ""}})
+    assert ("Deployment", "gate") in without and "state" not in json.dumps(list(without.values())).lower()
+
+
+def test_the_chart_upgrades_the_first_releases_with_its_values(tmp_path):
+    old_chart = released() / CHART.relative_to(ROOT)
+    reused = shutil.copytree(CHART, tmp_path / "chart")  # `--reuse-values` takes the old chart's defaults too.
+    shutil.copy(old_chart / "values.yaml", reused)
+    old, new, same = (rendered(tmp_path, chart) for chart in (old_chart, CHART, reused))
+    assert same.keys() == old.keys()
+    assert old.keys() - new.keys() == {("Deployment", "gate")}
+    new["Deployment", "gate"] = new["StatefulSet", "gate"]
+    for key, before in old.items():
+        for after in (new[key], same[key]):  # Kubernetes refuses to change a selector.
+            assert after.get("spec", {}).get("selector") == before.get("spec", {}).get("selector")
 
 
 def test_the_chart_needs_a_policy_and_rolls_when_it_changes(tmp_path):
     assert "--set-file policy=" in tool("helm", "template", CHART, *values(tmp_path, policy=""), succeeds=False)
-    one, other = (rendered(tmp_path, policy=text)["Deployment", "gate"]["spec"]["template"] for text in "ab")
+    one, other = (rendered(tmp_path, policy=text)["StatefulSet", "gate"]["spec"]["template"] for text in "ab")
     assert one != other
     guided = rendered(tmp_path, policy="a", policyFiles={"guidance.md": "Be fair."})
     assert guided["ConfigMap", "gate"]["data"] == {"file.yaml": "a", "guidance.md": "Be fair."}
-    assert guided["Deployment", "gate"]["spec"]["template"] != one
+    assert guided["StatefulSet", "gate"]["spec"]["template"] != one
 
 
 def moved(variables, files, broker, prefix):
@@ -93,10 +122,10 @@ def moved(variables, files, broker, prefix):
 def chart_containers(directory):
     manifests = rendered(directory)
     for name in ("gate", "critic", "console"):
-        [container] = manifests["Deployment", name]["spec"]["template"]["spec"]["containers"]
+        [container] = manifests[WORKLOADS[name == "gate"], name]["spec"]["template"]["spec"]["containers"]
         [(file, text)] = manifests["ConfigMap", name]["data"].items()
         (directory / name).write_text(text)
-        files = {f"{container['volumeMounts'][0]['mountPath']}/{file}": directory / name}
+        files = {f"{container['volumeMounts'][0]['mountPath']}/{file}": directory / name, STATE: directory / "state"}
         variables = {each["name"]: each["value"] for each in container["env"]}
         port = variables.get("SECONDPASS_CONSOLE_PORT") or variables["SECONDPASS_MONITOR"].partition(":")[2]
         assert container["ports"][0]["containerPort"] == int(port)
@@ -110,10 +139,11 @@ def compose_containers(directory):
     write_policy(directory)
     for name in ("gate", "critic", "console"):
         service = json.loads(config)["services"][name]
-        [mount] = service["volumes"]
+        mount, *state = service["volumes"]
+        assert [f"{each['target']}/state" for each in state] == [STATE] * (name == "gate")
         assert name == "console" or Path(mount["source"]).is_file()
         paths = re.findall(r":9464(/\w+)", str(service.get("healthcheck"))) or ["/healthz"]
-        files = {mount["target"]: directory / Path(mount["target"]).name}
+        files = {mount["target"]: directory / Path(mount["target"]).name, STATE: directory / "state"}
         yield service["command"], service["environment"], files, paths
 
 

@@ -32,8 +32,10 @@ app.kubernetes.io/component: {{ last . }}
 {{- $_ := set $env "SECONDPASS_ROLE" (last .) }}
 {{- $_ := set $env "SECONDPASS_MONITOR" "0.0.0.0:9464" }}
 {{- $_ := set $env "SECONDPASS_POLICY" "/etc/secondpass/config/file.yaml" }}
+{{- with $part.workers }}{{ $_ := set $env "SECONDPASS_WORKERS" . }}{{ end }}
 {{- end }}
 {{- if eq (last .) "gate" }}
+{{- if ($part.disk).size }}{{ $_ := set $env "SECONDPASS_STATE_DIR" "/var/lib/secondpass/state" }}{{ end }}
 {{- $services := list }}
 {{- range $name, $target := $values.services }}
 {{- $services = append $services (printf "%s=%s" $name $target) }}

@@ -6,6 +6,8 @@
 {{- $labels := include "secondpass.labels" $this }}
 {{- $file := include "secondpass.file" $this }}
 {{- $console := eq $name "console" }}
+{{- /* `helm upgrade --reuse-values` brings no defaults, so the first release's values have no `disk` at all. */}}
+{{- $disk := and (eq $name "gate") ($part.disk).size }}
 {{- $files := merge (dict "file.yaml" $file) (ternary dict $.Values.policyFiles $console) }}
 ---
 apiVersion: v1
@@ -16,16 +18,34 @@ metadata:
 data: {{ toJson $files }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if $disk }}StatefulSet{{ else }}Deployment{{ end }}
 metadata:
-  name: {{ $fullName }}
+  {{- /* A StatefulSet's name and a hash must fit in a label. */}}
+  name: {{ if $disk }}{{ $fullName | trunc 52 | trimAll "-." }}{{ else }}{{ $fullName }}{{ end }}
   labels: {{- $labels | nindent 4 }}
 spec:
   replicas: {{ $part.replicas }}
   # An old worker leaves only once a new one has been answering for a while.
   minReadySeconds: 10
+  {{- if $disk }}
+  serviceName: {{ $fullName }}
+  # Updates still go one pod at a time. Starts need no order, and a pod that is not ready holds up no other's.
+  podManagementPolicy: Parallel
+  # A disk that no worker has any more would keep personal data for good.
+  persistentVolumeClaimRetentionPolicy: {whenDeleted: Delete, whenScaled: Delete}
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: {{ quote $disk }}}
+        {{- with $part.disk.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels: {{- $labels | nindent 6 }}
   template:
@@ -59,6 +79,10 @@ spec:
         runAsNonRoot: true
         runAsUser: 10001
         runAsGroup: 10001
+        {{- if $disk }}
+        fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: {{ $name }}
@@ -95,6 +119,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/secondpass/config, readOnly: true}
+            {{- if $disk }}
+            - {name: state, mountPath: /var/lib/secondpass}
+            {{- end }}
             {{- if $console }}
             - {name: index, mountPath: /var/cache/secondpass}
             {{- end }}
@@ -130,7 +157,7 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {{- $labels | nindent 6 }}
-{{- if $console }}
+{{- if or $console $disk }}
 ---
 apiVersion: v1
 kind: Service
@@ -139,8 +166,13 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   selector: {{- $labels | nindent 4 }}
+  {{- if $console }}
   ports:
     - {name: http, port: 80, targetPort: http}
+  {{- else }}
+  # A StatefulSet must name a headless Service. No traffic goes through it.
+  clusterIP: None
+  {{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
