@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from secondpass.schemas.base import Message, Millis, SchemaVersion
+from secondpass.schemas.base import Message, Millis, SchemaVersion, Written
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.resolution import Notice
 from secondpass.schemas.review import ModelTier
@@ -36,7 +36,7 @@ EventKind = Literal[
 ]
 
 
-class Origin(Message):
+class Origin(Written):
     """Where a record first stood in Kafka. Rerouting does not change it."""
 
     topic: str

@@ -73,6 +73,14 @@ class Written(Message):
 
     # A slot, so that it is no field, is not compared, and does not pass to a changed copy.
     __slots__ = ("_json",)
+    _defaults: ClassVar[dict[str, Any]] = {}
+    _names: ClassVar[set[str]] = set()
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        cls._defaults = {name: field.default for name, field in cls.model_fields.items()}
+        cls._names = set(cls._defaults)
 
 
 class Request(Message):

@@ -15,7 +15,7 @@ _POSITION = re.compile(r"@[\w.-]+:\d+:\d+")
 
 
 def _not_a_position(id: str) -> str:
-    if _POSITION.fullmatch(id):
+    if id[0] == "@" and _POSITION.fullmatch(id):
         raise ValueError("ids of the form @topic:partition:offset are kept for records that have none")
     return id
 

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import jiter
 import orjson
+from pydantic import BaseModel
 
 from secondpass.schemas.base import Message, Written, clip
 
@@ -29,6 +30,8 @@ _SHORT = 1000
 _NUMBER_SHAPES = bytes.maketrans(b"123456789.E", b"0000000000e")
 _Written = TypeVar("_Written", bound=Written)
 _UNCHANGED = frozenset({str, int})
+_set_values, _set_given, _set_extra, _set_private = (vars(BaseModel)[name].__set__ for name in BaseModel.__slots__)
+_get_json, _set_json = vars(Written)["_json"].__get__, vars(Written)["_json"].__set__
 
 
 class NotJson(ValueError):
@@ -54,10 +57,11 @@ def as_written(raw: bytes) -> Any:
 
     Then no key was repeated and no number rounded, which spares most of the cost of `loads`.
     """
-    if len(raw) < _SHORT or b'": ' in raw[:64]:  # Too short to gain by it, or plainly not compact.
+    if raw.find(b'": ', 0, 64) >= 0:  # Plainly not compact.
         return None
     try:
-        return value if rewrite(value := orjson.loads(raw)) == raw else None
+        value = orjson.loads(raw)
+        return value if (orjson.dumps(value) if _is_shallow(raw) else rewrite(value)) == raw else None
     except ValueError:
         return None
 
@@ -86,7 +90,7 @@ def rewrite(value: object, source: bytes = b"") -> bytes:
 
     Walking it would cost more than parsing it, so it is padded until the writer's own bound is ours.
     """
-    if 0 < len(source) < _SHORT and source.count(b"{") + source.count(b"[") <= MAX_DEPTH:
+    if source and _is_shallow(source):
         return dumps(value)
     padding = _WRITER_DEPTH - MAX_DEPTH
     for _ in range(padding):
@@ -97,19 +101,25 @@ def rewrite(value: object, source: bytes = b"") -> bytes:
         raise NotJson(f"nested deeper than {MAX_DEPTH} levels") from None
 
 
+def _is_shallow(raw: bytes) -> bool:
+    return len(raw) < _SHORT and raw.count(b"{") + raw.count(b"[") <= MAX_DEPTH
+
+
 def _encode(value: object) -> object:
     if isinstance(value, Message):
         return value.on_wire()
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
-def _encode_once(value: object) -> object:
-    return orjson.Fragment(written(value)) if isinstance(value, Written) else _encode(value)
+def _encode_once(value: Any) -> object:
+    if Written in type(value).__mro__:  # A model's `isinstance` is slow.
+        return orjson.Fragment(written(value))
+    return _encode(value)
 
 
 def dumps(value: object) -> bytes:
     # orjson's result holds on to its whole buffer, 4 KB or more. A copy is as small as it looks.
-    return bytes(memoryview(orjson.dumps(value, _encode_once, orjson.OPT_UTC_Z)))
+    return b"%s" % orjson.dumps(value, _encode_once, orjson.OPT_UTC_Z)
 
 
 def indented(value: object) -> bytes:
@@ -120,25 +130,37 @@ def indented(value: object) -> bytes:
 def written(message: Written) -> bytes:
     """As `dumps`, and at no cost the second time."""
     try:
-        known: bytes = object.__getattribute__(message, "_json")
+        known: bytes = _get_json(message)
     except AttributeError:
-        object.__setattr__(message, "_json", known := dumps(message.on_wire()))
+        _set_json(message, known := dumps(message.on_wire()))
     return known
+
+
+def own(model: type[_Written], fields: dict[str, Any]) -> _Written:
+    """A message of the gate's own making, which is not validated. `fields` are all that `on_wire` would give."""
+    return _assembled(model, model._defaults | fields, dumps(fields))
 
 
 def extended(message: _Written, **fields: Any) -> _Written:
     """A copy with its last fields set, which were None. Only those are written again, and they are not validated."""
-    copy = object.__new__(type(message))
-    object.__setattr__(copy, "__dict__", message.__dict__ | fields)
-    for slot in ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__"):
-        object.__setattr__(copy, slot, getattr(message, slot))
-    object.__setattr__(copy, "_json", extend(written(message), fields))
-    return copy
+    return _assembled(type(message), message.__dict__ | fields, extend(written(message), fields))
+
+
+def _assembled(model: type[_Written], values: dict[str, Any], document: bytes) -> _Written:
+    message = object.__new__(model)
+    _set_values(message, values)
+    _set_given(message, model._names)
+    _set_extra(message, None)
+    _set_private(message, None)
+    _set_json(message, document)
+    return message
 
 
 def extend(document: bytes, fields: dict[str, Any]) -> bytes:
     """Adds fields to a JSON object that `dumps` wrote, without writing the rest again."""
-    return b"%s,%s" % (document[:-1], dumps(fields)[1:]) if fields else document
+    if not fields:
+        return document
+    return b"%s,%s" % (document[:-1], orjson.dumps(fields, _encode_once, orjson.OPT_UTC_Z)[1:])
 
 
 def digest(value: object) -> str:

@@ -180,5 +180,5 @@ def _approve(
     if changed:
         case.changed_at = state.now
         queue = verdict.queue if verdict.queue and verdict.queue in specs else home
-        enqueue(state, step, case, queue, dict(verdict) | {"findings": findings})
+        enqueue(state, step, case, queue, verdict.on_wire() | {"findings": findings})
     return {"status": "needs_approver", "detail": "Approved once. This queue needs a second approver."}

@@ -44,7 +44,7 @@ class Trail:
             record["number"] = step.number
         if event:
             if event.origin:
-                record["origin"] = event.origin.on_wire()
+                record["origin"] = orjson.Fragment(wire.written(event.origin))
             record["input"] = orjson.Fragment(event.body)
         if step.verdict:
             record["verdict"] = orjson.Fragment(step.feedback_record())

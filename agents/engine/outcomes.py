@@ -21,20 +21,20 @@ _ENVELOPE, _TERSE = 1024, 30
 
 def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Proposal | None, **fields: Any) -> None:
     """Hands the case to people: for the first time, or again with something new to see."""
-    policy, now = state.rulebook.policy, state.now
-    asked = ruling.queues or [finding.queue for finding in ruling.findings if finding.queue]
-    names = [name for name in asked if name in policy.queues] or [home_queue(state, case)]
-    queue = names[0] if len(names) == 1 else min(names, key=lambda name: policy.queues[name].sla)
+    queues, now = state.rulebook.policy.queues, state.now
+    asked = ruling.queues or [finding.queue for finding in ruling.findings]
+    names = [name for name in asked if name in queues] or [home_queue(state, case)]
+    queue = names[0] if len(names) == 1 else min(names, key=lambda name: queues[name].sla)
     if case.expires_at is None:
-        case.escalated_at, case.expires_at = now, now + policy.queues[queue].expires_after
+        case.escalated_at, case.expires_at = now, now + queues[queue].expires_after
         if proposal and proposal.expires_at:
             case.expires_at = min(case.expires_at, max(now, to_millis(proposal.expires_at)))
     case.changed_at, case.approvals, case.notes, case.claimed_by = now, [], {}, None
-    enqueue(state, step, case, queue, _fields(state, case, ruling, proposal) | fields)
+    enqueue(state, step, case, queue, _fields(state, case, ruling, proposal, fields))
 
 
 def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, Any]) -> None:
-    """Puts the case in a queue. The SLA starts now, unless it was in that queue already."""
+    """Puts the case in a queue, with a verdict of these `fields`. The SLA starts now, unless it was there already."""
     assert case.expires_at is not None
     if case.inquiry:
         questions.abandon(state, step, case, "The case has changed since it was looked at. Look again.")
@@ -45,11 +45,10 @@ def enqueue(state: State, step: Step, case: Case, queue: str, fields: dict[str, 
     if case.due_at is None or case.verdict is None or case.verdict.queue != queue or state.first_version:
         case.due_at, case.breached = state.now + state.rulebook.policy.queues[queue].sla, False
     case.wake_at = case.expires_at if case.breached else min(case.due_at, case.expires_at)
-    times = {"due_at": to_time(case.due_at), "expires_at": to_time(case.expires_at)}
+    fields["queue"], fields["due_at"], fields["expires_at"] = queue, to_time(case.due_at), to_time(case.expires_at)
     if state.first_version:
         fields["findings"] = [finding.model_copy(update={"figures": None}) for finding in fields["findings"]]
-    verdict = Verdict(**{**fields, **_stamp(state, case), **times, "queue": queue})
-    case.verdict = step.verdict = _fitted(state, verdict)
+    case.verdict = step.verdict = _verdict(state, case, fields)
     step.outlet, step.enclosure = f"escalate.{queue}", _enclosure(state, case)
     state.cases.save(case)
 
@@ -66,7 +65,7 @@ def end(
     **fields: Any,
 ) -> None:
     """Gives the case its final outcome. To execute, pass a screening that was made and adopted in this same step."""
-    fields = _fields(state, case, ruling, proposal) | _stamp(state, case) | fields
+    fields = _fields(state, case, ruling, proposal, fields)
     if executes := ruling.outcome == "execute":
         assert case.action is not None and screening is not None
         spec = state.rulebook.actions[case.action].spec
@@ -74,9 +73,9 @@ def end(
         if (rate := state.rulebook.policy.sample_of(spec)) and ruling.reason != Reason.HUMAN:
             fields["sample"] = sample = flagged.sample(state, case, rate, doubted=ruling.flagged)
             fields["flagged"] = bool(ruling.flagged or sample.chosen)
-        if fields["executed_by"] == "caller" and not state.first_version:
+        if fields["executed_by"] == "caller" and case.runner and not state.first_version:
             fields["runner"] = case.runner
-    verdict = _fitted(state, Verdict(**fields, queue=None))
+    verdict = _verdict(state, case, fields)
     if case.inquiry:
         questions.abandon(state, step, case, f"It has already ended as {verdict.outcome}.")
     notes: dict[str, Any] = {"request": request}
@@ -126,9 +125,10 @@ def fitted_findings(state: State, findings: list[Finding]) -> list[Finding]:
     return findings if fits else [cut_short(finding) for finding in findings]
 
 
-def _fitted(state: State, verdict: Verdict) -> Verdict:
+def _verdict(state: State, case: Case, fields: dict[str, Any]) -> Verdict:
     """A verdict that its topic refuses would stop the partition for good, so its words give way. Its findings stay."""
-    settings = state.settings
+    _stamp(state, case, fields)
+    settings, verdict = state.settings, wire.own(Verdict, fields)
     # The largest record is the audit's of a resolution: the input, the verdict, and a receipt that repeats it.
     if settings.room is None or settings.max_bytes + 2 * len(wire.written(verdict)) + _ENVELOPE <= settings.room:
         return verdict
@@ -149,41 +149,53 @@ def cut_short(finding: Finding) -> Finding:
     )
 
 
-def _stamp(state: State, case: Case) -> dict[str, Any]:
+def _stamp(state: State, case: Case, fields: dict[str, Any]) -> None:
     """What may differ between two verdicts on one case, whatever the ruling."""
-    fields = {
-        "policy": state.rulebook.policy.digest,
-        "decided_at": to_time(state.now),
-        "revision": case.verdict.revision + 1 if case.verdict else 1,
-        "digest": case.digest,
-        "caller": None if case.verdict else case.caller,
-        "lookups": case.lookups or None,
-    }
+    fields["policy"], fields["decided_at"], fields["digest"] = state.meta.policy, to_time(state.now), case.digest
+    if case.verdict:
+        fields["revision"] = case.verdict.revision + 1
+        fields.pop("caller", None)
+        fields.pop("lookups", None)
+    elif case.caller:
+        fields["caller"] = case.caller
+    if case.lookups:
+        fields["lookups"] = case.lookups
     if case.original_arguments is not None:
-        fields |= {"arguments": state.cases.proposal(case).arguments, "original_digest": case.original_digest}
-    return fields
+        fields["arguments"] = state.cases.proposal(case).arguments
+        if case.original_digest:
+            fields["original_digest"] = case.original_digest
 
 
-def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None) -> dict[str, Any]:
+def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None, more: dict[str, Any]) -> dict[str, Any]:
+    """A verdict as it is written. The policy, the time and the digest are filled in by `_stamp`."""
     fields: dict[str, Any] = {
+        "schema_version": 1,
         "id": case.id,
         "subject": case.subject,
         "action": case.action,
         "outcome": ruling.outcome,
         "reason": ruling.reason,
+        "queue": None,
         "flagged": ruling.flagged,
-        "findings": ruling.findings,
+        "findings": list(ruling.findings),
         "confidence": ruling.confidence,
         "idempotency_key": idempotency_key(state.settings.prefix, case.subject, case.id),
-        "detail": ruling.detail,
-        "agent": case.agent,
-        "content": case.content,
-        "proposed_id": case.proposed_id,
-        "band": ruling.band,
-        "question": ruling.question,
-        "candidates": ruling.candidates,
-        "traceparent": case.traceparent,
+        "revision": 1,
+        "repeat": False,
     }
+    for name, value in (
+        ("detail", ruling.detail),
+        ("agent", case.agent),
+        ("content", case.content),
+        ("proposed_id", case.proposed_id),
+        ("band", ruling.band),
+        ("question", ruling.question),
+        ("candidates", ruling.candidates),
+        ("traceparent", case.traceparent),
+        *more.items(),
+    ):
+        if value is not None:
+            fields[name] = value
     if proposal and proposal.sources:
         fields["sources"] = [f"{source.id}@{source.version}"[:300] for source in proposal.sources[:20]]
     return fields

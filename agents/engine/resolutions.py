@@ -38,7 +38,7 @@ def on_timer(state: State, step: Step, case: Case) -> None:
     spec = state.rulebook.policy.queues.get(queue)
     target = spec.on_breach if spec else screening.home_queue(state, case)
     if target:
-        enqueue(state, step, case, target, dict(case.verdict))
+        enqueue(state, step, case, target, case.verdict.on_wire())
     else:
         case.breached, case.wake_at = True, case.expires_at
         state.cases.save(case)

@@ -1,7 +1,7 @@
 """Turns the records of the gate's input topics into events."""
 
 import re
-from typing import cast
+from typing import Any
 
 from aiokafka import ConsumerRecord
 
@@ -47,18 +47,16 @@ def first_few(records: list[ConsumerRecord]) -> list[ConsumerRecord]:
 
 def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:
     """`lead` puts the record's timestamp on the gate's clock. Never raises."""
-    name = record.topic.rpartition(".")[2]
+    name: Any = record.topic.rpartition(".")[2]
     headers = dict(record.headers)
-    trace = headers.get("traceparent")
-    origin = Origin(
-        topic=record.topic,
-        partition=record.partition,
-        offset=record.offset,
-        timestamp=record.timestamp + lead if record.timestamp >= 0 else None,
-        traceparent=trace.decode() if trace and _TRACEPARENT.fullmatch(trace) else None,
-    )
+    place: dict[str, Any] = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
+    if record.timestamp >= 0:
+        place["timestamp"] = record.timestamp + lead
+    if (trace := headers.get("traceparent")) and _TRACEPARENT.fullmatch(trace):
+        place["traceparent"] = trace.decode()
+    origin = wire.own(Origin, place)
     if name != "rerouted":
-        return read_record(cast(Channel, name), record.value, origin, max_bytes)
+        return read_record(name, record.value, origin, max_bytes)
     try:
         kind = headers["event"].decode()
         origin = Origin.model_validate_json(headers["origin"]) if "origin" in headers else origin
