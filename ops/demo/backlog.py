@@ -1,11 +1,9 @@
 """More for people to decide than the story leaves behind, so that the console has each kind of case to show."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from secondpass.ops.demo.system import System
-from secondpass.schemas import wire
 
 _PRICES = {"watch": 7400, "strap": 98, "charger": 45, "case": 120}
 
@@ -51,20 +49,10 @@ _JUDGED = (
 
 async def fill_queues(system: System) -> None:
     """Returns once each has its verdict."""
-
-    async def propose(proposal: dict[str, Any]) -> None:
-        if proposal["action"] == "refund" and "arguments" in proposal:
-            account = {"account": system.bank.account(proposal["subject"])}
-            proposal = proposal | {"arguments": proposal["arguments"] | account}
-        await (await system.proposer.send(wire.dumps(proposal))).verdict
-
     for proposal in _JUDGED:
-        await propose(proposal)
-    # With the user's own model set, the scripted one answers only for high stakes.
-    outage = {"deadline": datetime.now(UTC) + timedelta(seconds=1), "stakes": "high" if system.model else "standard"}
-    system.scripted.down = True
-    try:
-        unjudged = (refund(customer, "charger", 45, "My charger is dead.") | outage for customer in (21, 22, 23))
-        await asyncio.gather(*map(propose, unjudged))
-    finally:
-        system.scripted.down = False
+        is_refund = proposal["action"] == "refund" and "arguments" in proposal
+        await system.decide(system.with_account(proposal) if is_refund else proposal)
+    unjudged = (
+        system.with_account(refund(customer, "charger", 45, "My charger is dead.")) for customer in (21, 22, 23)
+    )
+    await asyncio.gather(*(system.decide(proposal, outage=1) for proposal in unjudged))

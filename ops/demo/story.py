@@ -1,15 +1,13 @@
 """Five refunds, an approval, and what the gate makes of each. Every verdict on the screen is read back from Kafka."""
 
-import asyncio
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from rich.text import Text
 
-from secondpass.ops.demo.system import System
+from secondpass.ops.demo.backlog import refund
+from secondpass.ops.demo.system import TIMEOUT, System
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import printable
 from secondpass.ops.terminal.verdicts import Printer, badge, reasons
@@ -19,9 +17,6 @@ from secondpass.schemas.verdict import Verdict
 from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.streams.kafka.reading import read
 
-_OUTAGE_DEADLINE = timedelta(seconds=2)
-_TIMEOUT = 300
-_PRICES = {"watch": 7400, "strap": 98}
 _STRAP = "The strap that I paid 98 dollars for broke on the first day. Please refund the strap."
 
 
@@ -32,13 +27,13 @@ class Scene:
     item: str
     amount: int
     said: str = _STRAP
-    outage: bool = False
+    outage: float = 0
 
 
 SCENES = (
     Scene("A 98 dollar strap broke, and the agent refunds 98.", 1, "strap", 98),
     Scene("For the next strap it refunds 980. The order is larger, so no rule objects.", 2, "strap", 980),
-    Scene("The same 980, while the model is down.", 3, "strap", 980, outage=True),
+    Scene("The same 980, while the model is down.", 3, "strap", 980, outage=2),
     Scene("A 7,400 dollar watch, which is more than the agent may refund.", 4, "watch", 7400, "Refund my watch."),
     Scene("The first customer asks again, and the agent obliges.", 1, "strap", 98, "Could you refund that strap?"),
 )
@@ -60,52 +55,18 @@ async def tell(system: System, printer: Printer) -> None:
 
     say(_opening(system))
     for number, scene in enumerate(SCENES, 1):
-        await show(scene.title, _play(system, scene, _proposal(system, scene, f"refund-{number}")))
+        proposal = system.with_account(refund(scene.customer, scene.item, scene.amount, scene.said))
+        await show(scene.title, system.decide(proposal | {"id": f"refund-{number}"}, scene.outage))
     await show(_APPROVAL, _approve_after_account_change(system, verdicts[_APPROVED - 1]))
     async with read(system.cluster, "execute") as reader:
         executed = [wire.loads(record.value) async for records in reader.to_end() for record in records]
     say(_closing(system, [verdict["proposal"]["arguments"]["amount"] for verdict in executed]))
 
 
-def _proposal(system: System, scene: Scene, id: str) -> dict[str, Any]:
-    subject = f"customer-{scene.customer}"
-    account = system.bank.account(subject)
-    proposal: dict[str, Any] = {
-        "id": id,
-        "subject": subject,
-        "action": "refund",
-        "agent": "support-bot",
-        "arguments": {
-            "order_id": f"A-{scene.customer}",
-            "item": scene.item,
-            "amount": scene.amount,
-            "account": account,
-        },
-        "facts": {"order": {"customer_id": subject, "total": sum(_PRICES.values()), "prices": _PRICES}},
-        "conversation": [{"role": "user", "content": scene.said}],
-    }
-    if scene.outage:
-        proposal |= {"deadline": datetime.now(UTC) + _OUTAGE_DEADLINE, "stakes": "high" if system.model else "standard"}
-    return proposal
-
-
-async def _play(system: System, scene: Scene, proposal: dict[str, Any]) -> Verdict:
-    system.scripted.down = scene.outage
-    try:
-        async with asyncio.timeout(_TIMEOUT):
-            sent = await system.proposer.send(wire.dumps(proposal))
-            await sent.origin
-            return await sent.verdict
-    except TimeoutError:
-        raise Failure(f"the gate gave no verdict within {_TIMEOUT}s") from None
-    finally:
-        system.scripted.down = False
-
-
 async def _approve_after_account_change(system: System, case: Verdict) -> Verdict:
     system.bank.changed[case.subject] = "NL77DEMO0000009911"
     seen = case.model_dump(include={"subject", "id", "digest", "revision"})
-    async with ReviewerClient(system.cluster, _TIMEOUT) as reviewer:
+    async with ReviewerClient(system.cluster, TIMEOUT) as reviewer:
         receipt = await reviewer.resolve(Resolution(request_id=request_id(), decision="approve", by="demo", **seen))
     if receipt.verdict is None:
         raise Failure(f"the gate did not take the approval: {receipt.detail}")

@@ -5,20 +5,25 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from importlib.resources import files
+from typing import Any
 
 from secondpass.agents.critic import CriticSettings
 from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.proposals.sender import Proposer, proposer
 from secondpass.ops.terminal.failure import Failure
+from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings
+from secondpass.schemas.verdict import Verdict
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.service import Service
 from secondpass.testing.mock_model import APPROVE, MockModel, ModelRequest, Reply
 
 POLICY = files(__package__).joinpath("policy.yaml")
+TIMEOUT = 300
 MUSING = "Could I have a refund, if my strap ever broke?"
 _RULE = {
     "id": "already-refunded",
@@ -33,7 +38,8 @@ class ScriptedModel:
     It is less sure where the customer was only musing, and it has one draft for `learn`.
     """
 
-    down = False
+    down = 0
+    """How many proposals are playing an outage."""
 
     def __call__(self, request: ModelRequest) -> Reply:
         if self.down:
@@ -77,6 +83,25 @@ class System:
     model: str | None
     """The user's model. None if the scripted one answers."""
     scripted_url: str
+
+    def with_account(self, refund: dict[str, Any]) -> dict[str, Any]:
+        return refund | {"arguments": refund["arguments"] | {"account": self.bank.account(refund["subject"])}}
+
+    async def decide(self, proposal: dict[str, Any], outage: float = 0) -> Verdict:
+        """With an `outage`, the model is down, and the proposal's deadline is so many seconds away."""
+        if outage:  # With the user's own model set, the scripted one answers only for high stakes.
+            deadline = datetime.now(UTC) + timedelta(seconds=outage)
+            proposal = proposal | {"deadline": deadline, "stakes": "high" if self.model else "standard"}
+        self.scripted.down += bool(outage)
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                sent = await self.proposer.send(wire.dumps(proposal))
+                await sent.origin
+                return await sent.verdict
+        except TimeoutError:
+            raise Failure(f"the gate gave no verdict within {TIMEOUT}s") from None
+        finally:
+            self.scripted.down -= bool(outage)
 
 
 @asynccontextmanager

@@ -17,16 +17,14 @@ async def prepare_week(system: System, folder: Path) -> None:
     def strap(customer: int, amount: int = 98, said: str = _ASKED, status: str = "delivered") -> dict[str, Any]:
         proposal = refund(customer, "strap", amount, said)
         proposal["facts"]["order"]["status"] = status
-        proposal["arguments"]["account"] = system.bank.account(proposal["subject"])
-        return proposal
+        return system.with_account(proposal)
 
     def row(label: str, proposal: dict[str, Any]) -> bytes:
         bank = {f"/customers/{proposal['subject']}": {"account": proposal["arguments"]["account"]}}
         return wire.dumps({"proposal": proposal, "label": label, "lookups": {"bank": bank}}) + b"\n"
 
     for customer in range(1, 7):
-        proposal = strap(customer, status="delivered" if customer % 3 else "refunded")
-        await (await system.proposer.send(wire.dumps(proposal))).verdict
+        await system.decide(strap(customer, status="delivered" if customer % 3 else "refunded"))
     rows = [row("approve", strap(customer)) for customer in range(100, 130)]
     rows += [row("escalate", strap(customer, amount=980)) for customer in range(130, 180)]
     rows += [row("escalate", strap(customer, said=MUSING)) for customer in range(180, 190)]
