@@ -1,0 +1,60 @@
+"""A caller that comes back for an approval, on real Kafka and with a real service."""
+
+import asyncio
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from secondpass import AsyncClient, Cluster, Guard, Stopped, Topics
+from tests.adoption.shop import approve
+from tests.support.service import service
+
+POLICY = """
+version: 1
+name: shop
+queues: {general: {sla: 1h}}
+default_queue: general
+actions:
+  pay:
+    criticality: high
+    critic: none
+    executed_by: caller
+    fresh_for: 1ms
+    lookups: {payee: {service: bank, path: /payee}}
+    rules:
+      - {id: large, when: args.amount > 100}
+      - {id: blocked, when: facts.payee.blocked, message: The payee is blocked.}
+"""
+
+
+async def test_a_guarded_tool_runs_late_only_on_facts_that_are_still_true(broker, prefix, tmp_path):
+    payee, paid, cluster = {"blocked": False}, [], Cluster(broker, Topics(prefix))
+    (policy := tmp_path / "policy.yaml").write_text(POLICY)
+
+    async def answer(_):
+        return web.json_response(payee) if payee else web.Response(status=403)
+
+    app = web.Application()
+    app.router.add_get("/payee", answer)
+    async with TestServer(app) as bank:
+        with service(broker, prefix, policy, "--role", "gate", "--service", f"bank={bank.make_url('')}"):
+            async with AsyncClient(cluster) as client:
+
+                @Guard(client, subject="ann", id="one")
+                async def pay(amount):
+                    paid.append(amount)
+
+                async def stopped():
+                    with pytest.raises(Stopped) as why:
+                        await pay(500)
+                    return why.value
+
+                await approve(cluster, (await stopped()).verdict)
+                payee["blocked"] = True
+                assert "The payee is blocked." in str(await stopped())
+                payee.clear()
+                assert (await stopped()).pending and paid == []
+                payee["blocked"] = False
+                await asyncio.gather(*(pay(500) for _ in range(3)), return_exceptions=True)
+    assert paid == [500]
