@@ -9,6 +9,7 @@ import codecs
 import json
 import math
 from decimal import Decimal
+from functools import cache
 from hashlib import sha256
 from typing import Any, TypeVar
 
@@ -138,7 +139,13 @@ def written(message: Written) -> bytes:
 
 def own(model: type[_Written], fields: dict[str, Any]) -> _Written:
     """A message of the gate's own making, which is not validated. `fields` are all that `on_wire` would give."""
-    return _assembled(model, model._defaults | fields, dumps(fields))
+    return _assembled(model, model._defaults | fields, dumps(_in_order(model, tuple(fields)) | fields))
+
+
+@cache
+def _in_order(model: type[Written], names: tuple[str, ...]) -> dict[str, None]:
+    """The model's own, so that a message is written alike before and after it has been stored."""
+    return dict.fromkeys(sorted(names, key=list(model._defaults).index))
 
 
 def extended(message: _Written, **fields: Any) -> _Written:

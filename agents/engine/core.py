@@ -97,7 +97,7 @@ class Core:
                 _ = proposal.content
             for proposal, body in proposals:
                 action = rulebook.actions.get(proposal.action)
-                if action and not (action.reads_now or action.reads_history or action.lookups):
+                if action and action.timeless and not action.lookups:
                     inspection = checks.inspect(rulebook, proposal, state.now)
                     state.precomputed_checks[rulebook.policy.digest, body] = inspection
 

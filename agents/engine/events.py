@@ -101,7 +101,8 @@ class Event:
     @property
     def subject(self) -> str | None:
         """Whose partition must see it. None: whichever it is on."""
-        message = self.message
+        if type(message := self.message) is Proposal:
+            return message.subject
         if isinstance(message, Unreadable):
             if message.channel != "proposed":
                 return None

@@ -12,7 +12,7 @@ from secondpass.agents.rules import cost, origin, plans
 from secondpass.agents.rules.argument_schema import TooCostly
 from secondpass.agents.rules.cel_functions import exact
 from secondpass.agents.rules.expressions import Unknown
-from secondpass.agents.rules.rulebook import CompiledAction, Rulebook
+from secondpass.agents.rules.rulebook import CompiledAction, CompiledLimit, Rulebook
 from secondpass.agents.rules.variables import History, values_of
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis, clip
@@ -103,6 +103,16 @@ def _figures(read: object) -> str:
     return wire.digest(read)[:12]
 
 
+def _figures_of(action: CompiledAction, proposal: Proposal, *indexes: int) -> str:
+    given = {"args": proposal.arguments, "facts": proposal.facts}
+    read = [action.checks.read_by(index, given) for index in indexes]
+    for each in read:
+        # An edit that passes through a browser turns 98.0 into 98.
+        if "args" in each and b".0" in (text := cost.as_json(each["args"])) and len(text) < 100_000:
+            each["args"] = wire.whole_numbers(each["args"])
+    return wire.digest(read)[:12]
+
+
 def _evaluate(
     policy: Policy, action: CompiledAction, proposal: Proposal, now: Millis, history: History | None
 ) -> Inspection:
@@ -113,16 +123,7 @@ def _evaluate(
     for index, cause in action.broken.items():
         values[index] = Unknown(cause)
 
-    def figures(*indexes: int) -> str:
-        given = {"args": proposal.arguments, "facts": proposal.facts}
-        read = [action.checks.read_by(index, given) for index in indexes]
-        for each in read:
-            # An edit that passes through a browser turns 98.0 into 98.
-            if "args" in each and b".0" in (text := cost.as_json(each["args"])) and len(text) < 100_000:
-                each["args"] = wire.whole_numbers(each["args"])
-        return _figures(read)
-
-    result = Inspection(timeless=not (action.reads_now or action.reads_history))
+    result = Inspection([], [], {}, action.timeless)
     if action.misread:
         claim = clip(f"Could not be evaluated: {action.misread}.")
         result.findings.append(
@@ -130,17 +131,18 @@ def _evaluate(
         )
     for index, finding in enumerate(action.findings):
         if (value := values[index]) is True:
-            result.findings.append(wire.extended(finding, figures=figures(index)))
+            result.findings.append(wire.extended(finding, figures=_figures_of(action, proposal, index)))
         elif value is not False:
             cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
-            rule = action.spec.rules[index]
-            result.findings.append(_unevaluated(action, rule, finding.location, cause, figures(index)))
-    index = len(action.findings)
+            rule, figures = action.spec.rules[index], _figures_of(action, proposal, index)
+            result.findings.append(_unevaluated(action, rule, finding.location, cause, figures))
+    index, subject = len(action.findings), proposal.subject
     for limit in action.limits:
         try:
-            result.claims.append(_claim(limit.spec, limit.key, proposal.subject, values[index], values[index + 1]))
+            result.claims.append(_claim(limit, subject, values[index], values[index + 1]))
         except (TypeError, ValueError) as error:
-            result.findings.append(_unevaluated(action, limit.spec, "", str(error), figures(index, index + 1)))
+            figures = _figures_of(action, proposal, index, index + 1)
+            result.findings.append(_unevaluated(action, limit.spec, "", str(error), figures))
         index += 2
     if proposal.sources:
         result.findings += _stale_sources(policy, action, proposal)
@@ -173,17 +175,18 @@ def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cau
     )
 
 
-def _claim(limit: Limit, key: str, subject: str, per: object, amount: object) -> Claim:
-    if isinstance(per, Unknown):
+def _claim(limit: CompiledLimit, subject: str, per: object, amount: object) -> Claim:
+    if type(per) is Unknown:
         raise ValueError(per.cause)
-    if isinstance(amount, Unknown):
+    if type(amount) is Unknown:
         raise ValueError(amount.cause)
     if per is None:
         raise ValueError("`per` is null")
-    if (number := exact(amount)) < 0:
+    if (number := exact(amount)).is_signed() and number:
         raise ValueError("a negative amount would make room for others")
-    scope = [key, subject if limit.scope == "subject" else None, per if type(per) is str else wire.whole_numbers(per)]
-    return Claim(limit, wire.digest(scope)[:24], number, key)
+    spec, key = limit.spec, limit.key
+    scope = (key, subject if spec.scope == "subject" else None, per if type(per) is str else wire.whole_numbers(per))
+    return Claim._make((spec, wire.digest(scope)[:24], number, key))
 
 
 def _shown(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:

@@ -90,6 +90,11 @@ class CompiledAction:
         return "history" in self.variables
 
     @cached_property
+    def timeless(self) -> bool:
+        """Whether its checks say the same of a proposal at any time."""
+        return not (self.reads_now or self.reads_history)
+
+    @cached_property
     def reads_host_facts(self) -> bool:
         """Whether a check reads a fact that the gate does not look up."""
         found = [*self.checks.references]

@@ -6,10 +6,12 @@ client library's locks. Gauges are read from the service when it is scraped.
 
 import time
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
+from operator import attrgetter
 from types import SimpleNamespace
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -24,7 +26,7 @@ from secondpass.schemas.policy import Policy
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.review import Opinion, Review
-from secondpass.schemas.verdict import Result, Verdict
+from secondpass.schemas.verdict import Result
 from secondpass.streams.observer import Observer
 from secondpass.streams.service import Service
 
@@ -33,15 +35,17 @@ OTHER = "(other)"
 MOST_AGENTS = 50
 _BOUNDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 15, 30, 60, 300)
 Labels = tuple[str, ...]
+_Kind = tuple[tuple[Any, ...], frozenset[tuple[Any, ...]]]
+_described, _check = attrgetter("action", "outcome", "reason", "queue", "agent"), attrgetter("kind", "id", "code")
 
 
 class _Histogram:
     def __init__(self) -> None:
         self.counts, self.sum = [0] * (len(_BOUNDS) + 1), 0.0
 
-    def add(self, seconds: float) -> None:
-        self.counts[bisect_left(_BOUNDS, seconds)] += 1
-        self.sum += seconds
+    def add(self, seconds: float, times: int = 1) -> None:
+        self.counts[bisect_left(_BOUNDS, seconds)] += times
+        self.sum += seconds * times
 
 
 class Metrics(Observer):
@@ -67,18 +71,18 @@ class Metrics(Observer):
 
     def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
         self._times[Metric.COMMIT_SECONDS][()].add(seconds)
-        now, actions, agents, by_agent = time.time(), self._actions, self._agents, self._values[Metric.AGENT_VERDICTS]
-        verdicts, latency = self._values[Metric.VERDICTS], self._times[Metric.VERDICT_SECONDS][()]
+        now, actions, latency = time.time() * 1000, self._actions, self._times[Metric.VERDICT_SECONDS][()]
+        # A batch has few kinds of verdict, and few moments at which its proposals were written.
+        kinds: Counter[_Kind] = Counter()
+        beginnings = []
         for first, began in self._stopwatch.first_verdicts(partition, steps):
-            action = actions.get(first.action or "", OTHER)
-            verdicts[action, first.outcome, first.reason] += 1
-            by_agent[agents[first.agent] if first.agent in agents else self._new_agent(first), first.outcome] += 1
-            if first.queue is not None:
-                self.count(Metric.ESCALATIONS, self._queue(first.queue))
-            if first.findings:
-                self._count_findings(action, first)
+            kinds[_described(first), frozenset(map(_check, first.findings))] += 1
+            beginnings.append(began)
+        for kind, count in kinds.items():
+            self._count_verdicts(kind, count)
+        for began, count in Counter(beginnings).items():
             if began is not None:
-                latency.add(max(0.0, now - began / 1000))
+                latency.add(max(0.0, now - began) / 1000, count)
         for step in steps:
             if step.notice is not None and isinstance(step.notice, Alarm):
                 self.count(Metric.ALARMS, step.notice.event, self._queue(step.notice.queue))
@@ -100,18 +104,18 @@ class Metrics(Observer):
                     self.count(Metric.FLAGGED, actions.get(verdict.action or "", OTHER), by=verdict.doubted)
                     self.count(Metric.SAMPLED, actions.get(verdict.action or "", OTHER), by=verdict.sampled)
 
-    def _new_agent(self, verdict: Verdict) -> str:
-        if len(self._agents) > MOST_AGENTS:
-            return OTHER
-        return self._agents.setdefault(verdict.agent, clip(verdict.agent or "", 64))
-
-    def _count_findings(self, action: str, verdict: Verdict) -> None:
+    def _count_verdicts(self, kind: _Kind, count: int) -> None:
+        (name, outcome, reason, queue, agent), checks = kind
+        action = self._actions.get(name or "", OTHER)
+        if agent not in self._agents and len(self._agents) <= MOST_AGENTS:
+            self._agents[agent] = clip(agent or "", 64)
+        self.count(Metric.VERDICTS, action, outcome, reason, by=count)
+        self.count(Metric.AGENT_VERDICTS, self._agents.get(agent, OTHER), outcome, by=count)
+        if queue is not None:
+            self.count(Metric.ESCALATIONS, self._queue(queue), by=count)
         listed = self._checks.get(action, ())
-        for kind, check in {
-            (found.kind, found.id if (found.kind, found.id) in listed else found.code or OTHER)
-            for found in verdict.findings
-        }:
-            self.count(Metric.FINDINGS, action, kind, check)
+        for labels in {(of, id if (of, id) in listed else code or OTHER) for of, id, code in checks}:
+            self.count(Metric.FINDINGS, action, *labels, by=count)
 
     def took_over(self, partition: int, seconds: float) -> None:
         self._stopwatch.forget(partition)
