@@ -1,116 +1,141 @@
-"""What the core remembers for a set time: ended cases, history, rounds and costs."""
+"""What the core remembers for a set time: ended cases, places in limits, history, rounds and costs."""
 
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
+from itertools import islice, takewhile
 from typing import Any
 
 import orjson
 
 from secondpass.agents.store.changelog import Changelog
+from secondpass.agents.store.groups import FOREVER, Entry, Groups, Listing, Totals, describe
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis
-from secondpass.schemas.state import Table
 
-_GROUPED = {ord(Table.HISTORY), ord(Table.UNFINISHED)}
 _BUCKET = 4000
+_SWEEP = 2000
+"""Deletions in one sweep, so that waking after a long stop does not make one huge transaction."""
+_WORTH_KEEPING = 16
+"""Entries in a group, from which its totals are kept up to date instead of being added up each time."""
 
 
 class ExpiringStore:
-    """JSON values that are forgotten at a set time. They stay bytes until asked for, which keeps millions small."""
+    """JSON values that are forgotten at a set time. They stay bytes until asked for, which keeps millions small.
 
-    def __init__(self, changelog: Changelog, stored: dict[bytes, bytes] | None = None) -> None:
-        """Keeps `stored` as its own."""
-        self._changelog = changelog
-        self._values = stored or {}
+    Nothing that is read depends on whether a sweep has run, so a replay sees the same.
+    """
+
+    failure: Exception | None = None
+    """Once it is set, any answer may have been wrong, and nothing more may be committed."""
+
+    def __init__(self) -> None:
+        self.changelog = Changelog()
+        self._values: dict[bytes, Any] = {}
+        self._groups = Groups()
+        self._totals: dict[str, Totals] = {}
         self._buckets: dict[int, list[bytes]] = {}
         self._order: list[int] = []
-        self._groups: dict[bytes, OrderedDict[bytes, Millis]] = {}
-        """A plain dict would walk past every deleted key to find its first."""
-        for key, value in self._values.items():
-            self._file(key, forget_at := _forget_at(value))
-            if key[0] in _GROUPED:
-                self._groups.setdefault(_group_of(key), OrderedDict())[key] = forget_at
-        self._unsorted = set(self._groups)
 
     def __len__(self) -> int:
         return len(self._values)
 
+    def restore(self, stored: dict[bytes, bytes]) -> None:
+        """Keeps `stored` as its own."""
+        self._values = stored
+        for key, value in stored.items():
+            forget_at, listings = describe(key, value)
+            self._groups.add(listings)
+            self._file(key, forget_at)
+
     def get(self, key: bytes, now: Millis) -> Any:
-        """Depends on the time alone, never on whether a sweep has run, so that a replay sees the same."""
-        if (stored := self._values.get(key)) is None:
+        if (stored := self.read(key)) is None:
             return None
         forget_at, value = orjson.loads(stored)
         return value if now < forget_at else None
 
-    def size(self, prefix: bytes) -> int:
-        return len(self._groups.get(prefix, ()))
-
-    def group(self, prefix: bytes) -> dict[bytes, Millis]:
-        """The keys of one subject's history, or of all unfinished actions, in order of when each is forgotten.
-
-        Ties go by case number, so a restore gives the same order. It has keys that have expired, until a sweep.
-        """
-        if prefix in self._unsorted:
-            self._unsorted.remove(prefix)
-            self._groups[prefix] = OrderedDict(sorted(self._groups[prefix].items(), key=_rank))
-        return self._groups.get(prefix, {})
-
     def put(self, key: bytes, value: object, forget_at: Millis) -> None:
         stored = b"[%d,%s]" % (forget_at, wire.dumps(value))
-        self._changelog.put(key, stored)
-        if key not in self._values:
-            self._file(key, forget_at)
-        self._values[key] = stored
-        if key[0] in _GROUPED:
-            group = self._groups.setdefault(prefix := _group_of(key), OrderedDict())
-            moves = key in group or (group and _rank((key, forget_at)) < _rank(next(reversed(group.items()))))
-            if moves and group.get(key) != forget_at:
-                self._unsorted.add(prefix)
-            group[key] = forget_at
+        self.write(key, stored, *describe(key, stored))
 
     def delete(self, key: bytes) -> None:
-        if key in self._values:
-            self._remove(key)
-            self._changelog.delete(key)
+        self.write(key, None, FOREVER, ())
+
+    def read(self, key: bytes) -> bytes | None:
+        """As it is on the state topic, even if it has expired."""
+        return self._values.get(key)
+
+    def write(self, key: bytes, stored: bytes | None, forget_at: Millis, listings: Sequence[Listing]) -> None:
+        """The last two are what `describe` would say of it."""
+        if (before := self.read(key)) == stored:
+            return
+        filed_for, unlisted = (FOREVER, ()) if before is None else describe(key, before)
+        self.changelog.put(key, stored)
+        self._replace(key, before, stored, unlisted)
+        self._groups.add(listings)
+        if self._totals:
+            adjust(self._totals, unlisted, listings)
+        if forget_at < filed_for:
+            self._file(key, forget_at)
+
+    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """In no set order, and expired or not. In memory this walks every key."""
+        return iter([(key, value) for key, value in self._values.items() if value and key.startswith(prefix)])
+
+    def entries(self, group: str, after: Millis = -1, *, reverse: bool = False) -> Iterator[Entry]:
+        """Those that last beyond `after`, soonest to expire first. Change nothing while reading them."""
+        return self._groups.entries(group, after, reverse)
+
+    def may_have(self, group: str) -> bool:
+        return group in self._groups
+
+    def totals(self, group: str, after: Millis = -1) -> Totals:
+        """Of the entries that last beyond `after`. A large group costs only what has expired since the last call."""
+        totals = self._totals.pop(group, None) or Totals(FOREVER)
+        (early, late), sign = sorted((after, totals.after)), 1 if after < totals.after else -1
+        if early < late:
+            for entry in takewhile(lambda entry: entry[0] <= late, self.entries(group, early)):
+                totals.add(entry, sign)
+        totals.after = after
+        if totals.count >= _WORTH_KEEPING:
+            self._totals[group] = totals
+        return totals
 
     def sweep(self, now: Millis) -> None:
-        for key in self._due(now):
-            if (stored := self._values.get(key)) is None:
-                continue
-            if (forget_at := _forget_at(stored)) > now:
-                self._file(key, forget_at)
-            else:
-                self._remove(key)
-                self._changelog.discard(key, self._values.__contains__)
+        for key in list(islice(self._due(now), _SWEEP)):
+            self.delete(key)
 
-    def _remove(self, key: bytes) -> None:
-        del self._values[key]
-        if key[0] in _GROUPED:
-            del self._groups[group := _group_of(key)][key]
-            if not self._groups[group]:
-                del self._groups[group]
-                self._unsorted.discard(group)
+    def _replace(self, key: bytes, before: bytes | None, stored: bytes | None, unlisted: Sequence[Listing]) -> None:
+        if unlisted:
+            self._groups.remove(unlisted)
+        if stored is None:
+            del self._values[key]
+        else:
+            self._values[key] = stored
 
     def _due(self, now: Millis) -> Iterator[bytes]:
         while self._order and self._order[0] < now // _BUCKET:
-            yield from self._buckets.pop(heappop(self._order))
+            if not (keys := self._buckets[self._order[0]]):
+                del self._buckets[heappop(self._order)]
+            elif (stored := self._values.get(key := keys.pop())) is not None:
+                if (forget_at := describe(key, stored)[0]) <= now:
+                    yield key
+                else:
+                    self._file(key, forget_at)
 
     def _file(self, key: bytes, forget_at: Millis) -> None:
-        bucket = forget_at // _BUCKET
-        if bucket not in self._buckets:
-            self._buckets[bucket] = []
+        if forget_at == FOREVER:
+            return
+        if (keys := self._buckets.get(bucket := forget_at // _BUCKET)) is None:
+            keys = self._buckets[bucket] = []
             heappush(self._order, bucket)
-        self._buckets[bucket].append(key)
+        keys.append(key)
 
 
-def _rank(entry: tuple[bytes, Millis]) -> tuple[Millis, int, bytes]:
-    return entry[1], len(entry[0]), entry[0]
-
-
-def _group_of(key: bytes) -> bytes:
-    return key[: key.rindex(b",")] if key[0] == ord(Table.HISTORY) else key[:2]
-
-
-def _forget_at(stored: bytes) -> Millis:
-    return int(stored[1 : stored.index(b",")])
+def adjust(totals: dict[str, Totals], unlisted: Iterable[Listing], listed: Iterable[Listing]) -> None:
+    """Keeps `totals` in step with a record that has changed, and drops those of a group that it leaves empty."""
+    for sign, listings in ((1, listed), (-1, unlisted)):
+        for group, entry in listings:
+            if (kept := totals.get(group)) and entry[0] > kept.after:
+                kept.add(entry, sign)
+                if not kept.count:
+                    del totals[group]

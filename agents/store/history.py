@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from secondpass.agents.store.expiring import ExpiringStore
+from secondpass.agents.store.groups import history_group
 from secondpass.agents.store.open_cases import PHASES, OpenCases
 from secondpass.schemas import policy, wire
 from secondpass.schemas.base import Millis, to_time
@@ -21,8 +22,8 @@ def _key(subject: str, number: int) -> bytes:
     return Table.HISTORY.key(orjson.dumps((subject, number)))
 
 
-def _prefix(subject: str) -> bytes:
-    return _key(subject, 0).removesuffix(b",0]")
+def _group(subject: str) -> str:
+    return history_group(_key(subject, 0))
 
 
 class History:
@@ -36,14 +37,16 @@ class History:
 
     def add(self, subject: str, number: int, action: PastAction, kept_for: Millis, most: int) -> None:
         self._memory.put(_key(subject, number), action, action.at + kept_for)
-        while self._memory.size(prefix := _prefix(subject)) > most:
-            oldest, forget_at = next(iter(self._memory.group(prefix).items()))
+        while self._memory.totals(group := _group(subject)).count > most:
+            forget_at, _, oldest, _, _ = next(self._memory.entries(group))
             self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at)
             self._memory.delete(oldest)
 
     def set_result(self, subject: str, number: int, status: str, now: Millis) -> None:
-        if entry := self._memory.get(key := _key(subject, number), now):
-            self._memory.put(key, entry | {"result": status}, self._memory.group(_prefix(subject))[key])
+        if stored := self._memory.read(key := _key(subject, number)):
+            forget_at, entry = orjson.loads(stored)
+            if now < forget_at:
+                self._memory.put(key, entry | {"result": status}, forget_at)
 
     def whole(self, case: Case, spec: policy.History, now: Millis) -> list[Entry] | None:
         """For rules. None if something within the window is missing."""
@@ -59,8 +62,7 @@ class History:
         Later arrivals that have not executed are left out, or two duplicates would each stop the other.
         """
         found: list[tuple[Millis, int, Entry]] = []
-        group = self._memory.group(_prefix(case.subject))
-        for key in reversed(group):
+        for _, _, key, _, _ in self._memory.entries(_group(case.subject), now, reverse=True):
             entry = self._memory.get(key, now)
             if not entry or entry["at"] <= now - spec.window or len(found) == most:
                 break

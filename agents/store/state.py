@@ -5,9 +5,9 @@ from typing import Any
 
 from secondpass.agents.rules.checks import Inspection
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.changelog import Changelog
 from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.finding_counts import FindingCounts
+from secondpass.agents.store.groups import NOT_EXPIRING
 from secondpass.agents.store.history import History
 from secondpass.agents.store.limits import Limits
 from secondpass.agents.store.open_cases import OpenCases
@@ -21,8 +21,7 @@ from secondpass.schemas.verdict import Verdict
 
 GATE_KEY = Table.META.key(b"gate")
 POLICY_KEY, PREVIOUS_POLICY_KEY = Table.META.key(b"policy"), Table.META.key(b"previous_policy")
-_CASE, _PLACES = ord(Table.CASE), ord(Table.PLACES)
-_NOT_IN_MEMORY = {_CASE, _PLACES, ord(Table.BODY), ord(Table.META)}
+_CASE = ord(Table.CASE)
 _BUDGET_SLICES = 24
 _ENDED_REST = (
     "flagged",
@@ -47,10 +46,12 @@ class State:
     first_version: bool
     """True only while a trail of core version 1 is replayed."""
 
-    def __init__(self, stored: Mapping[bytes, bytes]) -> None:
-        self.changelog = Changelog()
+    def __init__(self, stored: Mapping[bytes, bytes], memory: ExpiringStore | None = None) -> None:
+        """With `memory`, which has all that expires, `stored` has only the rest."""
+        self.memory = ExpiringStore() if memory is None else memory
+        self.changelog = self.memory.changelog
         self.cases = OpenCases(self.changelog)
-        self.limits = Limits(self.changelog)
+        self.limits = Limits(self.memory)
         self.precomputed_checks: dict[tuple[str, bytes], Inspection] = {}
         """A cache by policy and proposal, which `Core.prepare` fills."""
         self.meta = GATE_META.validate_json(stored[GATE_KEY]) if GATE_KEY in stored else GateMeta()
@@ -58,13 +59,11 @@ class State:
         self.stored_policy = stored.get(POLICY_KEY)
         # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
         expiring, cases = dict(stored), []
-        for key in [key for key in stored if key[0] in _NOT_IN_MEMORY]:
+        for key in [key for key in stored if key[0] in NOT_EXPIRING]:
             value = expiring.pop(key)
             if key[0] == _CASE:
                 cases.append((CASE.validate_json(value), stored.get(Table.BODY.key(key[2:]))))
-            elif key[0] == _PLACES:
-                self.limits.restore(key, value)
-        self.memory = ExpiringStore(self.changelog, expiring)
+        self.memory.restore(expiring)
         self.finding_counts = FindingCounts(self.memory)
         self.history = History(self.memory, self.cases)
         for case, body in sorted(cases, key=lambda pair: pair[0].number):

@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import sys
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from aiokafka.errors import KafkaError
@@ -12,40 +13,78 @@ from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
 from secondpass.schemas.state import GATE_META, Table
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.reading import read
+from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.transactions import Batch, Writer
 from secondpass.streams.views.trail_ends import read_latest
 
+if TYPE_CHECKING:
+    from secondpass.streams.gate.state_dir import PartitionDisk
+
 LOG_KEY = Table.META.key(b"log")
-_BARRIER_KEY = Table.META.key(b"barrier")
+BARRIER_KEY = Table.META.key(b"barrier")
 _STALLED = 30
+_AT_ONCE = 1000
+"""Records written to disk before other tasks get a turn."""
 
 
-async def restore(cluster: Cluster, partition: int, writer: Writer) -> dict[bytes, bytes]:
-    """The latest committed value of every key.
+def new_barrier() -> bytes:
+    return wire.dumps({"token": uuid4().hex})
+
+
+async def restore(
+    cluster: Cluster, partition: int, writer: Writer, disk: "PartitionDisk | None" = None
+) -> dict[bytes, bytes]:
+    """The latest committed value of every key. With `disk`, what expires is left there, and only the rest is returned.
 
     An end offset would not do: a commit returns before its markers are written, so the end that a reader sees may lie
     before the former writer's last transaction. Our own barrier is certain to come after it.
     """
-    barrier, batch = wire.dumps({"token": uuid4().hex}), Batch()
-    batch.add("state", partition, _BARRIER_KEY, barrier)
-    await writer.commit(batch)
+    barrier, batch = new_barrier(), Batch()
+    batch.add("state", partition, BARRIER_KEY, barrier)
+    offset = await writer.commit(batch)
     stored: dict[bytes, bytes] = {}
     async with asyncio.timeout(_STALLED) as patience, read(cluster, "state", [partition]) as reader:
+        if disk and not await _resume(reader, disk.checkpoint):
+            disk.start_afresh()
         async for records in reader.follow():
-            for record in records:
-                if record.value is None:
-                    stored.pop(record.key, None)
-                else:
-                    stored[record.key] = record.value
-            # Not the key's latest value, which may already be that of a rival who has fenced us in turn.
-            if any(record.value == barrier for record in reversed(records)):
+            # What follows may already be a rival's, who has fenced us in turn.
+            changes = [(record.key, record.value) for record in records if record.offset <= offset]
+            if disk:
+                for start in range(0, len(changes), _AT_ONCE):
+                    disk.store.save(changes[start : start + _AT_ONCE], None)
+                    await asyncio.sleep(0)
+            else:
+                for key, value in changes:
+                    if value is None:
+                        stored.pop(key, None)
+                    else:
+                        stored[key] = value
+            if (BARRIER_KEY, barrier) in changes[-1:]:
                 break
             patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
+    if disk:
+        disk.store.save([], (offset, barrier))
+        stored = disk.store.not_expiring()
     if LOG_KEY not in stored:
         await _require_no_history(cluster, partition)
         await _require_not_added(cluster)
     return stored
+
+
+async def _resume(reader: Reader, checkpoint: tuple[int, bytes] | None) -> bool:
+    """Leaves the reader just past the checkpoint if that very barrier is still at its offset, or else at the start.
+
+    No other log has it, nor has this one if it was cut back. And a later barrier precedes every deletion that the disk
+    lacks, so compaction, which goes in order, removes this one before it removes any of those.
+    """
+    [(source, first)] = reader.starts.items()
+    if checkpoint and first <= checkpoint[0] < reader.ends[source]:
+        reader.consumer.seek(source, checkpoint[0])
+        record = await reader.consumer.getone()
+        if (record.offset, record.value) == checkpoint:
+            return True
+        reader.consumer.seek(source, first)
+    return False
 
 
 def give_back_memory() -> None:

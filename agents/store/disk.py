@@ -1,0 +1,284 @@
+"""The expiring store over RocksDB, for a state that outgrows memory.
+
+The database holds committed records of the state topic, and an index that is worked out from them alone. The core runs
+ahead of the commit, so its changes lie over the database, in the base class, until `save` is given them.
+
+Every block has a checksum, so damage is an error and never an absent key. There is no write-ahead log, because Kafka
+is one: a crash takes the database back to the end of an earlier batch, together with that batch's checkpoint.
+"""
+
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache, lru_cache
+from hashlib import blake2b
+from heapq import merge
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import rocksdict
+from pydantic import BaseModel
+
+from secondpass.agents.store.expiring import ExpiringStore, adjust
+from secondpass.agents.store.groups import FOREVER, NOT_EXPIRING, Entry, Listing, Totals, describe
+from secondpass.schemas.base import Millis
+from secondpass.schemas.state import Table
+
+Change = tuple[bytes, bytes | None]
+
+_HEADER_KEY = b"\1format 1"
+_FIRST_RECORD = b"\2"
+_PREFIX = 13
+"""Bytes of an index key that name its group. Then come `_RANK` and the record's key."""
+_RANK = struct.Struct(">QI")
+_EXPIRY = ""
+"""The group of every record that will be forgotten."""
+_MOST_TOTALS, _MEDIUM = 10_000, 500
+"""Past so many groups' totals in memory, those of groups with fewer entries than this are dropped."""
+_LARGE, _MOST_COUNTED = 5000, 30_000
+"""A group that gains so many entries among so many groups has its totals stored, so a restart need not add them up."""
+_ERASED_KEY = Table.META.key(b"erased")
+
+
+class StoreFailed(Exception):
+    """The disk is full or failing, or files are damaged or gone."""
+
+
+class Header(BaseModel):
+    """Written with every batch."""
+
+    checkpoint: tuple[int, bytes] | None = None
+    """The offset and value of the last batch's first record. None while the store is being brought up to date."""
+    records: int = 0
+    totals: dict[str, Totals] = {}
+    must_purge: int = 0
+    """How many erasures may have left old values in the files."""
+
+
+class DiskStore(ExpiringStore):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        self._saved: dict[bytes, bytes | None] = {}
+        """What the database has for each key in `_values`, where None stands for a key that is deleted."""
+        self._iterators: list[Any] = []
+        """They cost more to make than to move, and each is good until the next write."""
+        self._swept: Millis = -1
+        self._gained: dict[str, int] = {}
+        self._growing: set[str] = set()
+        self._flushing = threading.Lock()
+        try:
+            # Named, or rocksdict takes the column family's options from a file that has no checksum.
+            self._db = rocksdict.Rdict(str(path), _options(), {"default": _options()})
+            self.header = Header.model_validate_json(self._db.get(_HEADER_KEY) or b"{}")
+        except Exception as error:
+            raise self.fail(error) from error
+
+    def __len__(self) -> int:
+        return self.header.records
+
+    def restore(self, stored: dict[bytes, bytes]) -> None:
+        self._totals = {group: replace(totals) for group, totals in self.header.totals.items()}
+
+    def fail(self, error: Exception) -> Exception:
+        """rocksdict raises plain exceptions."""
+        self.failure = self.failure or StoreFailed(f"the state in {self.path} cannot be used: {error}")
+        return self.failure
+
+    def not_expiring(self) -> dict[bytes, bytes]:
+        return dict(chain.from_iterable(self._records(bytes([table])) for table in NOT_EXPIRING))
+
+    def read(self, key: bytes) -> bytes | None:
+        stored: bytes | None = self._values[key] if key in self._values else self._get(key)
+        return stored
+
+    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        saved = (each for each in self._records(prefix) if each[0] not in self._values)
+        return iter([*super().items(prefix), *(each for each in saved if each[0][0] not in NOT_EXPIRING)])
+
+    def entries(self, group: str, after: Millis = -1, *, reverse: bool = False) -> Iterator[Entry]:
+        saved = (entry for entry in self._listed(group, after, reverse) if entry[2] not in self._values)
+        unsaved = super().entries(group, after, reverse=reverse)
+        return merge(saved, unsaved, reverse=reverse) if group in self._groups else saved
+
+    def may_have(self, group: str) -> bool:
+        return group in self._totals or group in self._groups or any(self._listed(group, -1, False))
+
+    def save(self, changes: Sequence[Change], checkpoint: tuple[int, bytes] | None) -> None:
+        """Writes what Kafka has committed, all or nothing, and lets go of what the core has not changed again."""
+        if self.failure:
+            raise self.failure
+        batch, header = rocksdict.WriteBatch(raw_mode=True), self.header
+        for key, stored in dict(changes).items():
+            if key in self._saved:
+                listings = self._index(batch, key, self._saved[key], stored)
+                self._saved[key] = stored
+                if self._values[key] == stored:
+                    del self._values[key], self._saved[key]
+                    self._groups.remove(listings)
+            elif key[0] not in NOT_EXPIRING:
+                self._index(batch, key, self._get(key), stored)
+            elif key == _ERASED_KEY:
+                header.must_purge += 1
+            if stored is None:
+                batch.delete(key)
+            else:
+                batch.put(key, stored)
+        header.checkpoint = checkpoint
+        batch.put(_HEADER_KEY, header.model_dump_json().encode())
+        self._iterators = []
+        try:
+            self._db.write(batch, _UNLOGGED)
+        except Exception as error:
+            raise self.fail(error) from error
+        self._keep_totals()
+
+    def flush(self, *, purge: bool = False) -> None:
+        """Blocks, and may run on another thread. `purge` rewrites every file, which leaves no overwritten value."""
+        try:
+            with self._flushing:
+                if purge:
+                    options = rocksdict.CompactOptions()
+                    options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+                    self._db.compact_range(None, None, options)
+                self._db.flush()  # It also reports a compaction's failure, which rocksdict does not.
+        except Exception as error:
+            raise self.fail(error) from error
+
+    def close(self) -> None:
+        """If this fails, the last flush's checkpoint stands."""
+        self._iterators = []
+        with suppress(Exception):
+            self._db.cancel_all_background(True)  # It flushes, and ends any purge.
+        with self._flushing, suppress(Exception):
+            self._db.close()
+
+    def _replace(self, key: bytes, before: bytes | None, stored: bytes | None, unlisted: Sequence[Listing]) -> None:
+        if key in self._values:
+            self._groups.remove(unlisted)
+        else:
+            self._saved[key] = before
+        self._values[key] = stored
+
+    def _file(self, key: bytes, forget_at: Millis) -> None:
+        """It expires from the database's index, once it is saved."""
+
+    def _due(self, now: Millis) -> Iterator[bytes]:
+        if self.failure:
+            raise self.failure
+        for forget_at, _, key, _, _ in self.entries(_EXPIRY, self._swept):
+            if forget_at > now:
+                break
+            self._swept = forget_at - 1  # RocksDB would walk past every deleted entry before it.
+            yield key
+
+    def _index(self, batch: Any, key: bytes, before: bytes | None, stored: bytes | None) -> Sequence[Listing]:
+        filed_for, unlisted = (FOREVER, ()) if before is None else describe(key, before)
+        forget_at, listings = (FOREVER, ()) if stored is None else describe(key, stored)
+        length = len(key)
+        if filed_for < FOREVER:
+            batch.delete(_prefix(_EXPIRY) + _RANK.pack(filed_for, length) + key)
+        for group, entry in unlisted:
+            batch.delete(_prefix(group) + _RANK.pack(entry[0], length) + key)
+        if forget_at < FOREVER:
+            batch.put(_prefix(_EXPIRY) + _RANK.pack(forget_at, length) + key, b"00")
+            self._swept = min(self._swept, forget_at - 1)
+        for group, (until, _, _, amount, reserved) in listings:
+            batch.put(_prefix(group) + _RANK.pack(until, length) + key, f"{reserved:d}{amount}".encode())
+            self._gained[group] = gained = self._gained.get(group, 0) + 1
+            if gained % _LARGE == 0 and group not in self.header.totals:
+                self._growing.add(group)
+        self.header.records += (stored is not None) - (before is not None)
+        if self.header.totals:
+            adjust(self.header.totals, unlisted, listings)
+        return listings
+
+    def _keep_totals(self) -> None:
+        if len(self._totals) > _MOST_TOTALS:
+            self._totals = {group: totals for group, totals in self._totals.items() if totals.count >= _MEDIUM}
+        while self._growing:
+            totals = Totals(-1)
+            for entry in self._listed(group := self._growing.pop(), -1, False):
+                totals.add(entry, 1)
+            if totals.count >= _LARGE:
+                self.header.totals[group] = totals
+        if len(self._gained) > _MOST_COUNTED:
+            self._gained.clear()
+
+    def _get(self, key: bytes) -> Any:
+        try:
+            return self._db.get(key)
+        except Exception as error:
+            raise self.fail(error) from error
+
+    def _listed(self, group: str, after: Millis, reverse: bool) -> Iterator[Entry]:
+        idle, prefix = self._iterators, _prefix(group)
+        try:
+            cursor = idle.pop() if idle else self._db.iter(_ONE_GROUP)
+            if reverse:
+                cursor.seek_for_prev(prefix + b"\xff")
+            else:
+                cursor.seek(prefix + _RANK.pack(after + 1, 0))
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                until, length = _RANK.unpack_from(key, _PREFIX)
+                if until <= after:
+                    break
+                value = cursor.value()
+                yield until, length, key[-length:], Decimal(value[1:].decode()), value[:1] == b"1"
+                cursor.prev() if reverse else cursor.next()
+            cursor.status()  # An error ends an iterator just as the last key does.
+        except GeneratorExit:
+            pass
+        except Exception as error:
+            raise self.fail(error) from error
+        idle.append(cursor)
+
+    def _records(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        try:
+            cursor = self._db.iter(_IN_ORDER)
+            cursor.seek(max(prefix, _FIRST_RECORD))
+            while cursor.valid() and (key := cursor.key()).startswith(prefix):
+                yield key, cursor.value()
+                cursor.next()
+            cursor.status()
+        except Exception as error:
+            raise self.fail(error) from error
+
+
+@lru_cache(maxsize=4096)
+def _prefix(group: str) -> bytes:
+    return b"\0" + blake2b(group.encode(), digest_size=_PREFIX - 1).digest()
+
+
+_UNLOGGED, _ONE_GROUP, _IN_ORDER = rocksdict.WriteOptions(), rocksdict.ReadOptions(), rocksdict.ReadOptions()
+_UNLOGGED.disable_wal = True
+_ONE_GROUP.set_prefix_same_as_start(True)
+_IN_ORDER.set_total_order_seek(True)
+
+
+@cache
+def _options() -> rocksdict.Options:
+    """All of a process's stores share one cache, which also holds their indexes and filters, so memory is bounded."""
+    tables = rocksdict.BlockBasedOptions()
+    tables.set_block_cache(rocksdict.Cache(32 << 20))
+    tables.set_cache_index_and_filter_blocks(True)
+    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
+    tables.set_partition_filters(True)
+    tables.set_bloom_filter(10, False)
+    options = rocksdict.Options(raw_mode=True)
+    options.set_block_based_table_factory(tables)
+    options.set_prefix_extractor(rocksdict.SliceTransform.create_max_len_prefix(_PREFIX))
+    options.set_memtable_prefix_bloom_ratio(0.02)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    options.set_write_buffer_size(8 << 20)
+    options.set_max_bytes_for_level_base(64 << 20)
+    options.set_level_zero_stop_writes_trigger(1000)  # A write holds the GIL, so it may be slowed but never stopped.
+    options.set_max_manifest_file_size(1)  # Always whole, since RocksDB skips a zeroed stretch in a log of edits.
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(1 << 20)
+    return options
