@@ -5,11 +5,14 @@ A key is one letter, a slash and a name. The letters are those of `Table`. A cas
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import compress
+from operator import attrgetter, ne
 from typing import Annotated, Any, Literal, NamedTuple
 
 import orjson
 from pydantic import AliasChoices, Field, TypeAdapter
 
+from secondpass.schemas import wire
 from secondpass.schemas.audit import Asked, Pushed, Settings
 from secondpass.schemas.base import Message, Millis, SchemaVersion
 from secondpass.schemas.questions import LookedUp, PlaceAnswer
@@ -149,8 +152,32 @@ class Case:
     requests: list[str] = field(default_factory=list)
     """Resolutions that have already had their effect."""
 
+    def record(self) -> bytes:
+        """Most fields of most cases are at their defaults, and are left out."""
+        fields = dict(zip(_USUAL, _usual(self), strict=True))
+        if (rare := _rare(self)) != _DEFAULTS:
+            fields.update(compress(zip(_RARE, rare, strict=True), map(ne, rare, _DEFAULTS)))
+        return wire.dumps(fields)
+
 
 CASE = TypeAdapter(Case)
+_USUAL: tuple[str, ...] = (
+    "subject",
+    "id",
+    "action",
+    "agent",
+    "content",
+    "digest",
+    "number",
+    "arrived_at",
+    "phase",
+    "wake_at",
+)
+_USUAL += ("verdict", "escalated_at", "changed_at", "expires_at", "due_at", "proposed_id")
+"""Always written. A console of the first release needs most of them."""
+_RARE = tuple(name for name in Case.__slots__ if name not in _USUAL)
+_usual, _rare = attrgetter(*_USUAL), attrgetter(*_RARE)
+_DEFAULTS = _rare(Case(subject="", id="", action=None, digest="", number=0, arrived_at=0))
 
 
 class Ended(NamedTuple):

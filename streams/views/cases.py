@@ -212,7 +212,7 @@ class Cases:
         if (left := self._departures.get(name)) and left.ended and left.ended.number == case["number"]:
             return  # Its deletion is in the next batch.
         self._departures.pop(name, None)
-        _store(self._claims, name, case["claimed_by"])
+        _store(self._claims, name, case.get("claimed_by"))
         verdict, body = case["verdict"], self._tables[Table.BODY].get(name)
         names = {field: case[field] for field in ("subject", "id", "action", "agent")}
         words = [*names.values(), case["proposed_id"], *(found["id"] for found in verdict["findings"][:20])]
