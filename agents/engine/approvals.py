@@ -120,7 +120,7 @@ def _on_the_case(state: State, case: Case, verdict: Verdict, screening: Screenin
     if not state.first_version:
         return seen.is_among(finding, verdict.findings, same_inputs=not (edited or screening.looked_up))
     # Version 1 took an edit's findings for seen, unless it moved to another window of a limit.
-    held = state.limits.windows(limits.holder(case.number))
+    held = state.limits.windows(limits.holder(case.number), state.now)
     moved = edited and any(found is finding and window not in held for window, found in screening.breached.items())
     return not moved and seen.is_among(finding, verdict.findings, same_inputs=True)
 

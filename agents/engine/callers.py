@@ -6,6 +6,7 @@ import orjson
 
 from secondpass.agents.engine import late_collection, screening
 from secondpass.agents.engine.events import Step
+from secondpass.agents.store.groups import UNFINISHED
 from secondpass.agents.store.state import State
 from secondpass.schemas.base import clip, to_millis
 from secondpass.schemas.proposal import Collection, Proposal
@@ -141,7 +142,7 @@ def unfinished(state: State, subject: str, id: str) -> StoredUnfinished | None:
 
 
 def all_unfinished(state: State) -> list[Unfinished]:
-    stored = (state.memory.get(key, state.now) for key in state.memory.group(Table.UNFINISHED.key(b"")))
+    stored = (state.memory.get(entry[2], state.now) for entry in state.memory.entries(UNFINISHED, state.now))
     return [Unfinished.model_validate(each) for each in stored if each]
 
 

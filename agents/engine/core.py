@@ -27,6 +27,7 @@ from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.statistics import Statistics
 from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.state import GATE_KEY, State
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Capacity, Configuration, Gap, Pushed, Settings, Unreadable
@@ -50,8 +51,8 @@ class Core:
     If a call raises or a commit fails, throw the core away and build another from the stored state.
     """
 
-    def __init__(self, stored: Mapping[bytes, bytes] | None = None) -> None:
-        self._state = State(stored or {})
+    def __init__(self, stored: Mapping[bytes, bytes] | None = None, memory: ExpiringStore | None = None) -> None:
+        self._state = State(stored or {}, memory)
         self.statistics = Statistics(self._state)
 
     def configure(
@@ -123,10 +124,11 @@ class Core:
         state.advance(now)
         state.finding_counts.save()
         state.memory.sweep(state.now)
-        state.limits.sweep(state.now)
 
     def changes(self) -> list[tuple[bytes, bytes | None]]:
         """The state's records since the last call. None deletes a key."""
+        if self._state.memory.failure:  # Whoever caught it, a decision may rest on what could not be read.
+            raise self._state.memory.failure
         self._state.finding_counts.save()
         self._state.changelog.put(GATE_KEY, self._state.meta)
         return self._state.changelog.take()
@@ -225,6 +227,8 @@ class Core:
         try:
             act(step, cause)
         except Exception as error:  # The same record would raise it again after every restart.
+            if state.memory.failure:  # No fault of the record's.
+                raise
             faults.contain(state, step, error)
         # Only a timer, a verdict or a new review can let another of the subject's cases go on.
         if step.subject is not None and state.cases.counts["waiting"] and (step.event is None or step.verdict):

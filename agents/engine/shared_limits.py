@@ -46,7 +46,7 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
         return None
     partition, number = map(int, request.holder.split("."))
     kept_by_version_1 = partition == state.settings.partition and request.window in state.limits.windows(
-        limits.holder(number)
+        limits.holder(number), state.now
     )
     own = limits.holder(number) if kept_by_version_1 else key
     used = state.limits.usage(request.window, own, state.now, request.kept_for - request.window_length, attempts=False)

@@ -48,7 +48,7 @@ class Statistics:
     @property
     def remembered(self) -> int:
         """Ended cases, history, and holders of places."""
-        return len(self._state.memory) + len(self._state.limits)
+        return len(self._state.memory)
 
     def escalated(self) -> Counter[tuple[str | None, bool]]:
         """By queue, and by whether its SLA is breached. This walks every open case."""

@@ -14,7 +14,7 @@ class Changelog:
         return bool(self._changes)
 
     def put(self, key: bytes, value: object, *, fresh: bool = False) -> None:
-        """`value` is bytes, or is serialised when the batch is taken. `fresh` promises that the key is not stored."""
+        """`value` is bytes, or is called or serialised when the batch is taken. `fresh` says that the key is new."""
         if fresh and key not in self._changes:
             self._fresh.add(key)
         self._changes[key] = value
@@ -33,4 +33,7 @@ class Changelog:
 
     def take(self) -> list[tuple[bytes, bytes | None]]:
         changes, self._changes, self._fresh = self._changes, {}, set()
-        return [(k, v if v is None or isinstance(v, bytes) else wire.dumps(v)) for k, v in changes.items()]
+        return [
+            (key, value if value is None or type(value) is bytes else value() if callable(value) else wire.dumps(value))
+            for key, value in changes.items()
+        ]

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import tempfile
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -34,6 +36,9 @@ def run(
     critic: CriticSettings,
     services: Services,
     role: Annotated[Literal["all", "gate", "critic"], _option("ROLE", "Which half to run.")] = "all",
+    state_dir: Annotated[
+        Path | None, _option("STATE_DIR", "Keep ids, limits and history here instead of in memory. It is a cache.")
+    ] = None,
     workers: Annotated[
         int, _option("WORKERS", "Processes to run, up to one a partition. They share each concurrency.", min=1)
     ] = 1,
@@ -139,6 +144,7 @@ def run(
         accept_empty_windows=accept_empty_windows,
         services=services,
         policy_file=policy,
+        state_dir=_usable(state_dir) if state_dir and role != "critic" else None,
         require=require,
         audit_key=os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None,
     )
@@ -146,6 +152,16 @@ def run(
     worker = Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks)
     children = (workers, partial(run_worker, context.params)) if workers > 1 and not link else None
     run_until_signalled(partial(worker.run, link=link, children=children))
+
+
+def _usable(state_dir: Path) -> Path:
+    os.umask(0o077)  # RocksDB's files hold personal data, and it has no setting for their mode.
+    try:
+        state_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=state_dir).close()
+    except OSError as error:
+        raise Failure(f"--state-dir {state_dir} must be a folder that can be written: {error.strerror}") from error
+    return state_dir.absolute()
 
 
 def _require_prices(policy: Policy, critic: CriticSettings) -> None:

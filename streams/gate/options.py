@@ -8,6 +8,7 @@ from secondpass.agents.lookups import Services
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Settings
 from secondpass.schemas.wire import MAX_RECORD_BYTES
+from secondpass.streams.gate.state_dir import stores
 from secondpass.streams.kafka.cluster import Cluster
 
 
@@ -26,6 +27,13 @@ class GateOptions:
     """Where the rulebook came from. An edit to it is picked up."""
     require: Callable[[Rulebook], object] = lambda rulebook: None
     """Raises if this worker could not run a policy, as when it lacks a service."""
+    state_dir: Path | None = None
+
+    def stored_partitions(self) -> list[int]:
+        """Those that the state directory has a store for, the last used first."""
+        if self.state_dir is None:
+            return []
+        return list(dict.fromkeys(number for number, _ in stores(self.state_dir, self.cluster.topics["state"])))
 
     def settings_for(self, partition: int, room: int) -> Settings:
         """Leaves space beside a proposal for findings, the audit's fields, and bytes that must be kept as base64."""

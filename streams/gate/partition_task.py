@@ -20,6 +20,7 @@ from secondpass.streams.admin import provision
 from secondpass.streams.gate.clock import Clock
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.outbox import Outbox
+from secondpass.streams.gate.partition_disk import PartitionDisk, SavingWriter
 from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
 from secondpass.streams.gate.policies import Change, Policies
 from secondpass.streams.gate.pushes import next_push, receipt
@@ -71,9 +72,15 @@ class PartitionTask:
             async with asyncio.timeout(30):
                 room = await provision.room(cluster, policy)
                 writer = await stack.enter_async_context(fence(cluster, partition, provision.outputs(policy), room))
-            stored = await restore(cluster, partition, writer)
+            disk = options.state_dir and await stack.enter_async_context(
+                PartitionDisk(options.state_dir, cluster.topics["state"], partition)
+            )
+            stored = await restore(cluster, partition, writer, disk)
             position = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
-            core = await asyncio.to_thread(Core, stored)  # It can take seconds, and heartbeats must go on.
+            # It can take seconds, and heartbeats must go on.
+            core = await asyncio.to_thread(Core, stored, disk and disk.store)
+            if disk:
+                writer = SavingWriter(writer, disk.store, partition)
             del stored
             give_back_memory()
             outbox = Outbox(

@@ -18,7 +18,7 @@ from secondpass.streams.kafka.transactions import Batch, Writer
 from secondpass.streams.views.trail_ends import read_latest
 
 if TYPE_CHECKING:
-    from secondpass.streams.gate.state_dir import PartitionDisk
+    from secondpass.streams.gate.partition_disk import PartitionDisk
 
 LOG_KEY = Table.META.key(b"log")
 BARRIER_KEY = Table.META.key(b"barrier")

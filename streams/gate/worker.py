@@ -27,6 +27,7 @@ from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.partition_loop import WorkerContext
 from secondpass.streams.gate.partition_task import PartitionTask
 from secondpass.streams.gate.policies import Policies
+from secondpass.streams.gate.state_dir import remove_unused
 from secondpass.streams.kafka.batch_publisher import batch_publisher
 from secondpass.streams.kafka.cluster import running
 from secondpass.streams.observer import Observer
@@ -77,7 +78,7 @@ class GateWorker:
             rebalance_timeout_ms=session,
             heartbeat_interval_ms=min(500, session // 3),
             metadata_max_age_ms=15_000,
-            partition_assignment_strategy=[Assignor(cluster.topics["proposed"], list)],
+            partition_assignment_strategy=[Assignor(cluster.topics["proposed"], options.stored_partitions)],
         )
         admission = Admission(options.max_reviews, options.settings.timeout / 1000, self.statistics)
         async with (
@@ -93,6 +94,7 @@ class GateWorker:
                 tasks.create_task(self._follow_group(tasks, context)),
                 tasks.create_task(self._keep_membership(member)),
                 tasks.create_task(self.policies.watch_file()),
+                tasks.create_task(remove_unused(options.state_dir)),
             ]
             await stop.wait()
             for chore in chores:

@@ -72,7 +72,7 @@ def never_flags(action, confidence, grade=judgement.grade):
 
 BROKEN = {
     "ignores limits": (limits, "breaches", lambda *_: {}),
-    "forgets limits on restore": (Limits, "restore", nothing),
+    "forgets on restore": (ExpiringStore, "restore", nothing),
     "never gives a place back": (Limits, "release", nothing),
     "forgets ended ids": (State, "remember", nothing),
     "forgets what the critic stopped": (State, "note_stopped", nothing),
