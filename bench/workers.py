@@ -66,7 +66,8 @@ def scaling(name: str, cost: Callable[[int], Cost]) -> Row:
     (one, two), ratios = rounds[ROUNDS // 2], [first[0] / second[0] for first, second in rounds]
     figure = (
         f"{one[0] / two[0]:.2f} times the rate ({1 / two[0]:,.0f} against {1 / one[0]:,.0f} a second; "
-        f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}), at {two[1] * 1e6:.0f} against {one[1] * 1e6:.0f} µs of CPU each"
+        f"rounds from {ratios[0]:.2f} to {ratios[-1]:.2f}), "
+        f"at {two[1] * 1e6:.0f} against {one[1] * 1e6:.0f} µs of CPU each"
     )
     return Row(name, figure, "", None)
 

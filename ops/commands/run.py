@@ -79,7 +79,7 @@ def run(
     Example: secondpass run --policy policy.yaml --critic-url http://127.0.0.1:11434/v1 --critic-model llama3
     """
     from secondpass.agents.rules.rulebook import Rulebook
-    from secondpass.ops.commands.run_worker import run_worker
+    from secondpass.ops.commands.supervised import run_worker
     from secondpass.ops.runtime.link import Link
     from secondpass.ops.runtime.process import run_until_signalled, start_logging
     from secondpass.ops.runtime.worker import Worker

@@ -1,18 +1,31 @@
 """`run --workers`: real processes on a real broker."""
 
+import asyncio
 import json
 import os
 import re
+import sys
 from collections import Counter
-from signal import SIGINT, SIGKILL
+from functools import partial
+from signal import SIGINT, SIGKILL, SIGSTOP
 
 import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from secondpass.agents.critic import CriticSettings
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.ops.monitoring.metrics import Metrics
+from secondpass.ops.runtime import supervisor
 from secondpass.ops.runtime.link import Link
+from secondpass.ops.terminal.failure import Failure
+from secondpass.schemas.audit import Settings
+from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
 from tests.ops.operating.policies import refund, write_policy
 from tests.ops.operating.servers import get, receiver
+from tests.ops.operating.stand_in_worker import live
 from tests.support.kafka import Reader, produce
 from tests.support.model import ModelServer
 from tests.support.processes import free_port, run_cli, wait_for
@@ -117,5 +130,32 @@ def test_a_workers_refusal_ends_the_command_once_and_drains_the_rest(broker, pre
 def test_workers_end_with_a_supervisor_that_is_killed(broker, prefix, tmp_path):
     with service(broker, prefix, write_policy(tmp_path), "--workers", 2, "--role", "critic") as command:
         assert command.output.count("no model is set") == 1
+        if sys.platform == "linux":
+            os.kill(processes(command)[1], SIGSTOP)
         assert command.kill() == -SIGKILL
         wait_for(lambda: [gone(pid) for pid in processes(command).values()] == [True, True])
+
+
+async def test_an_outage_or_a_stuck_worker_is_retried_ever_more_slowly_and_a_refusal_is_not(
+    broker, prefix, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setenv("PYTHONSAFEPATH", "")  # So that it is put back.
+    (lives := tmp_path / "lives").mkdir()
+    work = partial(live, lives, ["freeze", ("Kafka is away", False), ("the state is another gate's", True)])
+    rulebook = Rulebook.load(write_policy(tmp_path))
+    options = GateOptions(Cluster(broker, Topics(prefix)), rulebook, Settings())
+    command = supervisor.Supervisor(1, work, Metrics(rulebook.policy, "gate"), options, CriticSettings(), partitions=1)
+    running = asyncio.create_task(command.run(asyncio.Event()))
+    await command.started.wait()
+    monkeypatch.setattr(supervisor, "SILENCE", 0.5)
+    monkeypatch.setattr(supervisor, "_LATE", 0.25)
+    (tmp_path / "started").touch()
+    while "worker 1 has been silent" not in caplog.text:
+        await asyncio.sleep(0.02)
+    monkeypatch.setattr(supervisor, "SILENCE", 60)  # The next may take long to start.
+    with pytest.raises(Failure, match="another gate's"):
+        await running
+    assert [message for message in caplog.messages if "has ended" in message] == [
+        "worker 1 has ended, and starts again in 0.5 s: exit code -9",
+        "worker 1 has ended, and starts again in 1 s: Kafka is away",
+    ]

@@ -1,7 +1,10 @@
 """One process of `run --workers`: the same command with the same options, and a link to its supervisor."""
 
+import ctypes
 import multiprocessing
 import os
+import signal
+import sys
 import threading
 import traceback
 from contextlib import suppress
@@ -12,8 +15,12 @@ import typer
 from secondpass.ops.commands.app import app, explain
 from secondpass.ops.runtime.link import Failed, Link
 
+_PR_SET_PDEATHSIG = 1
+
 
 def run_worker(options: dict[str, Any], link: Link) -> None:
+    if sys.platform == "linux":  # This also ends a worker that is suspended, or stuck where no thread can run.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     threading.Thread(target=_end_with_supervisor, daemon=True).start()
     os.environ.pop("PYTHONSAFEPATH", None)  # It was for our own start, not for what a service's function starts.
     with suppress(KeyboardInterrupt):  # Ctrl-C before it has anything to drain.
