@@ -79,7 +79,8 @@ class DiskStore(ExpiringStore):
             raise self.fail(error) from error
 
     def __len__(self) -> int:
-        return self.header.records
+        unsaved = ((stored is not None) - (self._saved[key] is not None) for key, stored in self._values.items())
+        return self.header.records + sum(unsaved)
 
     def restore(self, stored: dict[bytes, bytes]) -> None:
         self._totals = {group: replace(totals) for group, totals in self.header.totals.items()}

@@ -19,25 +19,29 @@ _NAME = re.compile(r"(?P<topic>.+\.state)-(?P<partition>\d+)\.[0-9a-f]{32}")
 _UNUSED_FOR = 3600
 
 
-def stores(directory: Path, topic: str | None = None, unused_for: float = -1) -> list[tuple[int, Path]]:
+def stores(directory: Path, topic: str | None = None) -> list[tuple[int, Path]]:
     """Each one's partition and folder, the last used first."""
     found = []
     for path in directory.glob("*.state-*"):
         with suppress(FileNotFoundError):
             if (name := _NAME.fullmatch(path.name)) and topic in (None, name["topic"]):
-                found.append((time.time() - path.stat().st_mtime, int(name["partition"]), path))
-    return [(partition, path) for age, partition, path in sorted(found) if unused_for < 0 or age > unused_for]
+                found.append((path.stat().st_mtime, int(name["partition"]), path))
+    return [(partition, path) for _, partition, path in sorted(found, reverse=True)]
 
 
-async def remove_unused(directory: Path | None) -> None:
-    """They hold personal data. It waits first, so that a worker that was stopped for long finds its own again."""
+async def keep_tidy(directory: Path | None) -> None:
+    """It waits first, so that a worker which was stopped for long finds its own stores again."""
     while directory:
         await asyncio.sleep(60)
+        await asyncio.to_thread(remove_unused, directory)
+
+
+def remove_unused(directory: Path) -> None:
+    for _, folder in stores(directory):
         with suppress(OSError):
-            for _, folder in stores(directory, unused_for=_UNUSED_FOR):
-                if (lock := try_lock(folder)) is not None:
-                    log.info("removing %s, which no worker has used for an hour", folder)
-                    await asyncio.to_thread(delete, folder, lock)
+            if folder.stat().st_mtime < time.time() - _UNUSED_FOR and (lock := try_lock(folder)) is not None:
+                log.info("removing %s, which no worker has used for an hour", folder)
+                delete(folder, lock)
 
 
 def try_lock(folder: Path) -> int | None:

@@ -27,7 +27,7 @@ from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.partition_loop import WorkerContext
 from secondpass.streams.gate.partition_task import PartitionTask
 from secondpass.streams.gate.policies import Policies
-from secondpass.streams.gate.state_dir import remove_unused
+from secondpass.streams.gate.state_dir import keep_tidy
 from secondpass.streams.kafka.batch_publisher import batch_publisher
 from secondpass.streams.kafka.cluster import running
 from secondpass.streams.observer import Observer
@@ -94,7 +94,7 @@ class GateWorker:
                 tasks.create_task(self._follow_group(tasks, context)),
                 tasks.create_task(self._keep_membership(member)),
                 tasks.create_task(self.policies.watch_file()),
-                tasks.create_task(remove_unused(options.state_dir)),
+                tasks.create_task(keep_tidy(options.state_dir)),
             ]
             await stop.wait()
             for chore in chores:
