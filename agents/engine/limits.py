@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from secondpass.agents.rules.cel_functions import EXACT, exact
 from secondpass.agents.rules.checks import Claim
-from secondpass.agents.store.limits import Holder, Place, Usage
+from secondpass.agents.store.limits import Holder, Usage
 from secondpass.agents.store.state import State
 from secondpass.schemas.policy import format_duration
 from secondpass.schemas.state import Table
@@ -25,44 +25,45 @@ def holder(number: int) -> Holder:
 
 def breaches(state: State, number: int, claims: Sequence[Claim], queue: str) -> dict[str, Finding]:
     """By window, the limits that these claims would exceed in place of whatever the case holds already."""
-    found, own = {}, holder(number)
+    found, own, kept_for = {}, _PLACES % number, state.meta.kept_for
     for claim in claims:
-        shortened_by = state.meta.kept_for[claim.key] - claim.limit.window
-        used = state.limits.usage(claim.window, own, state.now, shortened_by, attempts=True)
+        limit, window, _, key = claim
+        used = state.limits.usage(window, own, state.now, kept_for[key] - limit.window, attempts=True)
         if excess := exceeded(state, claim, used):
-            found[claim.window] = finding(claim, excess, queue)
+            found[window] = finding(claim, excess, queue)
     return found
 
 
 def hold(state: State, number: int, claims: Sequence[Claim], breached: Container[str]) -> None:
     places = [
-        Place(claim.window, claim.amount, state.now + state.meta.kept_for[claim.key], False)
-        if claim.window in breached
-        else Place(claim.window, claim.amount, None, True)
-        for claim in claims
+        (window, amount, state.now + state.meta.kept_for[key], False)
+        if window in breached
+        else (window, amount, None, True)
+        for _, window, amount, key in claims
     ]
-    state.limits.hold(holder(number), places)
+    state.limits.hold(_PLACES % number, places)
 
 
 def spend(state: State, number: int, claims: Sequence[Claim]) -> None:
-    places = [Place(claim.window, claim.amount, state.now + state.meta.kept_for[claim.key], True) for claim in claims]
-    state.limits.hold(holder(number), places)
+    places = [(window, amount, state.now + state.meta.kept_for[key], True) for _, window, amount, key in claims]
+    state.limits.hold(_PLACES % number, places)
 
 
 def exceeded(state: State, claim: Claim, used: Usage) -> str | None:
     """How the claim would exceed its limit, in words."""
-    limit = claim.limit
-    # Version 1 gave each partition an equal share of a shared limit.
-    shares = state.settings.partitions if state.first_version and limit.scope == "all" else 1
-    if limit.max_count is not None:
-        each, spare = divmod(limit.max_count, shares)
-        if (count := used.actions + 1) > each + (state.settings.partition < spare):
-            return f"This would make {count} within {format_duration(limit.window)}; the limit is {limit.max_count}."
-    if limit.max_sum is None:
+    limit, (count, total) = claim.limit, used
+    most, cap, shares = limit.max_count, limit.max_sum, 1
+    if state.first_version and limit.scope == "all":  # It gave each partition an equal share of a shared limit.
+        shares = state.settings.partitions
+        most = most and most // shares + (state.settings.partition < most % shares)
+    if most is not None and count >= most:
+        return f"This would make {count + 1} within {format_duration(limit.window)}; the limit is {limit.max_count}."
+    if cap is None:
         return None
-    if EXACT.multiply(total := EXACT.add(used.total, claim.amount), shares) > _cap(limit.max_sum):
+    total = EXACT.add(total, claim.amount) if count else claim.amount
+    if (total if shares == 1 else EXACT.multiply(total, shares)) > _cap(cap):
         amount = f"{total.normalize():f}" if total < 10**15 else f"{total:.3e}"
-        return f"This would total {amount} within {format_duration(limit.window)}; the limit is {limit.max_sum}."
+        return f"This would total {amount} within {format_duration(limit.window)}; the limit is {cap}."
     return None
 
 

@@ -56,7 +56,7 @@ class OpenCases:
     def open(self, case: Case, proposal: Proposal | None, body: bytes | None) -> None:
         name = identity(case.subject, case.id)
         self._cases[case.subject, case.id] = case
-        self._changelog.put(Table.CASE.key(name), case, fresh=True)
+        self._changelog.put(Table.CASE.key(name), case.record, fresh=True)
         if proposal is not None and body is not None:
             self._parsed[case.number], self._bodies[case.number] = proposal, body
             self._changelog.put(Table.BODY.key(name), body, fresh=True)
@@ -66,7 +66,7 @@ class OpenCases:
         self._changelog.put(Table.BODY.key(identity(case.subject, case.id)), body)
 
     def save(self, case: Case) -> None:
-        self._changelog.put(Table.CASE.key(identity(case.subject, case.id)), case)
+        self._changelog.put(Table.CASE.key(identity(case.subject, case.id)), case.record)
         self._index(case)
 
     def close(self, case: Case) -> None:
