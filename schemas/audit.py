@@ -1,5 +1,6 @@
 """The audit record: one input or timer, the time and policy it met, and all that the gate did about it."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from secondpass.schemas.base import Message, Millis, SchemaVersion, Written
 from secondpass.schemas.policy import Policy
+from secondpass.schemas.questions import PlaceRequest
 from secondpass.schemas.resolution import Notice
 from secondpass.schemas.review import ModelTier
 from secondpass.schemas.verdict import Verdict
@@ -33,6 +35,7 @@ EventKind = Literal[
     "place",
     "capacity",
     "backfill",
+    "erasure",
 ]
 
 
@@ -107,6 +110,8 @@ class Settings(Message):
     """The largest record that every output topic can carry. Where it is not known, no verdict is cut to fit."""
     sample_key: str | None = None
     """Keys the hash that chooses the sample. It is made when a policy first samples, and kept from then on."""
+    erasable: bool | None = None
+    """True from the first start with `--erasable` on."""
 
     @property
     def max_enclosed(self) -> int:
@@ -148,6 +153,22 @@ class Asked(Message):
     """The fact, or the shared limit's key."""
 
 
+@dataclass(slots=True)
+class Effects:
+    """What a sealed record did that other subjects' decisions can depend on. Replay takes it on trust once erased."""
+
+    subject: str = ""
+    generation: int = 0
+    cases: int = 0
+    last_answer_at: Millis = 0
+    unconfirmed: list[str] = field(default_factory=list)
+    cost: float | None = None
+    served: list[PlaceRequest] = field(default_factory=list)
+    """For the shared limits that its own partition counts."""
+    case: dict[str, Any] | None = None
+    """A stand-in for its case, while that is open."""
+
+
 class AuditRecord(Message):
     """A record on `.audit`."""
 
@@ -174,6 +195,11 @@ class AuditRecord(Message):
     notice: Notice | None = None
     note: str | None = None
     """Why an input changed nothing, or what a proposal waits for."""
+    effects: Effects | None = None
+    sealed: str | None = None
+    """The whole record, encrypted. Beside it stand only the fields that outlast an erasure."""
+    unsealed: str | None = None
+    """In a record that has been opened: what is needed to seal it again, and so to check its hash."""
     signed: bool = False
     prev: str
     hash: str

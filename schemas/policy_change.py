@@ -40,6 +40,8 @@ class EarlierAction(Message):
     at: Millis
     places: list[EarlierPlace] = []
     past: PastAction | None = None
+    erased_from: list[str] | None = None
+    """The keys of the windows that should count it, and cannot since its subject was erased."""
 
 
 class Backfill(Message):

@@ -101,6 +101,18 @@ class Brake(Request):
     note: Note | None = None
 
 
+class Erasure(Request):
+    """Has the gate forget a subject. `erase` writes it to every partition, and then destroys the earlier keys."""
+
+    schema_version: SchemaVersion = 1
+    request_id: Name
+    erase: Literal[True]
+    subject: Name
+    by: Name
+    generation: int = Field(ge=1, le=1_000_000)
+    """Which of the subject's keys to use from now on."""
+
+
 Refusal = Literal["unknown", "ended", "changed", "claimed", "forbidden", "not_approvable", "invalid", "busy"]
 
 

@@ -3,6 +3,7 @@
 A key is one letter, a slash and a name. The letters are those of `Table`. A case's name is `identity(subject, id)`.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import compress
@@ -55,6 +56,10 @@ class Table(StrEnum):
     """An approved action that its caller is to run, until it has a definite result: a `StoredUnfinished`."""
     REQUESTS = "q"
     """By digest, the pauses, resumes and costs that have had their effect."""
+    GENERATION = "g"
+    """By erased subject, which of its keys is in use, and the request that said so. It is kept for ever."""
+    UNCOUNTED = "n"
+    """By subject and limit, that the limit began after an erasure and lacks an action of the subject."""
 
     def __init__(self, letter: str) -> None:
         self._prefix = f"{letter}/".encode()
@@ -178,6 +183,13 @@ _USUAL += ("verdict", "escalated_at", "changed_at", "expires_at", "due_at", "pro
 _RARE = tuple(name for name in Case.__slots__ if name not in _USUAL)
 _usual, _rare = attrgetter(*_USUAL), attrgetter(*_RARE)
 _DEFAULTS = _rare(Case(subject="", id="", action=None, digest="", number=0, arrived_at=0))
+
+
+def stand_in(field_of: Callable[[str], Any]) -> dict[str, Any]:
+    """A case with no more than the turn that it takes from others, at the critic or at a service."""
+    kept = {name: value for name in ("subject", "id", "number", "line", "in_line") if (value := field_of(name))}
+    phase = "reviewing" if field_of("phase") == "reviewing" else "waiting"
+    return kept | {"phase": phase, "action": None, "digest": "", "arrived_at": 0}
 
 
 class Ended(NamedTuple):

@@ -62,6 +62,7 @@ class Reason(StrEnum):
 
     WITHDRAWN = "withdrawn", "The agent took it back."
     EXPIRED = "expired", "Nobody decided in time."
+    ERASED = "erased", "Its subject was erased."
 
 
 CRITIC_FAILURES = frozenset({Reason.CRITIC_TIMEOUT, Reason.CRITIC_ERROR, Reason.CRITIC_UNPARSEABLE})
@@ -78,6 +79,9 @@ DISMISS_ONLY = frozenset({Reason.MALFORMED, Reason.TOO_LARGE, Reason.INPUT_LOST,
 
 SENDER = "sender"
 """The runner of a proposal that had no `caller`: whoever sent the record that opened the case."""
+
+ALL_ERASED = "@erased:0:0"
+"""The id of a repeat on `.feedback` which tells whoever keeps verdicts to drop those of its subject."""
 
 FindingKind = Literal["type", "rule", "limit", "source", "plan", "pattern", "gate"]
 

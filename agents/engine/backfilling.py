@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from decimal import Decimal
 from typing import Any
 
-from secondpass.agents.engine import limits, shared_limits
+from secondpass.agents.engine import erasure, limits, shared_limits
 from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules import checks
@@ -16,6 +16,7 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy_change import Backfill, EarlierAction, EarlierPlace
 from secondpass.schemas.proposal import Proposal
+from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Verdict
 
 _MOST_BYTES = 256 * 1024
@@ -39,6 +40,11 @@ def apply(state: State, step: Step, backfill: Backfill) -> None:
                 state.limits.add(limits.holder(action.number), Place(place.window, Decimal(place.amount), until, True))
         if action.past and history and action.at + kept_for[HISTORY] > state.now:
             state.history.add(action.subject, action.number, action.past, kept_for[HISTORY], history.max_actions)
+        for key in action.erased_from or ():
+            if key == HISTORY:
+                erasure.lose_history(state, action.subject, action.at, action.at + kept_for[key])
+            else:
+                state.memory.put(Table.UNCOUNTED.key(identity(action.subject, key)), 1, action.at + kept_for[key])
     if backfill.last:
         state.meta.unfilled = []
 
@@ -68,26 +74,47 @@ class EarlierActions:
             self._open.setdefault(key, given)
         elif record["event"] == "lookup" and given and key in self._open and given["status"] == "found":
             self._open[key]["facts"] = (self._open[key].get("facts") or {}) | {given["name"]: given.get("value")}
+        elif record["event"] == "erasure" and record.get("notice", {}).get("status") == "applied":
+            self._forget(key[0])
         if said and said.get("result") and key in self._latest:
             self._note_result(self._latest[key], said["result"]["status"])
         elif said and not said["repeat"] and said["outcome"] != "escalate":
             # Version 1 did not record a case's number, so its record's stands in, below all real ones.
-            self._end(Verdict.model_validate(said), self._open.pop(key, None), record.get("number", -self.seq))
+            given, number = self._open.pop(key, None), record.get("number", -self.seq)
+            self._end(Verdict.model_validate(said), given, number, erased="sealed" in record)
 
-    def backfills(self, max_bytes: int) -> Iterator[Backfill]:
+    def backfills(self, max_bytes: int, *, by_subject: bool = False) -> Iterator[Backfill]:
+        """`by_subject` gives each record one subject, under whose key it can be sealed."""
         actions: list[EarlierAction] = []
         size = 0
-        for action in self._ended:
-            if (size := size + len(wire.dumps(action))) > min(max_bytes, _MOST_BYTES) and actions:
+        for action in sorted(self._ended, key=lambda action: action.subject) if by_subject else self._ended:
+            size += len(wire.dumps(action))
+            if actions and (
+                size > min(max_bytes, _MOST_BYTES) or (by_subject and action.subject != actions[0].subject)
+            ):
                 yield Backfill(actions=actions)
                 actions, size = [], len(wire.dumps(action))
             actions.append(action)
-        yield Backfill(actions=actions, last=True)
+        if by_subject and actions:  # The last is for the whole partition, and must outlast any erasure.
+            yield Backfill(actions=actions)
+        yield Backfill(actions=[] if by_subject else actions, last=True)
 
-    def _end(self, verdict: Verdict, given: dict[str, Any] | None, number: int) -> None:
+    def _forget(self, subject: str) -> None:
+        """What was read before its erasure, or was never sealed, must not come back under its next key."""
+        for index, action in enumerate(self._ended):
+            if action.subject == subject and action.past:
+                self._ended[index] = action.model_copy(update={"past": None, "erased_from": [HISTORY]})
+
+    def _end(self, verdict: Verdict, given: dict[str, Any] | None, number: int, *, erased: bool) -> None:
         at, action = to_millis(verdict.decided_at), self._rulebook.actions.get(verdict.action or "")
         wanted = {key for key, since in self._since.items() if at > since}
         counted = wanted & {limit.key for limit in action.limits} if action and verdict.outcome == "execute" else set()
+        if erased and action and (lost := counted | (wanted & {HISTORY})):
+            # The subject's own windows fail closed for that subject alone. A shared one would do so for everyone.
+            self.uncounted += any(limit.key in counted and limit.spec.scope == "all" for limit in action.limits)
+            subject, id = verdict.subject, verdict.id
+            self._ended.append(EarlierAction(subject=subject, id=id, number=number, at=at, erased_from=sorted(lost)))
+            return
         if given is None or not (counted or HISTORY in wanted):
             self.uncounted += given is None and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
             return

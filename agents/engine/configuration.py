@@ -103,7 +103,7 @@ def switch(state: State, change: Configuration) -> None:
     for case in state.cases:  # Answers to another policy's questions do not count, so those are asked anew.
         if case.inquiry and case.inquiry.policy != policy.digest:
             case.wake_at = state.now
-        elif case.phase == "reviewing" and not case.inquiry:
+        elif case.phase == "reviewing" and not case.inquiry and case.action:  # A stand-in has no timer.
             case.wake_at = case.deadline if case.policy == policy.digest else state.now
         else:
             continue

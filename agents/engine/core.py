@@ -12,6 +12,7 @@ from secondpass.agents.engine import (
     callers,
     configuration,
     edits,
+    erasure,
     faults,
     intake,
     lookups,
@@ -30,13 +31,13 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.state import GATE_KEY, State
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Capacity, Configuration, Gap, Pushed, Settings, Unreadable
-from secondpass.schemas.base import Millis
+from secondpass.schemas.audit import AuditRecord, Capacity, Configuration, Effects, Gap, Pushed, Settings, Unreadable
+from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
-from secondpass.schemas.resolution import Brake, Resolution
+from secondpass.schemas.resolution import Brake, Erasure, Resolution
 from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.schemas.state import Case, PastAction
 from secondpass.schemas.verdict import Result, Verdict
@@ -105,6 +106,8 @@ class Core:
     def apply(self, event: Event, now: Millis) -> Step:
         if isinstance(event.message, Configuration):
             raise TypeError("a policy comes into force through configure()")
+        if self._state.settings.erasable:
+            event = erasure.without_stray_text(event)
         step = self._begin(event, now)
         step.subject, step.id = getattr(event.message, "subject", None), getattr(event.message, "id", None)
         return self._run(step, self._on_event, event)
@@ -136,6 +139,12 @@ class Core:
     def discard_changes(self) -> None:
         """For a core whose state is not stored."""
         self._state.changelog.forget()
+
+    def assume(self, record: AuditRecord, effects: Effects) -> None:
+        """For replay, in place of the step that made a record of an erased subject."""
+        self._state.advance(to_millis(record.at))
+        erasure.assume(self._state, record, effects)
+        waiting.wake_lines(self._state)
 
     def assume_history(self, subject: str, actions: Iterable[PastAction]) -> None:
         """Gives a subject a past, for test cases and eval rows. It leaves no audit record: not for a live gate."""
@@ -224,12 +233,16 @@ class Core:
 
     def _run(self, step: Step, act: Callable[..., None], cause: Event | Case) -> Step:
         state = self._state
+        if state.settings.erasable:
+            step.effects = Effects()
         try:
             act(step, cause)
         except Exception as error:  # The same record would raise it again after every restart.
             if state.memory.failure:  # No fault of the record's.
                 raise
             faults.contain(state, step, error)
+        if step.effects:
+            erasure.note_effects(state, step, step.effects)
         # Only a timer, a verdict or a new review can let another of the subject's cases go on.
         if step.subject is not None and state.cases.counts["waiting"] and (step.event is None or step.verdict):
             waiting.wake_next(state, step.subject)
@@ -261,6 +274,8 @@ class Core:
             case Brake():
                 step.subject = None  # Every partition has it, so it is no part of the subject's own story.
                 resolutions.brake(state, step, message)
+            case Erasure():
+                erasure.apply(state, step, message)
             case Gap():
                 intake.report_gap(state, step, event, message)
             case Capacity():

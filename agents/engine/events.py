@@ -16,6 +16,7 @@ from secondpass.schemas.audit import (
     Capacity,
     Channel,
     Configuration,
+    Effects,
     EventKind,
     Gap,
     Origin,
@@ -25,7 +26,7 @@ from secondpass.schemas.base import Millis, explain
 from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
-from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
+from secondpass.schemas.resolution import Alarm, Brake, Erasure, Receipt, Resolution
 from secondpass.schemas.review import Brief, Opinion, OpinionPack, Review
 from secondpass.schemas.verdict import Result, Verdict
 
@@ -37,6 +38,7 @@ Input = (
     | Opinion
     | Resolution
     | Brake
+    | Erasure
     | Result
     | Gap
     | Configuration
@@ -54,6 +56,7 @@ MODELS: dict[EventKind, type[Input]] = {
     "opinion": Opinion,
     "resolution": Resolution,
     "brake": Brake,
+    "erasure": Erasure,
     "result": Result,
     "gap": Gap,
     "policy": Configuration,
@@ -107,7 +110,7 @@ class Event:
             if message.channel != "proposed":
                 return None
             return message.subject or (self.origin.position if self.origin else None)
-        return None if isinstance(message, Brake | PlaceRequest) else getattr(message, "subject", None)
+        return None if isinstance(message, Brake | Erasure | PlaceRequest) else getattr(message, "subject", None)
 
 
 @dataclass(slots=True)
@@ -148,6 +151,10 @@ class Step:
     error: Exception | None = None
     """A bug in the core, for which the case was escalated."""
     core_version: int = CORE_VERSION
+    effects: Effects | None = None
+    """Where its audit record is to be sealed."""
+    erased: bool = False
+    """It concerns an action that has been erased, so nothing personal of it may be kept."""
 
     def feedback_record(self) -> bytes:
         assert self.verdict is not None
@@ -190,6 +197,8 @@ def read_record(
 def _validate(channel: Channel, data: dict[str, Any]) -> Input:
     if channel == "results":
         return Result.model_validate(data)
+    if channel == "resolutions" and "erase" in data:
+        return Erasure.model_validate(data)
     if channel == "resolutions":
         return Brake.model_validate(data) if "brake" in data else Resolution.model_validate(data)
     if "collect" in data:

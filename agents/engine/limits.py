@@ -12,7 +12,7 @@ from secondpass.agents.rules.checks import Claim
 from secondpass.agents.store.limits import Holder, Usage
 from secondpass.agents.store.state import State
 from secondpass.schemas.policy import format_duration
-from secondpass.schemas.state import Table
+from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Finding, Reason
 
 _PLACES = Table.PLACES.key(b"%d")
@@ -32,6 +32,12 @@ def breaches(state: State, number: int, claims: Sequence[Claim], queue: str) -> 
         if excess := exceeded(state, claim, used):
             found[window] = finding(claim, excess, queue)
     return found
+
+
+def uncounted(state: State, subject: str, claims: Sequence[Claim], queue: str) -> list[Finding]:
+    text = "This limit is newer than the subject's erasure, and cannot count what the subject did before."
+    lacking = (each for each in claims if state.memory.get(Table.UNCOUNTED.key(identity(subject, each.key)), state.now))
+    return [finding(claim, text, queue, Reason.RULE_ERROR) for claim in lacking]
 
 
 def hold(state: State, number: int, claims: Sequence[Claim], breached: Container[str]) -> None:

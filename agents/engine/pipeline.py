@@ -51,7 +51,7 @@ def proceed(state: State, step: Step, case: Case, found: Sequence[Finding] = ())
 
 
 def apply_opinion(state: State, step: Step, opinion: Opinion) -> None:
-    reviews.note_cost(state, opinion)
+    reviews.note_cost(state, step, opinion)
     if (accepted := questions.accept(state, step, opinion)) is None:
         return
     case, asked = accepted

@@ -13,7 +13,7 @@ from secondpass.schemas.audit import Asked
 from secondpass.schemas.base import Millis, to_millis, to_time
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookupAnswer, PlaceAnswer
-from secondpass.schemas.resolution import Brake, Receipt, Resolution
+from secondpass.schemas.resolution import Brake, Erasure, Receipt, Resolution
 from secondpass.schemas.review import Opinion
 from secondpass.schemas.state import Case, Inquiry
 
@@ -106,5 +106,5 @@ def abandon(state: State, step: Step, case: Case, why: str) -> None:
     close(state, case)
 
 
-def receipt(state: State, request: Resolution | Brake, **fields: Any) -> Receipt:
+def receipt(state: State, request: Resolution | Brake | Erasure, **fields: Any) -> Receipt:
     return Receipt(request_id=request.request_id, partition=state.settings.partition, at=to_time(state.now), **fields)

@@ -71,10 +71,12 @@ def ask(
     return None
 
 
-def note_cost(state: State, opinion: Opinion) -> None:
+def note_cost(state: State, step: Step, opinion: Opinion) -> None:
     """A late opinion was paid for too. A copy of one was not."""
     if opinion.cost and (budget := state.rulebook.policy.budget) and not state.is_repeat(opinion, budget.window):
         state.spend(budget, opinion.cost)
+        if step.effects:
+            step.effects.cost = opinion.cost
     if opinion.status in ("answered", "truncated"):
         state.meta.last_answer_at = state.now
 

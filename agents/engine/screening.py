@@ -36,6 +36,8 @@ class Screening:
             self.claims = [claim for claim in self.claims if claim.limit.scope != "all"]
         self.breached = limits.breaches(state, case.number, self.claims, self.queue)
         self.findings = [*inspection.findings, *self.breached.values()]
+        if state.settings.erasable:
+            self.findings += limits.uncounted(state, case.subject, self.claims, self.queue)
         if self.looked_up:
             self.findings += lookups.failures(self.looked_up, self.queue)
         if state.meta.pauses:

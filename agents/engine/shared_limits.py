@@ -195,6 +195,8 @@ def _send(state: State, step: Step, number: int, **fields: Any) -> PlaceAnswer |
     fields.setdefault("partition", owner_of(fields["window"], settings.partitions))
     request = PlaceRequest(holder=f"{settings.partition}.{number}", **fields)
     if request.partition == settings.partition:
+        if step.effects and request.order != "count":
+            step.effects.served.append(request)
         return serve(state, request)
     step.places.append(request)
     return None

@@ -17,7 +17,7 @@ class FindingCounts:
 
     def __init__(self, memory: ExpiringStore) -> None:
         self._memory = memory
-        self._unsaved: dict[tuple[str, str, str], list[tuple[Millis, Finding]]] = defaultdict(list)
+        self._unsaved: dict[tuple[str, str, str], list[tuple[Millis, str, Finding]]] = defaultdict(list)
         self._count = 0
 
     def note(self, verdict: Verdict, now: Millis) -> None:
@@ -26,7 +26,7 @@ class FindingCounts:
         # Only names from the policy: a model or an agent must not be able to invent keys without bound.
         known = {each.id: each for each in verdict.findings if each.number or each.kind in ("rule", "limit", "plan")}
         for id, finding in known.items():
-            self._unsaved[verdict.agent, verdict.action, id].append((now, finding))
+            self._unsaved[verdict.agent, verdict.action, id].append((now, verdict.subject, finding))
         self._count += 1
         if self._count >= _MOST_UNSAVED:
             self.save()
@@ -35,7 +35,8 @@ class FindingCounts:
         for (agent, action, id), drawn in self._unsaved.items():
             key, first, last = Table.EXPERIENCE.key(identity(agent, f"{action}/{id}")), drawn[0][0], drawn[-1][0]
             before = self._memory.get(key, first) or {"count": 0, "examples": []}
-            examples = [*(finding for _, finding in reversed(drawn[-_EXAMPLES:])), *before["examples"]][:_EXAMPLES]
+            latest = (finding.on_wire() | {"subject": subject} for _, subject, finding in reversed(drawn[-_EXAMPLES:]))
+            examples = [*latest, *before["examples"]][:_EXAMPLES]
             record = {"agent": agent, "action": action, "id": id, "last_at": last}
             self._memory.put(key, record | {"count": before["count"] + len(drawn), "examples": examples}, last + _KEPT)
         self._unsaved.clear()

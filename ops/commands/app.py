@@ -21,7 +21,7 @@ GROUPS = {
     "For agent developers": ("hook", "mcp", "serve", "propose", "experience", "schemas"),
     "For reviewers": ("console", "queue"),
     "For operators": ("run", "doctor", "pause", "resume", "parked", "tail", "topics", "acls"),
-    "For auditors": ("audit", "report"),
+    "For auditors": ("audit", "report", "erase"),
 }
 """A command NAME is the attribute NAME of `commands/NAME.py`: a function, or a `typer.Typer` of subcommands."""
 

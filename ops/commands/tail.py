@@ -33,12 +33,12 @@ def tail(
     import asyncio
 
     from secondpass.ops.terminal.verdicts import Printer
-    from secondpass.streams.kafka.reading import read
+    from secondpass.streams.kafka.keys import read_opened
 
     printer, name = Printer(as_json), topic.removeprefix(cluster.topics[""])
 
     async def run() -> None:
-        async with read(cluster, name, from_end=follow and not from_start) as reader:
+        async with read_opened(cluster, name, from_end=follow and not from_start) as reader:
             if follow:
                 print(f"Following {printable(cluster.topics[name])}; Ctrl-C stops.", file=sys.stderr)
             async for records in reader.follow() if follow else reader.to_end():

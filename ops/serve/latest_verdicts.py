@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from secondpass.schemas.verdict import Verdict
+from secondpass.schemas.verdict import ALL_ERASED, Verdict
 from secondpass.streams.client.asynchronous import Until, reached
 from secondpass.streams.client.transport import OnVerdict, Outgoing, Transport
 
@@ -73,6 +73,10 @@ class LatestVerdicts:
                 changed.set()
 
     def _note(self, data: dict[str, Any]) -> None:
+        if data["id"] == ALL_ERASED:
+            self._latest = OrderedDict(each for each in self._latest.items() if each[0][1] != data["subject"])
+            self._proposers = {each: key for each, key in self._proposers.items() if each[0] != data["subject"]}
+            return
         identity = data["subject"], data.get("proposed_id") or data["id"]
         key: Key = (None if self._agents is None else data.get("agent"), *identity)
         if data.get("proposed_id"):

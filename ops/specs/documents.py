@@ -11,7 +11,7 @@ from secondpass.schemas.parked import Parking
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
-from secondpass.schemas.resolution import Alarm, Brake, Receipt, Resolution
+from secondpass.schemas.resolution import Alarm, Brake, Erasure, Receipt, Resolution
 from secondpass.schemas.verdict import Result, Verdict
 
 
@@ -25,7 +25,7 @@ class _Channel(NamedTuple):
 _CHANNELS = {
     "proposed": _Channel("receive", "Agents' proposals. Any key will do.", (Proposal, Withdrawal, Collection)),
     "results": _Channel("receive", "What became of executed actions.", (Result,)),
-    "resolutions": _Channel("receive", "People's decisions. Never writable by agents.", (Resolution, Brake)),
+    "resolutions": _Channel("receive", "People's decisions. Never writable by agents.", (Resolution, Brake, Erasure)),
     "policies": _Channel("receive", "Pushed policies. Writable by the role policy-admin alone.", (PolicyChange,)),
     "execute": _Channel("send", "Approved actions, each with its proposal.", (Verdict,)),
     "escalate": _Channel("send", "One queue's escalations, each with its proposal.", (Verdict,)),

@@ -11,10 +11,17 @@ from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.topics import Topics
 
 Kind = Literal["topic", "group", "transactional-id"]
-Operation = Literal["Read", "Write", "Create", "Describe", "DescribeConfigs"]
+Operation = Literal["Read", "Write", "Create", "Delete", "Describe", "DescribeConfigs"]
 
 # Kafka's own codes for them.
-OPERATIONS: dict[Operation, int] = {"Read": 3, "Write": 4, "Create": 5, "Describe": 8, "DescribeConfigs": 10}
+OPERATIONS: dict[Operation, int] = {
+    "Read": 3,
+    "Write": 4,
+    "Create": 5,
+    "Delete": 6,
+    "Describe": 8,
+    "DescribeConfigs": 10,
+}
 _KINDS: dict[Kind, int] = {"topic": 2, "group": 3, "transactional-id": 5}
 _LITERAL, _PREFIXED, _ALLOW = 3, 4, 3
 
@@ -22,6 +29,7 @@ _IAM_ACTIONS: dict[tuple[Kind, Operation], str] = {
     ("topic", "Read"): "DescribeTopic ReadData",
     ("topic", "Write"): "DescribeTopic WriteData",
     ("topic", "Create"): "CreateTopic",
+    ("topic", "Delete"): "DeleteTopic",
     ("topic", "Describe"): "DescribeTopic",
     ("topic", "DescribeConfigs"): "DescribeTopicDynamicConfiguration",
     ("group", "Read"): "DescribeGroup AlterGroup",
@@ -35,8 +43,8 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
         (
             "topic",
             "Read",
-        ): "proposed rerouted opinions resolutions results policies state audit events feedback escalate.*",
-        ("topic", "Write"): "execute escalate.* feedback events audit state rerouted reviews",
+        ): "proposed rerouted opinions resolutions results policies state keys audit events feedback escalate.*",
+        ("topic", "Write"): "execute escalate.* feedback events audit state keys rerouted reviews",
         ("topic", "Describe"): "*",
         ("topic", "DescribeConfigs"): "*",
         ("group", "Read"): "gate webhook.*",
@@ -47,25 +55,31 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
     # An agent that acts itself. A report of failure frees a place in a limit, so other agents may not make one.
     "caller": {("topic", "Read"): "feedback", ("topic", "Write"): "proposed results"},
     "executor": {
-        ("topic", "Read"): "execute parked results",
+        ("topic", "Read"): "execute parked results keys",
         ("topic", "Write"): "results parked",
         ("group", "Read"): "executor.*",
     },
     "reviewer": {
-        ("topic", "Read"): "state events resolutions sessions audit escalate.* execute",
+        ("topic", "Read"): "state events resolutions sessions audit keys escalate.* execute",
         ("topic", "Write"): "resolutions sessions",
         ("group", "Describe"): "gate",
     },
     # Whoever may write `policies` decides what executes, so no other role may.
     "policy-admin": {
-        ("topic", "Read"): "audit state events",
+        ("topic", "Read"): "audit state keys events",
         ("topic", "Write"): "policies",
         ("topic", "Create"): "escalate.*",
         ("topic", "Describe"): "*",
         ("topic", "DescribeConfigs"): "*",
         ("transactional-id", "Write"): "policy-admin",
     },
-    "auditor": {("topic", "Read"): "audit state"},
+    "auditor": {("topic", "Read"): "audit state keys"},
+    "eraser": {
+        ("topic", "Read"): "audit keys parked events",
+        ("topic", "Write"): "resolutions keys",
+        ("topic", "Delete"): "keys",
+        ("transactional-id", "Write"): "gate.keys",
+    },
     "shadow": {
         ("topic", "Read"): "proposed shadow.*",
         ("topic", "Write"): "shadow.*",

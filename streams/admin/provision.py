@@ -39,6 +39,8 @@ _SETTINGS: dict[str, dict[str, object]] = {
         "segment.ms": _HOUR,
         "delete.retention.ms": _HOUR,
     },
+    # Each tree starts a segment, so that the broker can delete the file of the one before.
+    "keys": {"retention.ms": -1, "retention.bytes": -1, "segment.ms": 1},
     "sessions": {"retention.ms": 24 * _HOUR, "segment.ms": 6 * _HOUR},
     "reviews": {"retention.ms": _HOUR, "segment.ms": _HOUR},
 }
@@ -83,6 +85,12 @@ async def provision(
                 f"{state} has cleanup.policy={cleanup}, so Kafka would delete limits and open cases. Set it to compact."
             )
     return counts[state]
+
+
+async def create_keys_topic(admin: Any, cluster: Cluster, replication: int | None) -> None:
+    async with asyncio.timeout(60):
+        while not await partition_counts(admin, [topic := cluster.topics["keys"]]):
+            await _create(admin, [new_topic(topic, "keys", 1, replication or min(3, admin.broker_count))])
 
 
 async def validate_missing(admin: Any, cluster: Cluster, policy: Policy) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
-from secondpass.schemas.resolution import Brake, Receipt, Resolution
+from secondpass.schemas.resolution import Brake, Erasure, Receipt, Resolution
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader, keep_following, read
@@ -56,9 +56,10 @@ class ReviewerClient:
                     raise answer
                 yield answer
 
-    async def brake(self, order: Brake) -> list[Receipt]:
+    async def brake(self, order: Brake | Erasure) -> list[Receipt]:
         """One receipt for each partition. Raises `Unanswered` unless all of them have answered."""
-        asked = (self._ask(order, partition, order.brake) for partition in range(self._partitions))
+        name = order.brake if isinstance(order, Brake) else "erasure"
+        asked = (self._ask(order, partition, name) for partition in range(self._partitions))
         answers = await asyncio.gather(*asked, return_exceptions=True)
         for answer in answers:
             if isinstance(answer, BaseException) and not isinstance(answer, Unanswered):
@@ -66,12 +67,12 @@ class ReviewerClient:
         receipts = [answer for answer in answers if isinstance(answer, Receipt)]
         if len(receipts) < len(answers):
             raise Unanswered(
-                f"Only {len(receipts)} of {len(answers)} partitions confirmed the {order.brake} within "
+                f"Only {len(receipts)} of {len(answers)} partitions confirmed the {name} within "
                 f"{self._timeout:g} s; on the others its effect is unknown. Check that the gate runs, and repeat it."
             )
         return receipts
 
-    async def _ask(self, request: Resolution | Brake, partition: int, key: str) -> Receipt:
+    async def _ask(self, request: Resolution | Brake | Erasure, partition: int, key: str) -> Receipt:
         waiter: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         waiters = self._waiters.setdefault((request.request_id, partition), [])
         waiters.append(waiter)

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from aiokafka import ConsumerRecord
 from pydantic import ValidationError
 
-from secondpass.schemas import wire
+from secondpass.schemas import sealed, wire
 from secondpass.schemas.parked import Parking
 from secondpass.schemas.verdict import Result
 from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.keys import read_opened, require_keys
 from secondpass.streams.kafka.producer import Producer
-from secondpass.streams.kafka.reading import Reader, read
+from secondpass.streams.kafka.reading import Reader
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,8 @@ class ParkedActions:
         self.name, self.topic_id = name, topic_id
         self.held: dict[str, dict[int, Parking]] = {}
         """By subject and offset, oldest first. `event` is that of the latest note on each."""
+        self.sealed_on: Cluster | None = None
+        """Set where the gate is erasable."""
         self.checkpoints: dict[int, Parking] = {}
         self._noted_through: dict[tuple[int, str], int] = {}
         self._results: dict[tuple[int, int], Result] = {}
@@ -95,17 +98,25 @@ class ParkedActions:
         return self._results.get((action.partition, action.offset))
 
 
-async def write_note(producer: Producer, about: Parking, event: str, **fields: Any) -> Parking:
+async def write_note(
+    producer: Producer, about: Parking, event: str, sealed_on: Cluster | None = None, **fields: Any
+) -> Parking:
     record = about.record if event in ("parked", "behind") else None
     note = about.model_copy(update={"event": event, "at": datetime.now(UTC), "record": record, "detail": None} | fields)
-    await producer.send("parked", wire.dumps(note), note.subject.encode(), note.partition)
+    value = wire.dumps(note)
+    if sealed_on and (note.record or note.detail or note.result):
+        keys = await require_keys(sealed_on)  # Afresh, since the subject may have been erased and come back.
+        result = note.result and note.result.model_copy(update={"digest": "", "detail": None})
+        clear = note.model_copy(update={"record": None, "detail": None, "result": result}).on_wire()
+        value = sealed.seal(keys, keys.living(note.subject)[1], value, clear)
+    await producer.send("parked", value, note.subject.encode(), note.partition)
     return note
 
 
 async def parked(cluster: Cluster, name: str = DEFAULT_NAME) -> list[Parking]:
     """All that this executor has parked, each subject's in order."""
     actions = ParkedActions(name)
-    async with read(cluster, "parked") as reader:
+    async with read_opened(cluster, "parked") as reader:
         await actions.load(reader)
     return [action for held in actions.held.values() for action in held.values()]
 

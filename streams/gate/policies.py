@@ -26,7 +26,7 @@ from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.state import GATE_META
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.options import GateOptions
-from secondpass.streams.kafka.reading import read
+from secondpass.streams.kafka.keys import read_opened
 from secondpass.streams.observer import Observer
 from secondpass.streams.views.trail_ends import read_latest, read_trail_ends
 
@@ -112,7 +112,10 @@ class Policies:
         earlier, offset = self._scans.pop(name, (None, None))
         if earlier is None or earlier.keys != keys:
             earlier, offset = EarlierActions(rulebook, keys, wall_clock()), None
-        async with asyncio.timeout(_STALLED) as patience, read(self.options.cluster, "audit", [partition]) as reader:
+        async with (
+            asyncio.timeout(_STALLED) as patience,
+            read_opened(self.options.cluster, "audit", [partition]) as reader,
+        ):
             [(source, first)] = reader.starts.items()
             if offset is None:
                 found = (await reader.consumer.offsets_for_times({source: max(0, earlier.read_from)}))[source]

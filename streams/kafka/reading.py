@@ -1,7 +1,7 @@
 """Reads one of the gate's topics without joining a group: for people and tools, never for the gate's own inputs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -22,6 +22,7 @@ class Reader:
         self.consumer, self.starts, self.ends = consumer, starts, ends
         self.total = sum(ends[partition] - start for partition, start in starts.items())
         self.done = 0
+        self.opener: Callable[[list[ConsumerRecord]], Awaitable[None]] | None = None
 
     @property
     def trouble(self) -> str | None:
@@ -32,6 +33,8 @@ class Reader:
         """Batches, each of one partition, until those ends are reached. The last may run past them."""
         while self.done < self.total:
             for records in (await self.consumer.getmany(timeout_ms=100)).values():
+                if self.opener:
+                    await self.opener(records)
                 yield records
             positions = [(await self.consumer.position(partition), partition) for partition in self.starts]
             self.done = sum(min(at, self.ends[partition]) - self.starts[partition] for at, partition in positions)
@@ -40,6 +43,8 @@ class Reader:
         """Batches from where the reader stands, for ever."""
         while True:
             for records in (await self.consumer.getmany(timeout_ms=5000)).values():
+                if self.opener:
+                    await self.opener(records)
                 yield records
 
 

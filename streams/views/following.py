@@ -11,6 +11,7 @@ from aiokafka.errors import KafkaError
 
 from secondpass.schemas.state import Table
 from secondpass.streams.kafka.cluster import Cluster, NoGate
+from secondpass.streams.kafka.keys import read_opened
 from secondpass.streams.kafka.reading import Reader, keep_following, read
 from secondpass.streams.views.cases import Cases
 
@@ -36,14 +37,14 @@ async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]
 
 async def snapshot(cluster: Cluster, *tables: Table, progress: Progress | None = None) -> Cases:
     """The state as committed now. Naming the tables that you need saves time and memory."""
-    async with read(cluster, "state") as reader:
+    async with read_opened(cluster, "state") as reader:
         return await _load(reader, tables, progress)
 
 
 @asynccontextmanager
 async def watch(cluster: Cluster, *tables: Table, progress: Progress | None = None) -> AsyncIterator[Cases]:
     """A view that has caught up, and keeps following until the block ends."""
-    async with read(cluster, "state") as reader:
+    async with read_opened(cluster, "state") as reader:
         cases = await _load(reader, tables, progress)
         async with in_background(_follow(reader, cases)):
             yield cases

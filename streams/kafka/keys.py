@@ -1,0 +1,91 @@
+"""The key tree on `.keys`, and reading topics with their sealed records opened.
+
+The topic holds one tree, in records whose key is its number of rows. An erasure writes the next tree and deletes all
+before it. Compaction would leave the old one readable until the cleaner came by, which some services put off for hours.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from aiokafka import ConsumerRecord, TopicPartition
+from aiokafka.admin import RecordsToDelete
+
+from secondpass.schemas import sealed
+from secondpass.schemas.key_tree import ROW_BYTES, KeyTree
+from secondpass.streams.kafka.cluster import Cluster, NoGate, running
+from secondpass.streams.kafka.reading import Reader, read
+
+_ROWS_IN_A_RECORD, _PATIENCE = 500, 60
+
+
+async def read_keys(cluster: Cluster) -> KeyTree | None:
+    """None where the gate is not erasable. A writer may delete what is being read, and then it starts again."""
+    with suppress(NoGate):
+        async with asyncio.timeout(_PATIENCE):
+            while True:
+                trees: dict[int, set[bytes]] = defaultdict(set)
+                async with read(cluster, "keys") as reader:
+                    async for records in reader.to_end():
+                        for record in records:
+                            starts = range(0, len(record.value), ROW_BYTES)
+                            trees[int(record.key)].update(record.value[at : at + ROW_BYTES] for at in starts)
+                if trees and len(trees[max(trees)]) == max(trees):
+                    return KeyTree(list(trees[max(trees)]))
+                if not (trees or any(reader.starts.values())):
+                    return None
+    return None
+
+
+async def require_keys(cluster: Cluster) -> KeyTree:
+    if keys := await read_keys(cluster):
+        return keys
+    raise NoGate(f"The records are sealed, and {cluster.topics['keys']} is missing, empty or not ours to read.")
+
+
+async def change_keys(cluster: Cluster, change: Callable[[KeyTree | None], KeyTree]) -> None:
+    """Returns once no broker gives out an earlier tree. A second writer fences the first, which then raises."""
+    topic, producer = cluster.topics["keys"], cluster.producer(transactional_id=cluster.topics["gate.keys"])
+    async with asyncio.timeout(_PATIENCE), running(producer), running(cluster.admin()) as admin:
+        tree = change(before := await read_keys(cluster))
+        size, offsets = len(tree.rows), []
+        async with producer.transaction():
+            for at in range(0, size, _ROWS_IN_A_RECORD):
+                value = b"".join(tree.rows[at : at + _ROWS_IN_A_RECORD])
+                offsets.append((await producer.send_and_wait(topic, value, b"%d" % size, 0)).offset)
+        if before:
+            await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offsets[0])})
+
+
+class Opener:
+    """Opens records in place. It reads the keys when it meets the first that is sealed, so other gates pay nothing."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self.keys: KeyTree | None = None
+
+    async def __call__(self, records: Sequence[ConsumerRecord]) -> None:
+        if (name := records[0].topic.rpartition(".")[2]) == "state":
+            for record in records:
+                if record.key and record.value and sealed.MARK in record.value:
+                    record.value = sealed.open_state(await self._keys(), record.key, record.value)
+        elif opens := {"audit": sealed.open_record, "parked": sealed.unseal}.get(name):
+            for record in records:
+                if record.value and record.value.startswith(sealed.MARK):
+                    with suppress(ValueError):  # It stays sealed, and `audit verify` names it.
+                        record.value = opens(await self._keys(), record.value) or record.value
+
+    async def _keys(self) -> KeyTree:
+        self.keys = self.keys or await require_keys(self._cluster)
+        return self.keys
+
+
+@asynccontextmanager
+async def read_opened(
+    cluster: Cluster, name: str, partitions: Sequence[int] | None = None, *, from_end: bool = False
+) -> AsyncIterator[Reader]:
+    """As `read`. Whatever stores or copies records must use that one."""
+    async with read(cluster, name, partitions, from_end=from_end) as reader:
+        reader.opener = Opener(cluster)
+        yield reader
