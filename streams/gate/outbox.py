@@ -28,6 +28,11 @@ class Outbox:
     def full(self) -> bool:
         return len(self._steps) >= _FULL_STEPS or self._batch.size >= _FULL_BYTES
 
+    @property
+    def targets(self) -> list[tuple[str, int]]:
+        """The topics and partitions that the next batch will write, so far."""
+        return [*self._batch.records, ("state", self._partition)]
+
     def add(self, steps: Sequence[Step]) -> None:
         batch, partition = self._batch, self._partition
         for step in steps:

@@ -228,10 +228,12 @@ class PartitionLoop:
             await self._urgent.wait()
             # Under load, fewer and larger transactions finish sooner than every partition committing flat out.
             async with self._context.commits:
+                started = time.monotonic()
+                if not self._outbox.full:  # What is decided while the transaction opens need not wait for the next.
+                    await writer.begin(self._outbox.targets)
                 last, offsets, answers = self._closing, dict(self._offsets), self._inbox.applied
                 batch, steps = self._outbox.cut(self.core.changes())
                 self._emptied()
-                started = time.monotonic()
                 await writer.commit(batch)
             self.committed_offsets = offsets
             self._inbox.committed(answers)

@@ -6,7 +6,7 @@ each through several tasks, and on a busy event loop those turns take longer tha
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from itertools import zip_longest
 from typing import Any
@@ -53,12 +53,20 @@ class Writer:
         self._client, self._topics, self._pack_bytes = producer.client, cluster.topics, pack_bytes
         self._identity = patches.transactional_identity(producer)
         self._coordinator: int | None = None
+        self._added: set[TopicPartition] = set()
+        """The partitions that the open transaction may write."""
         self._sequences: Counter[TopicPartition] = Counter()
         self._state_offset = self._first_state_offset = -1
 
     async def use_topics(self, names: Sequence[str]) -> None:
         """Known beforehand, or each first use of a topic would wait for metadata inside a transaction."""
         await self._client.set_topics([self._topics[name] for name in names])
+
+    async def begin(self, targets: Iterable[tuple[str, int]]) -> None:
+        """Optional: opens the next transaction on these topics and partitions, so that its batch can go on filling
+        meanwhile. `commit` must follow at once. If it raises, this writer is spent."""
+        async with asyncio.timeout(TIMEOUT):
+            await self._begin([TopicPartition(self._topics[name], number) for name, number in targets])
 
     async def commit(self, batch: Batch) -> int:
         """Returns the offset of the batch's first record on `.state`, or -1 if it has none.
@@ -75,18 +83,19 @@ class Writer:
                 packs = {target: pack for target, pack in zip(targets, layer, strict=True) if pack}
                 await self._write(await compress(packs))
             await self._end()
+        self._added.clear()
         return self._first_state_offset
 
-    async def _begin(self, targets: Iterable[TopicPartition]) -> None:
-        topics = _by_topic((target, target.partition) for target in targets)
-        while True:
+    async def _begin(self, targets: Collection[TopicPartition]) -> None:
+        while missing := [target for target in targets if target not in self._added]:
+            topics = _by_topic((target, target.partition) for target in missing)
             try:
                 response = await self._tell_coordinator(AddPartitionsToTxnRequest(*self._identity, topics))
                 for topic, partitions in response.errors:
                     for _, code in partitions:
                         if code not in (0, OperationNotAttempted.errno):  # That one comes beside the real cause.
                             raise for_code(code)(topic)
-                return
+                self._added.update(missing)
             except KafkaError as error:
                 await self._prepare_to_retry(error)
 

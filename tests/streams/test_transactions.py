@@ -143,6 +143,19 @@ async def test_compression_never_takes_a_batch_past_the_topics_limit(broker, pre
         await writer.commit(one)
 
 
+async def test_a_transaction_that_was_begun_early_takes_topics_that_came_later(cluster, once):
+    async with fence(cluster, 0, NAMES, 2000) as writer, open_fetchers(cluster, ["rerouted"], 0, {}) as inputs:
+        await writer.begin([("state", 0)])
+        await writer.commit(batch(b"one"))
+        await writer.begin([(name, 0) for name in NAMES])
+        additions = once("AddPartitionsToTxn", unanswered)
+        await writer.commit(batch(b"two"))
+        while b"two" not in [record.value for record in await inputs["rerouted"].poll()]:
+            pass
+    assert not additions
+    assert committed(cluster) == [b"one", b"two"]
+
+
 async def test_a_fenced_writer_commits_nothing(cluster):
     async with fence(cluster, 0, NAMES, 2000) as old, fence(cluster, 0, NAMES, 2000):
         with pytest.raises(KafkaError):
