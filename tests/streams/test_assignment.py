@@ -1,12 +1,22 @@
 """Which worker gets which partition."""
 
+import asyncio
 import random
 from collections import Counter
 from itertools import product
 
 import pytest
 
+from secondpass.agents.critic import CriticSettings
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.schemas.audit import Settings
 from secondpass.streams.gate.assignment import Holdings, assign
+from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
+from secondpass.streams.observer import Observer
+from secondpass.streams.service import Service
+from tests.support.data import contract
 
 
 def random_group(seed, most_partitions, most_members):
@@ -85,3 +95,52 @@ def test_a_rolling_restart_moves_only_the_partitions_of_the_worker_that_is_away(
 def test_a_worker_that_was_frozen_does_not_take_back_what_it_thinks_it_runs():
     members = {"awake": Holdings(running=[0], generation=7), "frozen": Holdings(running=[0], generation=6)}
     assert assign(1, members) == assign(1, dict(reversed(members.items()))) == {0: "awake"}
+
+
+class Gate(Observer):
+    """A worker in this process, with a disk of its own."""
+
+    def __init__(self, cluster, state_dir):
+        rulebook = Rulebook.load(contract("refunds.yaml"))
+        self.options = GateOptions(cluster, rulebook, Settings(), session_timeout=30, state_dir=state_dir)
+        self.taken = []
+
+    def took_over(self, partition, seconds):
+        self.taken.append(partition)
+
+    async def start(self):
+        self.stopping = asyncio.Event()
+        self.service = Service(self.options, CriticSettings(), "gate", partitions=6, observer=self)
+        self.running = asyncio.create_task(self.service.run(self.stopping))
+        await self.service.started.wait()
+
+    async def stop(self):
+        self.stopping.set()
+        await self.running
+
+
+async def taken_once_even(gates):
+    while not all(gate.service.ready and len(gate.service.gate.statistics()) == 6 / len(gates) for gate in gates):
+        await asyncio.sleep(0.02)
+    taken = {gate: sorted(gate.taken) for gate in gates if gate.taken}
+    for gate in gates:
+        gate.taken.clear()
+    return taken
+
+
+async def test_a_rolling_restart_on_kafka_moves_each_partition_away_once_and_back_to_its_disk(broker, prefix, tmp_path):
+    gates, homes = [Gate(Cluster(broker, Topics(prefix)), tmp_path / name) for name in "abc"], {}
+    try:
+        for gate in gates:
+            gate.options.state_dir.mkdir()
+            await gate.start()
+        await taken_once_even(gates)
+        for gate in gates:
+            await gate.stop()
+            away = await taken_once_even([each for each in gates if each is not gate])
+            homes[gate] = sorted(partition for taken in away.values() for partition in taken)
+            await gate.start()
+            assert await taken_once_even(gates) == {gate: homes[gate]}
+    finally:
+        await asyncio.gather(*(gate.stop() for gate in gates))
+    assert sorted(partition for home in homes.values() for partition in home) == list(range(6))

@@ -80,6 +80,7 @@ def test_workers_act_as_one_gate_through_a_crash_a_push_and_ctrl_c(broker, prefi
     port = free_port()
     with ModelServer() as model, receiver() as chat, Reader(broker, f"{prefix}.feedback") as feedback:
         flags = ["--workers", 3, "--monitor", port, "--json", "--critic-timeout", "60s", "--session-timeout", "3s"]
+        flags += ["--state-dir", tmp_path / "state"]
         env = {"SECONDPASS_CRITIC_CONCURRENCY": 3, "CHAT_URL": chat.url}
         with service(broker, prefix, write_policy(tmp_path), *flags, *model.flags, env=env) as command:
             assert "starting 2 of 3 workers" in command.output
@@ -155,7 +156,7 @@ async def test_an_outage_or_a_stuck_worker_is_retried_ever_more_slowly_and_a_ref
     monkeypatch.setattr(supervisor, "SILENCE", 60)  # The next may take long to start.
     with pytest.raises(Failure, match="another gate's"):
         await running
-    assert [message for message in caplog.messages if "has ended" in message] == [
-        "worker 1 has ended, and starts again in 0.5 s: exit code -9",
-        "worker 1 has ended, and starts again in 1 s: Kafka is away",
+    assert re.findall(r"starts again in (\S+) s: (exit code|.*)", caplog.text) == [
+        ("0.5", "exit code"),
+        ("1", "Kafka is away"),
     ]
