@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Self
 from uuid import uuid4
@@ -107,6 +107,9 @@ class SavingWriter(Writer):
 
     def __init__(self, writer: Writer, store: DiskStore, partition: int) -> None:
         self._writer, self._store, self._partition = writer, store, partition
+
+    async def begin(self, targets: Iterable[tuple[str, int]]) -> None:
+        await self._writer.begin(targets)
 
     async def commit(self, batch: Batch) -> int:
         records, barrier = batch.records["state", self._partition], new_barrier()
