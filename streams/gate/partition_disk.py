@@ -70,16 +70,16 @@ class PartitionDisk:
 
     async def _keep_up(self) -> None:
         """Bounds what a crash loses, and marks the folder as in use. A failure here ends the loop at its next sweep."""
-        flushed_at = time.monotonic()
+        flush_at = 0.0
         while True:
             await asyncio.sleep(0.5)
             if (store := self._store) is None or not store.header.checkpoint:
                 continue
             try:
                 os.utime(store.path)
-                if (erasures := store.header.must_purge) or time.monotonic() > flushed_at + _FLUSH_EVERY:
+                if (erasures := store.header.must_purge) or time.monotonic() > flush_at:
                     await asyncio.to_thread(store.flush, purge=bool(erasures))
-                    flushed_at = time.monotonic()
+                    flush_at = time.monotonic() + _FLUSH_EVERY
                 if erasures:
                     store.header.must_purge -= erasures
                     store.save([], store.header.checkpoint)

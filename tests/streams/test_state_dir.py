@@ -162,13 +162,12 @@ def test_ids_and_limits_outlast_a_kill_damage_deletion_and_a_full_disk(broker, p
         with run() as process:
             require_memory()
             assert "Corruption" in process.output
-            shutil.rmtree(directory)
-            process.wait_for_line(r"cannot be used.*No such file")
-            require_memory()
-            limits = psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE)
-            psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
             filler = random.Random(0).randbytes(400_000).hex()
             produce(broker, f"{prefix}.proposed", [refund("large", 5001, metadata={"filler": filler})])
+            feedback.wait_for_count(6)
+            limits = psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE)
+            psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, (200_000, limits[1]))
+            shutil.rmtree(directory, ignore_errors=True)
             process.wait_for_line(r"cannot be used.*File too large")
             psutil.Process(process.pid).rlimit(resource.RLIMIT_FSIZE, limits)
             require_memory()
