@@ -36,6 +36,7 @@ class Supervisor(Service):
         self._workers, self._work, self._metrics, self._policy = workers, work, metrics, super().policy
         self._statuses: dict[int, Status] = {}
         self._scrapes: dict[int, asyncio.Future[list[Family]]] = {}
+        self._failed: Failed | None = None
 
     @property
     def ready(self) -> bool:
@@ -53,18 +54,19 @@ class Supervisor(Service):
         return {number: answer.result() for number, answer in asked.items() if answer.done()}
 
     async def run(self, stop: asyncio.Event) -> None:
-        """Raises the first worker's refusal, once the others have drained."""
+        """Raises the first refusal, once the others have drained."""
         partitions = await self._provision()
         if self._workers > partitions:  # The others would stand by, and their shares would go unused.
             log.warning("starting %d of %d workers, since each needs a partition", partitions, self._workers)
             self._workers = partitions
         async with asyncio.TaskGroup() as tasks:
-            workers = [tasks.create_task(self._keep_running(index + 1, stop)) for index in range(self._workers)]
+            for number in range(1, self._workers + 1):
+                tasks.create_task(self._keep_running(number, stop))
             await self._announce(partitions, stop)
-        if failed := next(filter(None, (worker.result() for worker in workers)), None):
-            raise Failure(failed.message)
+        if self._failed:
+            raise Failure(self._failed.message)
 
-    async def _keep_running(self, number: int, stop: asyncio.Event) -> Failed | None:
+    async def _keep_running(self, number: int, stop: asyncio.Event) -> None:
         pause = 0.25
         self._metrics.count(Metric.RESTARTS, str(number), by=0)
         while not stop.is_set():
@@ -72,8 +74,8 @@ class Supervisor(Service):
             failed, code = await self._run_once(number, stop)
             # At the start any error ends the command, as it would a lone worker. Later, Kafka may only be away.
             if failed and (failed.refusal or stop.is_set() or not self.started.is_set()):
+                self._failed = self._failed or failed
                 stop.set()
-                return failed
             if not stop.is_set():
                 pause = 0.5 if time.monotonic() - began > _LONGEST_PAUSE else min(pause * 2, _LONGEST_PAUSE)
                 cause = failed.message if failed else f"exit code {code}"
@@ -81,7 +83,6 @@ class Supervisor(Service):
                 self._metrics.count(Metric.RESTARTS, str(number))
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), pause)
-        return None
 
     async def _run_once(self, number: int, stop: asyncio.Event) -> tuple[Failed | None, int | None]:
         os.environ["PYTHONSAFEPATH"] = "1"  # Or a file in the working directory could stand in for a library.
