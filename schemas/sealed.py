@@ -99,6 +99,10 @@ def open_state(keys: KeyTree, key: bytes, value: bytes) -> bytes | None:
     return _each_part(key, value, open_part) if (key[0] == _EXPERIENCE or key == _GATE) and MARK in value else value
 
 
+def open_rows(keys: KeyTree, rows: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    return {key: opened for key, value in rows.items() if (opened := open_state(keys, key, value))}
+
+
 def _each_part(key: bytes, value: bytes, change: Callable[[dict[str, Any]], object]) -> bytes:
     row = orjson.loads(value)
     parts = row["pauses"] if key == _GATE else row[1]["examples"]

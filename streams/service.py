@@ -10,6 +10,7 @@ from secondpass.agents.critic import CriticSettings, ModelCritic
 from secondpass.schemas.policy import Policy
 from secondpass.streams.admin.provision import provision
 from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.gate.sealing import make_erasable
 from secondpass.streams.gate.worker import GateWorker
 from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.observer import Observer
@@ -56,6 +57,8 @@ class Service:
         options, cluster = self._options, self._options.cluster
         asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
         partitions = await self._provision()
+        if options.erasable and self._role != "critic":
+            await make_erasable(cluster, options.rulebook.policy, self._replication)
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
                 from secondpass.streams.critic.worker import (

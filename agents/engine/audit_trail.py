@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -9,8 +10,7 @@ import orjson
 from secondpass.agents.engine.events import Step
 from secondpass.schemas import wire
 from secondpass.schemas.base import to_time
-
-HASH_FIELD = b',"hash":"'
+from secondpass.schemas.sealed import HASH_FIELD as HASH_FIELD
 
 
 def seal(body: bytes, key: bytes | None) -> str:
@@ -24,7 +24,7 @@ class Trail:
     def __init__(self, partition: int, seq: int = 0, hash: str = "", key: bytes | None = None) -> None:
         self.partition, self.seq, self.hash, self._key = partition, seq, hash, key
 
-    def append(self, step: Step) -> bytes:
+    def append(self, step: Step, seal_record: Callable[[Step, bytes], bytes] | None = None) -> bytes:
         self.seq += 1
         event = step.event
         record: dict[str, Any] = {
@@ -58,5 +58,7 @@ class Trail:
             record["note"] = step.note
         record["signed"], record["prev"] = bool(self._key), self.hash
         body = wire.dumps(record)[:-1]
+        if seal_record:
+            body = seal_record(step, body)
         self.hash = seal(body, self._key)
         return b'%s%s%s"}' % (body, HASH_FIELD, self.hash.encode())

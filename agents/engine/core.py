@@ -200,6 +200,10 @@ class Core:
         """The latest verdict on an identity, marked as a repeat."""
         return self._state.standing(subject, id)
 
+    def generation(self, subject: str) -> int:
+        """The least that the subject's key may have. It moves on with each erasure."""
+        return erasure.generation(self._state, subject)
+
     def phase(self, subject: str, id: str) -> str | None:
         """`waiting`, `reviewing` or `escalated`. None unless the case is open."""
         case = self._state.cases.get(subject, id)

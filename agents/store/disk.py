@@ -9,7 +9,7 @@ is one: a crash takes the database back to the end of an earlier batch, together
 
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -68,6 +68,8 @@ class DiskStore(ExpiringStore):
         self._iterators: list[Any] = []
         """They cost more to make than to move, and each is good until the next write."""
         self._swept: Millis = -1
+        self.open: Callable[[bytes, bytes], bytes | None] | None = None
+        """For an erasable gate, whose records lie here sealed as they are on the topic."""
         self._gained: dict[str, int] = {}
         self._growing: set[str] = set()
         self._flushing = threading.Lock()
@@ -94,12 +96,13 @@ class DiskStore(ExpiringStore):
         return dict(chain.from_iterable(self._records(bytes([table])) for table in NOT_EXPIRING))
 
     def read(self, key: bytes) -> bytes | None:
-        stored: bytes | None = self._values[key] if key in self._values else self._get(key)
+        stored: bytes | None = self._values[key] if key in self._values else self._opened(key, self._get(key))
         return stored
 
     def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        saved = (each for each in self._records(prefix) if each[0] not in self._values)
-        return iter([*super().items(prefix), *(each for each in saved if each[0][0] not in NOT_EXPIRING)])
+        saved = ((key, self._opened(key, value)) for key, value in self._records(prefix) if key not in self._values)
+        expiring = ((key, value) for key, value in saved if value and key[0] not in NOT_EXPIRING)
+        return iter([*super().items(prefix), *expiring])
 
     def entries(self, group: str, after: Millis = -1, *, reverse: bool = False) -> Iterator[Entry]:
         saved = (entry for entry in self._listed(group, after, reverse) if entry[2] not in self._values)
@@ -118,7 +121,7 @@ class DiskStore(ExpiringStore):
             if key in self._saved:
                 listings = self._index(batch, key, self._saved[key], stored)
                 self._saved[key] = stored
-                if self._values[key] == stored:
+                if self._values[key] == self._opened(key, stored):
                     del self._values[key], self._saved[key]
                     self._groups.remove(listings)
             elif key[0] not in NOT_EXPIRING:
@@ -209,6 +212,12 @@ class DiskStore(ExpiringStore):
                 self.header.totals[group] = totals
         if len(self._gained) > _MOST_COUNTED:
             self._gained.clear()
+
+    def _opened(self, key: bytes, stored: bytes | None) -> bytes | None:
+        try:
+            return self.open(key, stored) if stored and self.open else stored
+        except ValueError as error:
+            raise self.fail(error) from error
 
     def _get(self, key: bytes) -> Any:
         try:

@@ -57,6 +57,9 @@ def run(
     accept_empty_windows: Annotated[
         bool, _option("ACCEPT_EMPTY_WINDOWS", "Go ahead although a new limit cannot count all the past.")
     ] = False,
+    erasable: Annotated[
+        bool, _option("ERASABLE", "Seal each subject's data under its own key, for `erase`. It stays on for good.")
+    ] = False,
     shadow: Annotated[
         bool, _option("SHADOW", "Judge live proposals, but write only an audit trail, under <prefix>.shadow.")
     ] = False,
@@ -142,6 +145,7 @@ def run(
         session_timeout=seconds(session_timeout, "--session-timeout"),
         max_reviews=max_reviews or critic.concurrency,
         accept_empty_windows=accept_empty_windows,
+        erasable=erasable,
         services=services,
         policy_file=policy,
         state_dir=_usable(state_dir) if state_dir and role != "critic" else None,

@@ -23,6 +23,8 @@ class GateOptions:
     accept_empty_windows: bool = False
     services: Services = field(default_factory=Services)
     audit_key: bytes | None = field(default=None, repr=False)
+    erasable: bool = False
+    """A partition that has once been sealed stays so without it."""
     policy_file: Path | None = None
     """Where the rulebook came from. An edit to it is picked up."""
     require: Callable[[Rulebook], object] = lambda rulebook: None
@@ -35,7 +37,10 @@ class GateOptions:
             return []
         return list(dict.fromkeys(number for number, _ in stores(self.state_dir, self.cluster.topics["state"])))
 
-    def settings_for(self, partition: int, room: int) -> Settings:
+    def settings_for(self, partition: int, room: int, *, erasable: bool = False) -> Settings:
         """Leaves space beside a proposal for findings, the audit's fields, and bytes that must be kept as base64."""
+        if erasable:  # What is sealed is in base64, beside a part in the clear.
+            room = (room - min(16 * 1024, room // 8)) * 3 // 4
         max_bytes = min(MAX_RECORD_BYTES, (room - min(64 * 1024, room // 3)) * 2 // 3)
-        return self.settings.model_copy(update={"partition": partition, "max_bytes": max_bytes, "room": room})
+        fields = {"partition": partition, "max_bytes": max_bytes, "room": room, "erasable": erasable or None}
+        return self.settings.model_copy(update=fields)

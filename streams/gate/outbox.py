@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.events import Event, Step
 from secondpass.schemas import wire
-from secondpass.schemas.resolution import Alarm, Receipt
+from secondpass.schemas.resolution import Alarm, Erasure, Receipt
 from secondpass.schemas.state import LogMeta
 from secondpass.streams.gate.inputs import rerouting_headers
 from secondpass.streams.gate.restore import LOG_KEY
+from secondpass.streams.gate.sealing import Sealer, all_erased
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Batch
 
@@ -21,6 +22,7 @@ class Outbox:
         self.trail = Trail(partition, stored.seq, stored.hash, key)
         self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy
         """How far the inputs have been applied. They are committed with the next batch."""
+        self.sealer: Sealer | None = None
         self._batch = Batch()
         self._steps: list[Step] = []
 
@@ -35,13 +37,16 @@ class Outbox:
 
     def add(self, steps: Sequence[Step]) -> None:
         batch, partition = self._batch, self._partition
+        seal_record = self.sealer.record if self.sealer else None
         for step in steps:
             key = step.subject.encode() if step.subject is not None else None
-            batch.add("audit", partition, key, self.trail.append(step))
+            batch.add("audit", partition, key, self.trail.append(step, seal_record))
             for request in step.places:
                 self.reroute(Event.of(request), request.partition)
             if step.grant:
                 self.reroute(Event.of(step.grant), partition_of(step.grant.subject, self._partitions))
+            if step.notice and step.event and type(order := step.event.message) is Erasure:
+                self._announce(order, step)
             if self._shadow:
                 continue
             if step.verdict:
@@ -54,6 +59,14 @@ class Outbox:
                     self.notify(notice, key)
         self._steps += steps
 
+    def _announce(self, order: Erasure, step: Step) -> None:
+        """`serve` keeps verdicts, and reads only `.feedback`. A shadow answers nothing else, but `erase` waits."""
+        assert isinstance(step.notice, Receipt)
+        if self._shadow:
+            self.notify(step.notice)
+        elif step.notice.status == "applied" and partition_of(order.subject, self._partitions) == self._partition:
+            self._batch.add("feedback", self._partition, order.subject.encode(), all_erased(order.subject, step))
+
     def notify(self, notice: Receipt | Alarm, key: bytes | None = None) -> None:
         self._batch.add("events", self._partition, key, wire.dumps(notice))
 
@@ -63,7 +76,7 @@ class Outbox:
     def cut(self, changes: list[tuple[bytes, bytes | None]]) -> tuple[Batch, list[Step]]:
         """Closes the batch with the state and the input offsets that belong to its steps."""
         batch, steps, self._batch, self._steps = self._batch, self._steps, Batch(), []
-        for key, value in changes:
+        for key, value in self.sealer.state(changes) if self.sealer else changes:
             batch.add("state", self._partition, key, value)
         log = LogMeta(
             offsets=self.offsets,

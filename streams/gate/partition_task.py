@@ -8,13 +8,16 @@ import logging
 import random
 import time
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 
 from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event
+from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas.audit import Pushed
+from secondpass.schemas.sealed import open_rows, open_state
 from secondpass.schemas.state import LogMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.clock import Clock
@@ -25,7 +28,9 @@ from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
 from secondpass.streams.gate.policies import Change, Policies
 from secondpass.streams.gate.pushes import next_push, receipt
 from secondpass.streams.gate.restore import LOG_KEY, give_back_memory, restore
+from secondpass.streams.gate.sealing import Sealer, was_erasable
 from secondpass.streams.kafka.fetcher import PartitionFetcher, open_fetchers
+from secondpass.streams.kafka.keys import require_keys
 from secondpass.streams.kafka.transactions import Writer, fence
 
 log = logging.getLogger(__name__)
@@ -77,6 +82,11 @@ class PartitionTask:
             )
             stored = await restore(cluster, partition, writer, disk)
             position = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
+            keys = await require_keys(cluster) if options.erasable or was_erasable(stored.get(GATE_KEY)) else None
+            if keys:
+                stored = await asyncio.to_thread(open_rows, keys, stored)
+                if disk:
+                    disk.store.open = partial(open_state, keys)
             # It can take seconds, and heartbeats must go on.
             core = await asyncio.to_thread(Core, stored, disk and disk.store)
             if disk:
@@ -86,6 +96,7 @@ class PartitionTask:
             outbox = Outbox(
                 partition, options.settings.partitions, position, options.audit_key, shadow=cluster.topics.shadow
             )
+            outbox.sealer = Sealer(keys, core) if keys else None
             clock, first = Clock(not_before=core.now), True
             change: Change | None = self._policies.at_take_over(core, position.file_policy)
             stack.callback(setattr, self, "loop", None)
@@ -127,7 +138,7 @@ class PartitionTask:
         if room is None:
             room = await provision.room(cluster, rulebook.policy)
             await writer.use_topics(provision.outputs(rulebook.policy))
-        settings = self._options.settings_for(self.partition, room)
+        settings = self._options.settings_for(self.partition, room, erasable=bool(outbox.sealer))
         pushed = request and Pushed(request_id=request.request_id, by=request.by, note=request.note)
         driver = Driver(lambda step: outbox.add([step]), core, stored=True)
         driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed)
@@ -137,7 +148,7 @@ class PartitionTask:
             # The trail is read up to this switch's own record. Retention may have deleted every one before it.
             await writer.commit(outbox.cut(core.changes())[0])
             earlier = await self._policies.earlier_actions(rulebook, self.partition, core.unfilled, outbox.trail.seq)
-            for backfill in earlier.backfills(settings.max_bytes):
+            for backfill in earlier.backfills(settings.max_bytes, by_subject=bool(outbox.sealer)):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:
                     await writer.commit(outbox.cut(core.changes())[0])

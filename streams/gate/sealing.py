@@ -5,13 +5,15 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.engine.core import Incompatible
+from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Step
 from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import sealed, wire
+from secondpass.schemas.base import to_time
 from secondpass.schemas.key_tree import KeyTree
 from secondpass.schemas.policy import Policy, format_duration
 from secondpass.schemas.state import GATE_META
+from secondpass.schemas.verdict import ALL_ERASED, Verdict
 from secondpass.streams.admin import provision
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.keys import change_keys, read_keys
@@ -21,34 +23,40 @@ log = logging.getLogger(__name__)
 
 _KEPT = ("audit", "state", "parked", "policies")
 _PERSONAL = ("input", "verdict", "asked", "notice", "note")
-_CLEAR_IN_A_VERDICT = [
-    "id",
-    "subject",
-    "action",
-    "agent",
-    "outcome",
-    "reason",
-    "queue",
-    "confidence",
-    "idempotency_key",
-    "policy",
-    "decided_at",
-    "revision",
-    "repeat",
-]
+_CLEAR = (
+    *("id", "subject", "action", "agent", "outcome", "reason", "queue", "confidence", "idempotency_key", "policy"),
+    *("decided_at", "revision", "repeat"),
+)
+"""The fields of a verdict that outlast an erasure."""
 
 
-def seal_record(keys: KeyTree, step: Step, body: bytes) -> bytes:
-    """`body` is an audit record up to its hash, and so is the result. Hashes of personal values are sealed too."""
-    if (effects := step.effects) is None:
-        return body
-    body += b',"effects":' + wire.dumps(effects)
-    record: dict[str, Any] = orjson.loads(body + b"}")
-    clear = {name: value for name, value in record.items() if name not in _PERSONAL}
-    if verdict := record.get("verdict"):
-        clear["verdict"] = {name: verdict[name] for name in _CLEAR_IN_A_VERDICT if name in verdict} | {"digest": ""}
-    leaf = sealed.ERASED_LEAF if step.erased else keys.living(effects.subject, effects.generation)[1]
-    return sealed.seal(keys, leaf, body, clear)[:-1]
+class Sealer:
+    def __init__(self, keys: KeyTree, core: Core) -> None:
+        self._keys, self._core = keys, core
+
+    def record(self, step: Step, body: bytes) -> bytes:
+        """`body` is an audit record up to its hash, and so is the result. Hashes of personal values are sealed too."""
+        if (effects := step.effects) is None:
+            return body
+        body += b',"effects":' + wire.dumps(effects)
+        record: dict[str, Any] = orjson.loads(body + b"}")
+        clear = {name: value for name, value in record.items() if name not in _PERSONAL}
+        if verdict := record.get("verdict"):
+            clear["verdict"] = {name: verdict[name] for name in _CLEAR if name in verdict} | {"digest": ""}
+        leaf = sealed.ERASED_LEAF if step.erased else self._keys.living(effects.subject, effects.generation)[1]
+        return sealed.seal(self._keys, leaf, body, clear)[:-1]
+
+    def state(self, changes: list[tuple[bytes, bytes | None]]) -> list[tuple[bytes, bytes | None]]:
+        return [(key, value and sealed.seal_state(self._keys, self._leaf, key, value)) for key, value in changes]
+
+    def _leaf(self, subject: str) -> bytes:
+        return self._keys.living(subject, self._core.generation(subject))[1]
+
+
+def all_erased(subject: str, step: Step) -> bytes:
+    empty = dict.fromkeys(("action", "queue", "confidence")) | {"idempotency_key": "", "digest": ""}
+    said = {"outcome": "reject", "reason": "erased", "policy": step.policy, "decided_at": to_time(step.at)}
+    return wire.dumps(Verdict.model_validate({"id": ALL_ERASED, "subject": subject, "repeat": True} | empty | said))
 
 
 def was_erasable(meta: bytes | None) -> bool:
