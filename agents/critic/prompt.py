@@ -65,6 +65,7 @@ _MARKER = re.compile(
 _BRACKET_MARKER = re.compile(r"\[(?=/?(?:INST|SYSTEM_PROMPT)\])")
 # Line breaks that JSON allows raw, overrides of direction, and invisible tag characters.
 _UNSEEN = re.compile("[\x85\u2028\u2029\u202a-\u202e\U000e0000-\U000e007f]")
+_ASCII = bytes(range(128))
 
 
 class Prompt(NamedTuple):
@@ -99,7 +100,7 @@ def fenced(evidence: str) -> str:
     line = _BRACKET_MARKER.sub(r"\\u005b", _MARKER.sub(r"\\u003c", line))
     if "<" in line or "[/" in line:  # A model that quoted a mark of reasoning would make its own answer unreadable.
         line = MARK.sub(lambda mark: _escaped(mark[0]), line)
-    if not line.isascii():
+    if not line.isascii() and _UNSEEN.search(line.encode().translate(None, _ASCII).decode()):  # Far less to search.
         line = _UNSEEN.sub(lambda match: json.dumps(match[0])[1:-1], line)  # orjson would not escape them.
     tag = f"evidence-{hashlib.sha256(line.encode()).hexdigest()[:16]}"
     return f"<{tag}>\n{line}\n</{tag}>"
@@ -110,9 +111,12 @@ def _escaped(mark: str) -> str:
 
 
 def _explanations(evidence: str) -> list[str]:
-    if not any(f'"{name}":' in evidence for name in _OPTIONAL_PARTS):
+    if not (starts := [at for name in _OPTIONAL_PARTS if (at := evidence.find(f'"{name}":')) >= 0]):
         return []
-    parts = orjson.loads(evidence)
+    try:  # They come after the conversation, which need not be parsed.
+        parts = orjson.loads("{" + evidence[min(starts) :])
+    except orjson.JSONDecodeError:  # The first was a key of something nested.
+        parts = orjson.loads(evidence)
     return [text for name, text in _OPTIONAL_PARTS.items() if name in parts]
 
 

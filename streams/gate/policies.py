@@ -154,7 +154,7 @@ class Policies:
                     loaded = None if isinstance(error, KafkaError | TimeoutError) else loaded
 
     async def _load(self, path: Path) -> None:
-        rulebook = Rulebook.load(path)
+        rulebook = await asyncio.to_thread(Rulebook.load, path)  # A large policy would hold up every verdict.
         if rulebook.policy.digest == self.file.policy.digest:
             return
         for warning in rulebook.warnings:
