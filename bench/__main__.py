@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import backlog, hook, in_process, latency, lookups, memory, overload, workers
+from bench import backlog, clients, hook, in_process, latency, lookups, memory, overload, workers, written
 from bench.publish import line, publish, stolen_seconds
 from secondpass.ops.local import LocalKafka
 
@@ -18,6 +18,8 @@ GROUPS = {
     "backlog": backlog,
     "workers": workers,
     "latency": latency,
+    "written": written,
+    "clients": clients,
     "lookups": lookups,
     "hook": hook,
 }
