@@ -35,6 +35,7 @@ EventKind = Literal[
     "place",
     "capacity",
     "backfill",
+    "split",
     "erasure",
 ]
 
@@ -88,6 +89,25 @@ class Capacity(Message):
     """How many of a partition's cases may be with the critic at once, from now on. The rest wait their turn."""
 
     reviews: int
+
+
+class Split(Message):
+    """`secondpass grow` dividing a partition's state. It is on the parent's trail, and first on each child's."""
+
+    parent: int
+    before: int = Field(gt=0)
+    partitions: int
+    """How many the gate had before, and how many it has from here on."""
+    seq: int
+    hash: str
+    """The parent's last record before this one."""
+    cases: int | None = None
+    """Only in the state: the last case number that the parent had given."""
+
+    @property
+    def family(self) -> range:
+        """The parent, and then its children."""
+        return range(self.parent, self.partitions, self.before)
 
 
 class Settings(Message):

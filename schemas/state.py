@@ -14,7 +14,7 @@ import orjson
 from pydantic import AliasChoices, Field, TypeAdapter
 
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Asked, Pushed, Settings
+from secondpass.schemas.audit import Asked, Pushed, Settings, Split
 from secondpass.schemas.base import Message, Millis, SchemaVersion
 from secondpass.schemas.questions import LookedUp, PlaceAnswer
 from secondpass.schemas.resolution import Resolution
@@ -296,6 +296,20 @@ class GateMeta:
     """Likewise for a new history, which holds every outcome. None in a state that an earlier release wrote."""
     last_answer_at: Millis = 0
     pauses: list[Pause] = field(default_factory=list)
+    splits: list[Split] = field(default_factory=list)
+    """Those that this state has come through, oldest first."""
+    growing: bool = False
+    """The last of them is not finished."""
+
+    @property
+    def partitions(self) -> int:
+        """The count that this state is laid out for. 0 for a new partition."""
+        return self.splits[-1].partitions if self.splits else self.settings.partitions if self.settings else 0
+
+    @property
+    def first_partitions(self) -> int:
+        """The count before any split. Those partitions go on owning the shared limits and carrying the outputs."""
+        return self.splits[0].before if self.splits else self.partitions
 
 
 GATE_META = TypeAdapter(GateMeta)

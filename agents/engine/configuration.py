@@ -22,10 +22,17 @@ class Incompatible(Exception):
 
 
 def require_same_partitions(meta: GateMeta, partitions: int) -> None:
-    if meta.settings and meta.settings.partitions != partitions:
+    if meta.growing or meta.partitions > partitions:
         raise Incompatible(
-            f"The topics had {meta.settings.partitions} partitions and now have {partitions}, so subjects would lose "
-            "their limits and remembered ids. Start a gate under a new --prefix and move the agents to it."
+            f"The gate is moving, or has moved, to {meta.partitions} partitions. Start this worker again once "
+            f"`secondpass grow --partitions {meta.partitions}` has finished."
+        )
+    if meta.partitions not in (0, partitions):
+        multiple = -(-partitions // meta.partitions) * meta.partitions
+        raise Incompatible(
+            f"The topics had {meta.partitions} partitions and now have {partitions}, so subjects would lose their "
+            f"limits and remembered ids. Stop the workers and run `secondpass grow --partitions {multiple}`, "
+            "or start a gate under a new --prefix."
         )
 
 

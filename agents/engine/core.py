@@ -31,7 +31,17 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.state import GATE_KEY, State
 from secondpass.schemas import wire
-from secondpass.schemas.audit import AuditRecord, Capacity, Configuration, Effects, Gap, Pushed, Settings, Unreadable
+from secondpass.schemas.audit import (
+    AuditRecord,
+    Capacity,
+    Configuration,
+    Effects,
+    Gap,
+    Pushed,
+    Settings,
+    Split,
+    Unreadable,
+)
 from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import Backfill
@@ -104,8 +114,8 @@ class Core:
                     state.precomputed_checks[rulebook.policy.digest, body] = inspection
 
     def apply(self, event: Event, now: Millis) -> Step:
-        if isinstance(event.message, Configuration):
-            raise TypeError("a policy comes into force through configure()")
+        if isinstance(event.message, Configuration | Split):
+            raise TypeError("a policy comes into force through configure(), and a split makes new cores")
         if self._state.settings.erasable:
             event = erasure.without_stray_text(event)
         step = self._begin(event, now)
@@ -135,6 +145,10 @@ class Core:
         self._state.finding_counts.save()
         self._state.changelog.put(GATE_KEY, self._state.meta)
         return self._state.changelog.take()
+
+    def rows(self) -> dict[bytes, bytes]:
+        """All that a new core needs to go on from here, for one whose state is not stored."""
+        return self._state.rows()
 
     def discard_changes(self) -> None:
         """For a core whose state is not stored."""
@@ -176,6 +190,10 @@ class Core:
         """The policy in force, if it was pushed."""
         stored = self._state.meta.pushed and self._state.stored_policy
         return Policy.model_validate(wire.loads(stored)) if stored else None
+
+    @property
+    def splits(self) -> list[Split]:
+        return list(self._state.meta.splits)
 
     @property
     def unfilled(self) -> list[str]:
@@ -286,7 +304,7 @@ class Core:
                 state.meta.capacity = message.reviews
             case Backfill():
                 backfilling.apply(state, step, message)
-            case Configuration():
+            case Configuration() | Split():
                 pass  # `apply` has refused it.
             case _:
                 assert_never(message)

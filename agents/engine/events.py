@@ -20,6 +20,7 @@ from secondpass.schemas.audit import (
     EventKind,
     Gap,
     Origin,
+    Split,
     Unreadable,
 )
 from secondpass.schemas.base import Millis, explain
@@ -47,6 +48,7 @@ Input = (
     | PlaceAnswer
     | Capacity
     | Backfill
+    | Split
 )
 MODELS: dict[EventKind, type[Input]] = {
     "proposal": Proposal,
@@ -65,6 +67,7 @@ MODELS: dict[EventKind, type[Input]] = {
     "place": PlaceAnswer,
     "capacity": Capacity,
     "backfill": Backfill,
+    "split": Split,
 }
 _KINDS = {model: kind for kind, model in MODELS.items()}
 _ASKING = frozenset({"caller", "peek"})

@@ -3,6 +3,8 @@
 Requests and answers travel in the gate's transactions, so each arrives once and in order: a release can never overtake
 its reserve. An owner answers at once and never makes a case wait, so two limits cannot deadlock. A case asks for its
 windows in sorted order, so that two cases do not each take one limit's last place and both fail.
+
+A split changes no window's owner and no holder's name, so what is on its way during one needs no care.
 """
 
 from collections.abc import Iterable, Sequence
@@ -44,8 +46,8 @@ def serve(state: State, request: PlaceRequest) -> PlaceAnswer | None:
         state.limits.hold(key, [Place(request.window, amount, state.now + request.kept_for, True)])
         state.limits.note_shared(request.window, request.key)
         return None
-    partition, number = map(int, request.holder.split("."))
-    kept_by_version_1 = partition == state.settings.partition and request.window in state.limits.windows(
+    number = int(request.holder.partition(".")[2])
+    kept_by_version_1 = request.holder == _holder(state, number) and request.window in state.limits.windows(
         limits.holder(number), state.now
     )
     own = limits.holder(number) if kept_by_version_1 else key
@@ -121,7 +123,7 @@ def spend_earlier(state: State, step: Step, action: EarlierAction, place: Earlie
 
 
 def _excess(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, *, reserve: bool) -> str | None:
-    limit, owner = claim.limit, owner_of(claim.window, state.settings.partitions)
+    limit, owner = claim.limit, owner_of(claim.window, state.meta.first_partitions)
     elsewhere = _elsewhere(state, step, case, proposal, claim, owner)
     answer = _answer(
         state,
@@ -189,12 +191,17 @@ def _about(state: State, case: Case, claim: Claim) -> dict[str, Any]:
     return {"key": claim.key, "window": claim.window, "amount": str(claim.amount), **names, **lengths}
 
 
+def _holder(state: State, number: int) -> str:
+    """A case is named after the partition that gave it its number."""
+    earlier = (split.parent for split in state.meta.splits if number <= (split.cases or 0))
+    return f"{next(earlier, state.settings.partition)}.{number}"
+
+
 def _send(state: State, step: Step, number: int, **fields: Any) -> PlaceAnswer | None:
     """This partition's own windows are served on the spot, so a gate with one partition never waits."""
-    settings = state.settings
-    fields.setdefault("partition", owner_of(fields["window"], settings.partitions))
-    request = PlaceRequest(holder=f"{settings.partition}.{number}", **fields)
-    if request.partition == settings.partition:
+    fields.setdefault("partition", owner_of(fields["window"], state.meta.first_partitions))
+    request = PlaceRequest(holder=_holder(state, number), **fields)
+    if request.partition == state.settings.partition:
         if step.effects and request.order != "count":
             step.effects.served.append(request)
         return serve(state, request)

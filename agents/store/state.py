@@ -74,6 +74,14 @@ class State:
         limits = (limit.spec for action in rulebook.actions.values() for limit in action.limits)
         self.has_shared_limits = not self.first_version and any(limit.scope == "all" for limit in limits)
 
+    def rows(self) -> dict[bytes, bytes]:
+        rows = dict(self.memory.items(b"")) | {GATE_KEY: wire.dumps(self.meta)}
+        for case in self.cases:
+            rows[Table.CASE.key(name := identity(case.subject, case.id))] = case.record()
+            if body := self.cases.body(case):
+                rows[Table.BODY.key(name)] = body
+        return rows
+
     def advance(self, now: Millis) -> None:
         """The clock never goes back."""
         if now > self.now:
