@@ -26,6 +26,7 @@ from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
+from secondpass.streams.kafka.keys import Opener, read_keys
 from secondpass.streams.kafka.logs import retry_logger
 
 log = retry_logger(__name__)
@@ -46,6 +47,7 @@ class IndexFollower:
         """Held while a report is counted, so that many at once cannot take every thread from short reads."""
         self._cluster, self._connection = cluster, AsyncExitStack()
         self._consumer: AIOKafkaConsumer | None = None
+        self._opener = Opener(cluster)
         self._checked: dict[int, tuple[int, int, LastRecord | None]] = {}
         """By partition, its start, its end and the index's last record, as of the last update."""
         self._wanted, self._updated = asyncio.Event(), asyncio.Condition()
@@ -127,6 +129,7 @@ class IndexFollower:
         try:
             if self._consumer is None:
                 count = await self._cluster.partitions("audit")
+                self.index.keys = self._opener.keys = await read_keys(self._cluster)
                 # A fetch that waits for new records holds up the next request on its connection.
                 consumer = self._cluster.consumer(auto_offset_reset="none", fetch_max_wait_ms=20)
                 self._consumer = await self._connection.enter_async_context(running(consumer))
@@ -194,6 +197,8 @@ class IndexFollower:
             finished = [partition for partition, at in moved.items() if at >= ends[partition]]
             consumer.pause(*finished)
             for partition, records in batches.items():
+                await self._opener(records)
+                self.index.keys = self._opener.keys
                 wanted = (record for record in records if record.offset < ends[partition])
                 if entries := [Entry(record.value or b"", record.offset, record.partition) for record in wanted]:
                     yield partition.partition, entries

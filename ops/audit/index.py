@@ -15,9 +15,11 @@ from secondpass.ops.audit.index_file import TABLES, IndexLost, transaction
 from secondpass.ops.audit.records import PolicyInForce, new_verdict, policy_changes
 from secondpass.ops.audit.source import Entry
 from secondpass.ops.audit.summary import ActionSummary, concerns_summary, start_summary, starts_summary, update_summary
-from secondpass.schemas import wire
+from secondpass.schemas import sealed, wire
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Message, to_millis, to_time
+from secondpass.schemas.key_tree import KeyTree
+from secondpass.schemas.resolution import Receipt
 
 NameKind = Literal["agent", "action", "subject"]
 Position = tuple[int, int]
@@ -32,7 +34,8 @@ class LastRecord(NamedTuple):
 
     @classmethod
     def of(cls, entry: Entry) -> "LastRecord":
-        return cls(entry.position, hashlib.sha256(entry.raw).hexdigest())
+        """By the record's own hash, which is the same whether or not it could be opened."""
+        return cls(entry.position, hashlib.sha256(entry.raw.rpartition(sealed.HASH_FIELD)[2]).hexdigest())
 
 
 class ModelCall(Message):
@@ -56,6 +59,8 @@ class Page:
 class AuditIndex:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.keys: KeyTree | None = None
+        """Summaries of sealed records are sealed too, so an erasure reaches an index that nobody updates."""
 
     def last_records(self) -> dict[int, LastRecord]:
         with transaction(self.path) as database:
@@ -68,7 +73,7 @@ class AuditIndex:
             if (last := row[0] if row else -1) < after:
                 raise IndexLost(f"The audit index {self.path} was emptied, and will be built again.")
             if fresh := [entry for entry in entries if entry.position > last]:
-                _Batch(database, partition).write(fresh)
+                _Batch(database, partition, self.keys).write(fresh)
                 database.execute("REPLACE INTO last_records VALUES (?, ?, ?)", (partition, *LastRecord.of(fresh[-1])))
 
     def drop_before(self, starts: Mapping[int, int]) -> None:
@@ -84,7 +89,7 @@ class AuditIndex:
 
     def action(self, subject: str, id: str) -> ActionSummary | None:
         with transaction(self.path) as database:
-            found = _latest(database, subject, id)
+            found = _latest(database, self.keys, subject, id)
         return found[1] if found else None
 
     def actions_of(
@@ -93,7 +98,7 @@ class AuditIndex:
         query = "SELECT offset, summary FROM actions WHERE subject = ? AND offset < ? ORDER BY offset DESC"
         with transaction(self.path) as database:
             rows = database.execute(query, (subject, _FOREVER if before is None else max(0, min(before, _FOREVER))))
-            actions = ((offset, _SUMMARY.validate_json(summary)) for offset, summary in rows)
+            actions = ((offset, action) for offset, summary in rows if (action := _summary(self.keys, summary)))
             found = list(islice((pair for pair in actions if visible is None or visible(pair[1])), limit + 1))
         return Page([action for _, action in found[:limit]], found[limit - 1][0] if len(found) > limit else None)
 
@@ -117,7 +122,9 @@ class AuditIndex:
         """In the order of their first verdicts."""
         with transaction(self.path) as database:
             query = "SELECT summary FROM actions WHERE at >= ? AND at < ? ORDER BY at"
-            yield from (_SUMMARY.validate_json(row[0]) for row in database.execute(query, _span(since, until)))
+            yield from filter(
+                None, (_summary(self.keys, row[0]) for row in database.execute(query, _span(since, until)))
+            )
 
     def model_calls_between(self, since: datetime | None, until: datetime | None) -> Iterator[ModelCall]:
         with transaction(self.path) as database:
@@ -143,17 +150,25 @@ def _span(since: datetime | None, until: datetime | None) -> tuple[int, int]:
     return to_millis(since) if since else -_FOREVER, to_millis(until) if until else _FOREVER
 
 
-def _latest(database: sqlite3.Connection, subject: str, id: str) -> tuple[Position, ActionSummary] | None:
+def _summary(keys: KeyTree | None, stored: bytes) -> ActionSummary | None:
+    opened = (keys and sealed.unseal(keys, stored)) if stored.startswith(sealed.MARK) else stored
+    return _SUMMARY.validate_json(opened) if isinstance(opened, bytes) else None
+
+
+def _latest(
+    database: sqlite3.Connection, keys: KeyTree | None, subject: str, id: str
+) -> tuple[Position, ActionSummary] | None:
     query = "SELECT partition, offset, summary FROM actions WHERE subject = ? AND id = ? ORDER BY offset DESC LIMIT 1"
     row = database.execute(query, (subject, id)).fetchone()
-    return (row[:2], _SUMMARY.validate_json(row[2])) if row else None
+    return (row[:2], summary) if row and (summary := _summary(keys, row[2])) else None
 
 
 class _Batch:
     """Holds the summaries that its records touch, so that each is read and written once."""
 
-    def __init__(self, database: sqlite3.Connection, partition: int) -> None:
-        self._database, self._partition = database, partition
+    def __init__(self, database: sqlite3.Connection, partition: int, keys: KeyTree | None) -> None:
+        self._database, self._partition, self._keys = database, partition, keys
+        self._leaves: dict[Position, bytes] = {}
         self._latest: dict[tuple[str, str], tuple[Position, ActionSummary] | None] = {}
         self._changed: dict[Position, ActionSummary] = {}
         self._names: dict[tuple[NameKind, str], int] = {}
@@ -164,7 +179,7 @@ class _Batch:
         self._database.executemany(
             "REPLACE INTO actions VALUES (?, ?, ?, ?, ?, ?)",
             (
-                (*position, to_millis(action.counted_at), action.subject, action.id, wire.dumps(action))
+                (*position, to_millis(action.counted_at), action.subject, action.id, self._stored(position, action))
                 for position, action in self._changed.items()
             ),
         )
@@ -173,11 +188,22 @@ class _Batch:
             ((kind, name.casefold(), name, self._partition, offset) for (kind, name), offset in self._names.items()),
         )
 
+    def _stored(self, position: Position, action: ActionSummary) -> bytes:
+        leaf, summary = self._leaves.get(position), wire.dumps(action)
+        return sealed.seal(self._keys, leaf, summary) if self._keys and leaf else summary
+
+    def _erase(self, subject: str | None) -> None:
+        """Its summaries go altogether, as if the index had been built afterwards."""
+        self._database.execute("DELETE FROM actions WHERE subject = ? AND partition = ?", (subject, self._partition))
+        self._latest = {key: latest for key, latest in self._latest.items() if key[0] != subject}
+        self._changed = {position: action for position, action in self._changed.items() if action.subject != subject}
+
     def _read(self, entry: Entry) -> tuple[object, ...]:
         """Its row of `records`. Whatever someone else wrote to the topic must not stop the index."""
         try:
             if record := entry.record:
-                call = wire.dumps(ModelCall.model_validate(record.input)) if record.event == "opinion" else None
+                is_call = record.event == "opinion" and not record.sealed
+                call = wire.dumps(ModelCall.model_validate(record.input)) if is_call else None
                 self._summarise(record, entry.position)
                 claimed = verdict.proposed_id if (verdict := new_verdict(record)) else None
                 return to_millis(record.at), record.subject, record.id, claimed, call
@@ -190,10 +216,12 @@ class _Batch:
             self._names |= {("action", str(name)): offset for name in (record.input or {})["policy"]["actions"]}
             row = self._partition, offset, wire.dumps(PolicyInForce.of(record))
             self._database.execute("REPLACE INTO policies VALUES (?, ?, ?)", row)
-        if record.subject is None or record.id is None or not concerns_summary(record):
+        if record.event == "erasure" and isinstance(record.notice, Receipt) and record.notice.status == "applied":
+            self._erase(record.subject)
+        if record.subject is None or record.id is None or record.sealed or not concerns_summary(record):
             return
         if (key := (record.subject, record.id)) not in self._latest:
-            self._latest[key] = _latest(self._database, *key)
+            self._latest[key] = _latest(self._database, self._keys, *key)
         latest = self._latest[key]
         if starts_summary(record, latest[1] if latest else None):
             latest = self._latest[key] = (self._partition, offset), start_summary(*key, record)
@@ -204,3 +232,5 @@ class _Batch:
         if latest:
             update_summary(latest[1], record)
             self._changed[latest[0]] = latest[1]
+            if record.unsealed:
+                self._leaves[latest[0]] = sealed.leaf_in(record.unsealed)

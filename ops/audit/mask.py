@@ -89,6 +89,7 @@ class Mask:
             if "sample_key" in (settings := data["input"].get("settings", {})):  # It would tell what is chosen next.
                 data = data | {"input": data["input"] | {"settings": settings | {"sample_key": MASKED}}}
             return data | {name: self._alias(data[name]) for name in ("prev", "hash")}
+        data = {name: value for name, value in data.items() if name not in ("effects", "sealed", "unsealed")}
         key, given = identity(record), data.get("input", {})
         values = set[str]().union(*(self._values.get(each, ()) for each in (key, *self._earlier.get(key, ()))))
         if record.event == "unreadable":  # Nothing says which part of it is which.

@@ -82,6 +82,8 @@ def tell(story: Story, *, full: bool = False) -> Iterator[str]:
                     yield f"  {'policy':<13}{policy.name}, since {policy.since:%Y-%m-%d %H:%M:%S}, {policy.origin}"
             given = record.input or {}
             inputs = _lookup(given, facts) if record.event == "lookup" else _input(record.event, given)
+            if record.sealed:
+                inputs = iter([("erased", "Its subject has been erased. Only the outcome is left.")])
             for label, value in (*inputs, *_effects(record)):
                 if value not in (None, "", {}, []):
                     text = value if isinstance(value, str) else compact(value)

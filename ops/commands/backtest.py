@@ -86,6 +86,8 @@ def _print(result: "Backtest", examples: int, as_json: bool, ask: bool) -> None:
     stopped = sum(change.said == "incident" and change.newly_stopped for change in known)
     for fault in result.faults:
         remark(f"warning: history is not whole, so limits and repeats may be off: {fault}")
+    if result.erased:
+        remark(f"warning: {result.erased:,} erased records were passed over, so shared limits may count too little")
     for error, count in result.ask_failures.most_common(3):
         remark(f"warning: {count:,} of the reviews got no answer: {error}")
     if as_json:

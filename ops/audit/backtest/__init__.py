@@ -45,6 +45,8 @@ class Backtest:
     records: int = 0
     actions: int = 0
     incidents: int = 0
+    erased: int = 0
+    """Records that were passed over."""
     asked: int = 0
     ask_failures: Counter[str] = field(default_factory=Counter)
     changes: list[Change] = field(default_factory=list)
@@ -80,7 +82,9 @@ class _Pass:
         async for batch in batches:
             for entry in batch:
                 verifier.check(entry)
-                if entry.record:
+                if entry.record and entry.record.sealed:
+                    self.result.erased += 1
+                elif entry.record:
                     self._follow(entry.record)
         self._trial.finish()
         self.result.faults = holes(verifier.finish(await trail.closing()).faults)
