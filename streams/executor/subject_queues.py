@@ -74,15 +74,15 @@ class SubjectQueues:
         return await self._carry_out(action)
 
     async def _admit(self, action: Parking) -> None:
+        inherited = action.offset < self._progress[action.partition].inherited_before
         if self._parked.has_passed(action):
             if result := self._parked.result(action):  # The last process may have died before it could report.
                 await self._report(action, result)
         elif action.event == "parked":
             await self._note(action, "parked", detail=action.detail, tried=True)
         elif action.subject in self._parked.held:
-            await self._note(action, "behind", detail="An earlier action of this subject is parked.", tried=False)
+            await self._note(action, "behind", detail="An earlier action of this subject is parked.", tried=inherited)
         else:
-            inherited = action.offset < self._progress[action.partition].inherited_before
             await self._carry_out(action.model_copy(update={"tried": inherited}))
 
     async def _carry_out(self, action: Parking) -> None:

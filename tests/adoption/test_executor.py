@@ -206,6 +206,17 @@ async def test_a_refusal_after_another_process_has_tried_is_unknown_and_frees_no
     assert rig.results()[-1] == ("a1", "unknown")
 
 
+async def test_an_action_that_another_process_tried_still_counts_as_tried_behind_a_parked_one(rig):
+    rig.faults = {"b0": raising(TimeoutError()), "a2": raising(TimeoutError())}  # So a1 succeeds, and is not committed.
+    await rig.run_through("b0", "a1", "a2", backoff=60)
+    rig.faults = {"a1": raising(OSError()), "a2": raising(NothingHappened())}
+    async with rig.executor():
+        await rig.parked_becomes(("parked", "a1"), ("behind", "a2"))
+        await release(rig.cluster, "a", "a1", "skip")
+        await eventually(lambda: rig.calls.count("a2") == 2)
+    assert rig.results()[-1] == ("a2", "unknown")
+
+
 async def test_what_is_remembered_of_failed_actions_goes_once_they_are_committed(rig, monkeypatch):
     made = []
     monkeypatch.setattr(assignment_runner, "ParkedActions", lambda name: made.append(ParkedActions(name)) or made[-1])
