@@ -33,7 +33,7 @@ class Table(StrEnum):
     """One holder's places in limits, as a list of [window, amount, until, reserved]. The name is a case number or,
     in a shared limit, `partition.number/window`."""
     META = "m"
-    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` marks a take-over.
+    """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` is unique, and starts each transaction.
     `m/policy` is the `Policy` in force, and `m/previous_policy` the one before it."""
     # The values of the rest are [forget_at, value].
     ENDED = "e"

@@ -10,10 +10,10 @@ is one: a crash takes the database back to the end of an earlier batch, together
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import lru_cache
 from hashlib import blake2b
 from heapq import merge
 from itertools import chain
@@ -21,8 +21,9 @@ from pathlib import Path
 from typing import Any
 
 import rocksdict
-from pydantic import BaseModel
+from pydantic import TypeAdapter
 
+from secondpass.agents.store.database import GROUP_BYTES, IN_ORDER, ONE_GROUP, UNLOGGED, open_database
 from secondpass.agents.store.expiring import ExpiringStore, adjust
 from secondpass.agents.store.groups import FOREVER, NOT_EXPIRING, Entry, Listing, Totals, describe
 from secondpass.schemas.base import Millis
@@ -32,9 +33,8 @@ Change = tuple[bytes, bytes | None]
 
 _HEADER_KEY = b"\1format 1"
 _FIRST_RECORD = b"\2"
-_PREFIX = 13
-"""Bytes of an index key that name its group. Then come `_RANK` and the record's key."""
 _RANK = struct.Struct(">QI")
+"""An index key is its group, then these first two fields of its entry, then the record's key."""
 _EXPIRY = ""
 """The group of every record that will be forgotten."""
 _MOST_TOTALS, _MEDIUM = 10_000, 500
@@ -48,15 +48,19 @@ class StoreFailed(Exception):
     """The disk is full or failing, or files are damaged or gone."""
 
 
-class Header(BaseModel):
+@dataclass(slots=True)
+class Header:
     """Written with every batch."""
 
     checkpoint: tuple[int, bytes] | None = None
-    """The offset and value of the last batch's first record. None while the store is being brought up to date."""
+    """The offset and value of the last barrier that it has. None while it is being brought up to date."""
     records: int = 0
-    totals: dict[str, Totals] = {}
+    totals: dict[str, Totals] = field(default_factory=dict)
     must_purge: int = 0
     """How many erasures may have left old values in the files."""
+
+
+_HEADER = TypeAdapter(Header)
 
 
 class DiskStore(ExpiringStore):
@@ -73,12 +77,9 @@ class DiskStore(ExpiringStore):
         self._gained: dict[str, int] = {}
         self._growing: set[str] = set()
         self._flushing = threading.Lock()
-        try:
-            # Named, or rocksdict takes the column family's options from a file that has no checksum.
-            self._db = rocksdict.Rdict(str(path), _options(), {"default": _options()})
-            self.header = Header.model_validate_json(self._db.get(_HEADER_KEY) or b"{}")
-        except Exception as error:
-            raise self.fail(error) from error
+        with self._guarded():
+            self._db = open_database(path)
+            self.header = _HEADER.validate_json(self._db.get(_HEADER_KEY) or b"{}")
 
     def __len__(self) -> int:
         unsaved = ((stored is not None) - (self._saved[key] is not None) for key, stored in self._values.items())
@@ -87,9 +88,8 @@ class DiskStore(ExpiringStore):
     def restore(self, stored: dict[bytes, bytes]) -> None:
         self._totals = {group: replace(totals) for group, totals in self.header.totals.items()}
 
-    def fail(self, error: Exception) -> Exception:
-        """rocksdict raises plain exceptions."""
-        self.failure = self.failure or StoreFailed(f"the state in {self.path} cannot be used: {error}")
+    def fail(self, cause: object) -> Exception:
+        self.failure = self.failure or StoreFailed(f"{self.path} cannot be used, and will be built again: {cause}")
         return self.failure
 
     def not_expiring(self) -> dict[bytes, bytes]:
@@ -133,25 +133,20 @@ class DiskStore(ExpiringStore):
             else:
                 batch.put(key, stored)
         header.checkpoint = checkpoint
-        batch.put(_HEADER_KEY, header.model_dump_json().encode())
+        batch.put(_HEADER_KEY, _HEADER.dump_json(header))
         self._iterators = []
-        try:
-            self._db.write(batch, _UNLOGGED)
-        except Exception as error:
-            raise self.fail(error) from error
+        with self._guarded():
+            self._db.write(batch, UNLOGGED)
         self._keep_totals()
 
     def flush(self, *, purge: bool = False) -> None:
         """Blocks, and may run on another thread. `purge` rewrites every file, which leaves no overwritten value."""
-        try:
-            with self._flushing:
-                if purge:
-                    options = rocksdict.CompactOptions()
-                    options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
-                    self._db.compact_range(None, None, options)
-                self._db.flush()  # It also reports a compaction's failure, which rocksdict does not.
-        except Exception as error:
-            raise self.fail(error) from error
+        with self._flushing, self._guarded():
+            if purge:
+                options = rocksdict.CompactOptions()
+                options.set_bottommost_level_compaction(rocksdict.BottommostLevelCompaction.force_optimized())
+                self._db.compact_range(None, None, options)
+            self._db.flush()  # It also reports a compaction's failure, which rocksdict does not.
 
     def close(self) -> None:
         """If this fails, the last flush's checkpoint stands."""
@@ -228,13 +223,13 @@ class DiskStore(ExpiringStore):
     def _listed(self, group: str, after: Millis, reverse: bool) -> Iterator[Entry]:
         idle, prefix = self._iterators, _prefix(group)
         try:
-            cursor = idle.pop() if idle else self._db.iter(_ONE_GROUP)
+            cursor = idle.pop() if idle else self._db.iter(ONE_GROUP)
             if reverse:
                 cursor.seek_for_prev(prefix + b"\xff")
             else:
                 cursor.seek(prefix + _RANK.pack(after + 1, 0))
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
-                until, length = _RANK.unpack_from(key, _PREFIX)
+                until, length = _RANK.unpack_from(key, GROUP_BYTES)
                 if until <= after:
                     break
                 value = cursor.value()
@@ -248,47 +243,23 @@ class DiskStore(ExpiringStore):
         idle.append(cursor)
 
     def _records(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        try:
-            cursor = self._db.iter(_IN_ORDER)
+        with self._guarded():
+            cursor = self._db.iter(IN_ORDER)
             cursor.seek(max(prefix, _FIRST_RECORD))
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 yield key, cursor.value()
                 cursor.next()
             cursor.status()
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        """rocksdict raises plain exceptions. For a single record this would cost more than the call does."""
+        try:
+            yield
         except Exception as error:
             raise self.fail(error) from error
 
 
 @lru_cache(maxsize=4096)
 def _prefix(group: str) -> bytes:
-    return b"\0" + blake2b(group.encode(), digest_size=_PREFIX - 1).digest()
-
-
-_UNLOGGED, _ONE_GROUP, _IN_ORDER = rocksdict.WriteOptions(), rocksdict.ReadOptions(), rocksdict.ReadOptions()
-_UNLOGGED.disable_wal = True
-_ONE_GROUP.set_prefix_same_as_start(True)
-_IN_ORDER.set_total_order_seek(True)
-
-
-@cache
-def _options() -> rocksdict.Options:
-    """All of a process's stores share one cache, which also holds their indexes and filters, so memory is bounded."""
-    tables = rocksdict.BlockBasedOptions()
-    tables.set_block_cache(rocksdict.Cache(32 << 20))
-    tables.set_cache_index_and_filter_blocks(True)
-    tables.set_index_type(rocksdict.BlockBasedIndexType.two_level_index_search())
-    tables.set_partition_filters(True)
-    tables.set_bloom_filter(10, False)
-    options = rocksdict.Options(raw_mode=True)
-    options.set_block_based_table_factory(tables)
-    options.set_prefix_extractor(rocksdict.SliceTransform.create_max_len_prefix(_PREFIX))
-    options.set_memtable_prefix_bloom_ratio(0.02)
-    options.set_memtable_whole_key_filtering(True)
-    options.set_compression_type(rocksdict.DBCompressionType.lz4())
-    options.set_write_buffer_size(8 << 20)
-    options.set_max_bytes_for_level_base(64 << 20)
-    options.set_level_zero_stop_writes_trigger(1000)  # A write holds the GIL, so it may be slowed but never stopped.
-    options.set_max_manifest_file_size(1)  # Always whole, since RocksDB skips a zeroed stretch in a log of edits.
-    options.set_keep_log_file_num(2)
-    options.set_max_log_file_size(1 << 20)
-    return options
+    return b"\0" + blake2b(group.encode(), digest_size=GROUP_BYTES - 1).digest()

@@ -8,7 +8,7 @@ from secondpass.schemas import wire
 from secondpass.schemas.resolution import Alarm, Erasure, Receipt
 from secondpass.schemas.state import LogMeta
 from secondpass.streams.gate.inputs import rerouting_headers
-from secondpass.streams.gate.restore import LOG_KEY
+from secondpass.streams.gate.restore import LOG_KEY, new_barrier
 from secondpass.streams.gate.sealing import Sealer, all_erased
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Batch
@@ -76,6 +76,7 @@ class Outbox:
     def cut(self, changes: list[tuple[bytes, bytes | None]]) -> tuple[Batch, list[Step]]:
         """Closes the batch with the state and the input offsets that belong to its steps."""
         batch, steps, self._batch, self._steps = self._batch, self._steps, Batch(), []
+        batch.add("state", self._partition, *new_barrier())  # First, since a store on disk resumes from it.
         for key, value in self.sealer.state(changes) if self.sealer else changes:
             batch.add("state", self._partition, key, value)
         log = LogMeta(

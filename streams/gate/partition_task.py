@@ -23,12 +23,12 @@ from secondpass.streams.admin import provision
 from secondpass.streams.gate.clock import Clock
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.outbox import Outbox
-from secondpass.streams.gate.partition_disk import PartitionDisk, SavingWriter
 from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
 from secondpass.streams.gate.policies import Change, Policies
 from secondpass.streams.gate.pushes import next_push, receipt
 from secondpass.streams.gate.restore import LOG_KEY, give_back_memory, restore
 from secondpass.streams.gate.sealing import Sealer, was_erasable
+from secondpass.streams.gate.state_dir import open_store
 from secondpass.streams.kafka.fetcher import PartitionFetcher, open_fetchers
 from secondpass.streams.kafka.keys import require_keys
 from secondpass.streams.kafka.transactions import Writer, fence
@@ -77,20 +77,15 @@ class PartitionTask:
             async with asyncio.timeout(30):
                 room = await provision.room(cluster, policy)
                 writer = await stack.enter_async_context(fence(cluster, partition, provision.outputs(policy), room))
-            disk = options.state_dir and await stack.enter_async_context(
-                PartitionDisk(options.state_dir, cluster.topics["state"], partition)
-            )
+            disk = await stack.enter_async_context(open_store(options.state_dir, cluster.topics["state"], partition))
             stored = await restore(cluster, partition, writer, disk)
             position = LogMeta.model_validate_json(stored.get(LOG_KEY, b"{}"))
             keys = await require_keys(cluster) if options.erasable or was_erasable(stored.get(GATE_KEY)) else None
             if keys:
                 stored = await asyncio.to_thread(open_rows, keys, stored)
-                if disk:
-                    disk.store.open = partial(open_state, keys)
-            # It can take seconds, and heartbeats must go on.
-            core = await asyncio.to_thread(Core, stored, disk and disk.store)
-            if disk:
-                writer = SavingWriter(writer, disk.store, partition)
+                if disk is not None:
+                    disk.open = partial(open_state, keys)
+            core = await asyncio.to_thread(Core, stored, disk)  # It can take seconds, and heartbeats must go on.
             del stored
             give_back_memory()
             outbox = Outbox(

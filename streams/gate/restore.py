@@ -3,12 +3,14 @@
 import asyncio
 import ctypes
 import sys
-from typing import TYPE_CHECKING
+from functools import partial
 from uuid import uuid4
 
+from aiokafka import ConsumerRecord
 from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.core import Incompatible, require_same_partitions
+from secondpass.agents.store.disk import DiskStore
 from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
 from secondpass.schemas.state import GATE_META, Table
@@ -17,74 +19,82 @@ from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.transactions import Batch, Writer
 from secondpass.streams.views.trail_ends import read_latest
 
-if TYPE_CHECKING:
-    from secondpass.streams.gate.partition_disk import PartitionDisk
-
 LOG_KEY = Table.META.key(b"log")
-BARRIER_KEY = Table.META.key(b"barrier")
+_BARRIER_KEY = Table.META.key(b"barrier")
 _STALLED = 30
-_AT_ONCE = 1000
+_AT_ONCE = 2000
 """Records written to disk before other tasks get a turn."""
 
 
-def new_barrier() -> bytes:
-    return wire.dumps({"token": uuid4().hex})
+def new_barrier() -> tuple[bytes, bytes]:
+    return _BARRIER_KEY, wire.dumps({"token": uuid4().hex})
 
 
 async def restore(
-    cluster: Cluster, partition: int, writer: Writer, disk: "PartitionDisk | None" = None
+    cluster: Cluster, partition: int, writer: Writer, disk: DiskStore | None = None
 ) -> dict[bytes, bytes]:
-    """The latest committed value of every key. With `disk`, what expires is left there, and only the rest is returned.
+    """The latest committed value of every key. What expires is left on `disk`, which then follows `writer`'s commits.
 
     An end offset would not do: a commit returns before its markers are written, so the end that a reader sees may lie
     before the former writer's last transaction. Our own barrier is certain to come after it.
     """
     barrier, batch = new_barrier(), Batch()
-    batch.add("state", partition, BARRIER_KEY, barrier)
-    offset = await writer.commit(batch)
+    batch.add("state", partition, *barrier)
+    end = await writer.commit(batch)
     stored: dict[bytes, bytes] = {}
     async with asyncio.timeout(_STALLED) as patience, read(cluster, "state", [partition]) as reader:
-        if disk and not await _resume(reader, disk.checkpoint):
-            disk.start_afresh()
-        async for records in reader.follow():
-            # What follows may already be a rival's, who has fenced us in turn.
-            changes = [(record.key, record.value) for record in records if record.offset <= offset]
-            if disk:
-                for start in range(0, len(changes), _AT_ONCE):
-                    disk.store.save(changes[start : start + _AT_ONCE], None)
-                    await asyncio.sleep(0)
+        if disk is not None and disk.header.checkpoint:
+            await _resume(reader, disk, *disk.header.checkpoint)
+        async for fetched in reader.follow():
+            # What follows our barrier is a rival's, who has fenced us in turn.
+            records = [record for record in fetched if record.offset <= end]
+            if disk is not None:
+                await _catch_up(disk, records)
             else:
-                for key, value in changes:
-                    if value is None:
-                        stored.pop(key, None)
+                for record in records:
+                    if record.value is None:
+                        stored.pop(record.key, None)
                     else:
-                        stored[key] = value
-            if (BARRIER_KEY, barrier) in changes[-1:]:
+                        stored[record.key] = record.value
+            if records and (records[-1].key, records[-1].value) == barrier:
                 break
             patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
-    if disk:
-        disk.store.save([], (offset, barrier))
-        stored = disk.store.not_expiring()
+    if disk is not None:
+        stored, writer.on_commit = disk.not_expiring(), partial(_save, disk, partition)
     if LOG_KEY not in stored:
         await _require_no_history(cluster, partition)
         await _require_not_added(cluster)
     return stored
 
 
-async def _resume(reader: Reader, checkpoint: tuple[int, bytes] | None) -> bool:
-    """Leaves the reader just past the checkpoint if that very barrier is still at its offset, or else at the start.
+async def _resume(reader: Reader, disk: DiskStore, offset: int, barrier: bytes) -> None:
+    """Leaves the reader just past the disk's checkpoint, if that very barrier is still at its offset.
 
     No other log has it, nor has this one if it was cut back. And a later barrier precedes every deletion that the disk
     lacks, so compaction, which goes in order, removes this one before it removes any of those.
     """
     [(source, first)] = reader.starts.items()
-    if checkpoint and first <= checkpoint[0] < reader.ends[source]:
-        reader.consumer.seek(source, checkpoint[0])
-        record = await reader.consumer.getone()
-        if (record.offset, record.value) == checkpoint:
-            return True
-        reader.consumer.seek(source, first)
-    return False
+    if first <= offset < reader.ends[source]:
+        reader.consumer.seek(source, offset)
+        if (await reader.consumer.getone()).value == barrier:
+            return
+    raise disk.fail(f"it is of another log than {source.topic}, or too old for it")
+
+
+async def _catch_up(disk: DiskStore, records: list[ConsumerRecord]) -> None:
+    """A store that is left half way can be resumed only if it stopped at a barrier."""
+    for start in range(0, len(records), _AT_ONCE):
+        await asyncio.sleep(0)
+        last = (part := records[start : start + _AT_ONCE])[-1]
+        checkpoint = (last.offset, last.value) if last.key == _BARRIER_KEY else None
+        disk.save([(record.key, record.value) for record in part], checkpoint)
+
+
+def _save(disk: DiskStore, partition: int, batch: Batch, offset: int) -> None:
+    changes = [(key, value) for key, value, _ in batch.records["state", partition] if key]
+    key, barrier = changes[0]
+    assert key == _BARRIER_KEY and barrier
+    disk.save(changes, (offset, barrier))
 
 
 def give_back_memory() -> None:

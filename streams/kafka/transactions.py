@@ -6,7 +6,7 @@ each through several tasks, and on a busy event loop those turns take longer tha
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import asynccontextmanager
 from itertools import zip_longest
 from typing import Any
@@ -57,6 +57,8 @@ class Writer:
         """The partitions that the open transaction may write."""
         self._sequences: Counter[TopicPartition] = Counter()
         self._state_offset = self._first_state_offset = -1
+        self.on_commit: Callable[[Batch, int], None] = lambda batch, offset: None
+        """Is given each committed batch, and what `commit` returns."""
 
     async def use_topics(self, names: Sequence[str]) -> None:
         """Known beforehand, or each first use of a topic would wait for metadata inside a transaction."""
@@ -84,6 +86,7 @@ class Writer:
                 await self._write(await compress(packs))
             await self._end()
         self._added.clear()
+        self.on_commit(batch, self._first_state_offset)
         return self._first_state_offset
 
     async def _begin(self, targets: Collection[TopicPartition]) -> None:

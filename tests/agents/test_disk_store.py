@@ -63,7 +63,7 @@ def test_a_core_on_disk_decides_as_its_replay_in_memory_and_ends_empty(seed, cor
     world.World(seed).run(400)
     store = cores_on_disk[0].store
     cores_on_disk[0].changes()
-    assert {key[:2] for key in store._db.keys(read_opt=disk._IN_ORDER)} == {b"m/", b"\1f"}
+    assert {key[:2] for key in store._db.keys(read_opt=disk.IN_ORDER)} == {b"m/", b"\1f"}
     assert not (store._values or store._saved or store._groups or store.header.totals)
 
 

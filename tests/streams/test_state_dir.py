@@ -13,9 +13,9 @@ from itertools import count
 import psutil
 import pytest
 
-from secondpass.streams.gate import partition_disk, state_dir
-from secondpass.streams.gate.partition_disk import PartitionDisk, SavingWriter
-from secondpass.streams.gate.restore import LOG_KEY, restore
+from secondpass.agents.store.disk import StoreFailed
+from secondpass.streams.gate import state_dir
+from secondpass.streams.gate.restore import LOG_KEY, new_barrier, restore
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics
 from secondpass.streams.kafka.transactions import Batch, fence
@@ -41,8 +41,10 @@ class Owner:
     def __init__(self, writer, store):
         self.writer, self.store = writer, store
 
-    async def commit(self, **ended):
+    async def commit(self, *rows, **ended):
         batch = Batch()
+        for row in (new_barrier(), *rows):
+            batch.add("state", 0, *row)
         for name, value in ended.items():
             batch.add("state", 0, f"e/{name}".encode(), value and b'[9,"%s"]' % value.encode())
         batch.add("state", 0, LOG_KEY, b"{}")
@@ -57,10 +59,10 @@ class Owner:
 async def take_over(cluster, directory):
     async with (
         fence(cluster, 0, ["state"], 1_000_000) as writer,
-        PartitionDisk(directory, cluster.topics["state"], 0) as disk,
+        state_dir.open_store(directory, cluster.topics["state"], 0) as store,
     ):
-        await restore(cluster, 0, writer, disk)
-        yield Owner(SavingWriter(writer, disk.store, 0), disk.store)
+        await restore(cluster, 0, writer, store)
+        yield Owner(writer, store)
 
 
 async def test_a_kept_store_is_resumed_and_gains_what_another_worker_did(cluster, tmp_path):
@@ -82,13 +84,15 @@ async def test_a_store_of_another_log_is_rebuilt(commits, broker, prefix, cluste
     async with take_over(cluster, tmp_path / "elsewhere") as owner:
         for number in range(commits):
             await owner.commit(**{f"n{number}": "yes"})
+    with pytest.raises(StoreFailed, match="another log"):
+        await take_over(cluster, tmp_path).__aenter__()
     async with take_over(cluster, tmp_path) as ours:
         assert ours.ended == {f"n{number}": "yes" for number in range(commits)}
         assert state_dir.stores(tmp_path) == [(0, ours.store.path)]
 
 
 async def test_a_store_that_a_frozen_process_holds_is_left_to_it(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(partition_disk, "_HAND_OVER", 0.1)
+    monkeypatch.setattr(state_dir, "_HAND_OVER", 0.1)
     async with take_over(cluster, tmp_path) as frozen:
         await frozen.commit(a="one")
         async with take_over(cluster, tmp_path) as successor:
@@ -105,10 +109,7 @@ async def test_an_erasure_leaves_no_old_value_in_the_files(cluster, tmp_path):
         await owner.commit(a=secret)
         owner.store.flush()
         assert on_disk()
-        batch = Batch()
-        batch.add("state", 0, b"e/a", b'[9,"erased"]')
-        batch.add("state", 0, b"m/erased", b"1")
-        await owner.writer.commit(batch)
+        await owner.commit((b"m/erased", b"1"), a="erased")
         await asyncio.to_thread(wait_for, lambda: not owner.store.header.must_purge)
         assert not on_disk()
 
