@@ -87,7 +87,7 @@ class Export:
             closing: Closing | None = Closing(records=self.written)
         else:
             async for batch in self._trail.batches("Exporting"):
-                out.writelines(_one_line(entry.raw) + b"\n" for entry in batch)
+                out.writelines(one_line(entry.raw) + b"\n" for entry in batch)
                 self.written += len(batch)
             closing = await self._trail.closing()  # A copy of a cut file must still look cut.
         if closing:
@@ -148,11 +148,11 @@ class Export:
         return self.mask.apply(entry.record, data) if self.mask and entry.record else data
 
     def _write(self, out: IO[bytes], entry: Entry) -> None:
-        out.write((wire.dumps(self._data(entry)) if self.mask else _one_line(entry.raw)) + b"\n")
+        out.write((wire.dumps(self._data(entry)) if self.mask else one_line(entry.raw)) + b"\n")
         self.written += 1
 
 
-def _one_line(raw: bytes) -> bytes:
+def one_line(raw: bytes) -> bytes:
     """The gate's records pass untouched. Others must not split into two lines, vanish, or pass for a closing line."""
     if raw.startswith(b"{") and raw.endswith(b"}") and b"\n" not in raw and not raw.startswith(MARK):
         return raw

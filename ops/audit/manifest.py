@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from secondpass.schemas.base import Message
+from secondpass.schemas.state import LogMeta
 
 MARK = b'{"export":'
 """How both lines start, and no audit record does."""
@@ -17,6 +18,12 @@ class TrailEnd(Message):
     partition: int
     seq: int
     hash: str
+    signature: str | None = None
+    """The gate's, where it committed this record as the chain's head."""
+
+    @classmethod
+    def of(cls, partition: int, log: LogMeta) -> "TrailEnd":
+        return cls(partition=partition, seq=log.seq, hash=log.hash, signature=log.signature)
 
 
 class Opening(Message):

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from secondpass.agents.engine.audit_trail import Trail
+from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.rules.rulebook import Rulebook
@@ -77,6 +78,16 @@ class _PartitionReplay:
         self._before: Millis = 0
         self._trail = Trail(0)  # Writes each step as the gate would. Its chain is not compared.
 
+    def resume(self, stored: dict[bytes, bytes], setup: Configuration) -> None:
+        """As the gate does when it takes a partition over."""
+        self.driver = Driver(lambda step: None, core := Core(stored))
+        self.driver.configure(self._rulebook(setup), setup.settings, core.now, accept_empty_windows=True)
+
+    def _rulebook(self, setup: Configuration) -> Rulebook:
+        if (key := f"{setup.policy.digest}/{setup.core_version}") not in self._rulebooks:
+            self._rulebooks[key] = Rulebook(setup.policy, core_version=setup.core_version)
+        return self._rulebooks[key]
+
     def follow_all(self, records: list[AuditRecord]) -> None:
         """Quicker than one by one, since the core can prepare for them."""
         events: dict[int, Event] = {}
@@ -114,11 +125,8 @@ class _PartitionReplay:
             return driver.tick(at)
         event = event or recorded_event(record)
         if isinstance(setup := event.message, Configuration):
-            if (key := f"{setup.policy.digest}/{setup.core_version}") not in self._rulebooks:
-                self._rulebooks[key] = Rulebook(setup.policy, core_version=setup.core_version)
-            rulebook = self._rulebooks[key]
             return driver.configure(
-                rulebook,
+                self._rulebook(setup),
                 setup.settings,
                 at,
                 accept_empty_windows=setup.accept_empty_windows,
@@ -144,9 +152,12 @@ class _PartitionReplay:
 async def replay(trail: Source, only: str | None = None) -> Replay:
     """Open the trail with its ends. Raises OtherPolicy if any record was not made under the digest `only`."""
     require_all_inputs(trail)
-    result, verifier = Replay(), Verifier(trail.opening, depth="order")
+    result, verifier = Replay(), Verifier(trail.opening, depth="order", start=trail.start)
     rulebooks: dict[str, Rulebook] = {}
     partitions: dict[int, _PartitionReplay] = {}
+    for number, stored in (await trail.states()).items():
+        partitions[number] = _PartitionReplay(result, rulebooks, only)
+        partitions[number].resume(stored, (await trail.setups())[number])
     async for batch in trail.batches("Replaying"):
         for start in range(0, len(batch), _RUN):
             entries = batch[start : start + _RUN]

@@ -1,4 +1,4 @@
-"""Audit records, streamed from the topic or from an export.
+"""Audit records, streamed from the topic, an export or an archive.
 
     async with open_trail(cluster_or_path) as trail:
         async for record in trail.records("Reading"):
@@ -18,7 +18,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 import orjson
 from pydantic import ValidationError
@@ -26,9 +26,11 @@ from pydantic import ValidationError
 from secondpass.ops.audit.manifest import MARK, Closing, Opening, TrailEnd
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
-from secondpass.schemas.audit import AuditRecord
+from secondpass.schemas.audit import AuditRecord, Configuration
+from secondpass.schemas.base import Millis
 
 if TYPE_CHECKING:
+    from secondpass.ops.audit.checkpoint import Run
     from secondpass.streams.kafka.cluster import Cluster
     from secondpass.streams.kafka.reading import Reader
 
@@ -37,15 +39,28 @@ _SETTLING = (0.1, 0.4, 1.5)
 """Seconds to wait, in turn, for a commit that shows on one topic to show on the other."""
 
 
+class Archived(NamedTuple):
+    """An archive's folder, a checkpoint to start after, or both. With `cluster`, the trail goes on in Kafka."""
+
+    folder: Path | None
+    cluster: "Cluster | None"
+    checkpoint: Path | None = None
+    public_key: str | None = None
+    """Whose signature the checkpoints must have."""
+    unseal: bool = True
+
+
 class Entry:
     """What stands in one place of the trail, whether or not it is an audit record."""
+
+    file = ""
 
     def __init__(self, raw: bytes, position: int, partition: int | None = None) -> None:
         self.raw, self.position, self.partition = raw, position, partition
 
     @property
     def where(self) -> str:
-        return f"line {self.position}" if self.partition is None else f"offset {self.position}"
+        return f"{self.file} line {self.position}".lstrip() if self.partition is None else f"offset {self.position}"
 
     @cached_property
     def record(self) -> AuditRecord | None:
@@ -63,6 +78,10 @@ class Source(ABC):
     """None for a file of bare records."""
     unreadable = 0
     """How many entries the last `records` passed over."""
+    start: "Run | None" = None
+    """Its records follow this checkpoint."""
+    cut = False
+    """It is known not to begin with record 1."""
 
     @abstractmethod
     def batches(self, description: str) -> AsyncIterator[list[Entry]]:
@@ -71,6 +90,14 @@ class Source(ABC):
     @abstractmethod
     async def closing(self) -> Closing | None:
         """After a pass. None for a file that has no closing line."""
+
+    async def setups(self) -> dict[int, Configuration]:
+        """Where it is `cut`, what stands in for each partition's first `policy` record."""
+        return {}
+
+    async def states(self) -> dict[int, dict[bytes, bytes]]:
+        """By partition, what `.state` held at `start`."""
+        return {}
 
     async def records(self, description: str, containing: bytes = b"") -> AsyncIterator[AuditRecord]:
         """`containing` spares the parsing of records that cannot be of interest."""
@@ -86,7 +113,12 @@ class Source(ABC):
     def caveats(self) -> list[str]:
         """After a pass, why figures drawn from it may not be the whole truth."""
         altered = [f"This export is {self.opening.alteration}."] if self.opening and self.opening.alteration else []
-        return altered + unreadable_caveats(self.unreadable)
+        return altered + cut_caveats(self.cut and not self.start) + unreadable_caveats(self.unreadable)
+
+
+def cut_caveats(cut: bool, since: datetime | None = None) -> list[str]:
+    what = f"Records from before {since:%Y-%m-%d %H:%M} UTC" if since else "The oldest records"
+    return [f"{what} have been deleted, and are left out. An archive may have them."] if cut else []
 
 
 def unreadable_caveats(count: int) -> list[str]:
@@ -94,8 +126,8 @@ def unreadable_caveats(count: int) -> list[str]:
 
 
 class FileSource(Source):
-    def __init__(self, name: str, file: IO[bytes]) -> None:
-        self.name, self._file = name, file
+    def __init__(self, name: str, file: IO[bytes], start: "Run | None" = None) -> None:
+        self.name, self._file, self.start = name, file, start
         self._closing: Closing | None = None
         self._size = file.seek(0, 2)
         self._rewind()
@@ -144,17 +176,44 @@ class FileSource(Source):
 class TopicSource(Source):
     """The trail as it stood on opening. What a live gate commits afterwards is left for next time."""
 
-    def __init__(self, cluster: "Cluster", reader: "Reader", ends: list[TrailEnd]) -> None:
+    opening: Opening
+
+    def __init__(self, cluster: "Cluster", reader: "Reader", ends: list[TrailEnd], start: "Run | None") -> None:
         self._cluster, self._reader, self._ends = cluster, reader, ends
+        self._marks = {mark.head.partition: mark for mark in start.checkpoint.partitions} if start else {}
+        self._starts = dict(reader.starts)
+        for at, first in reader.starts.items():
+            if mark := self._marks.get(at.partition):
+                self._starts[at] = min(max(first, mark.offset + 1), reader.ends[at])
+        self.cut = any(self._starts.values())
         self.name = cluster.topics["audit"]
         self.opening = Opening(topic=self.name, at=datetime.now(UTC), partitions=len(reader.starts), heads=ends)
         self._count = 0
         self._last: dict[int, Entry] = {}
+        self._setups: dict[int, Configuration] | None = None
+
+    async def skip_to(self, time: Millis) -> set[int]:
+        """Leaves out the records before that time, and says which partitions have some."""
+        found = await self._reader.consumer.offsets_for_times(dict.fromkeys(self._starts, max(0, time)))
+        self._starts = {at: each.offset if each else self._reader.ends[at] for at, each in found.items()}
+        self.cut = any(self._starts.values())
+        return {at.partition for at, first in self._reader.starts.items() if self._starts[at] > first}
+
+    async def setups(self) -> dict[int, Configuration]:
+        from secondpass.streams.client.policies import read_in_force
+
+        if self._setups is None:
+            self._setups = {
+                number: Configuration(policy=each.policy, settings=each.meta.settings)
+                for number, each in (await read_in_force(self._cluster)).items()
+                if each.policy and each.meta.settings
+            }
+        return self._setups
 
     async def batches(self, description: str) -> AsyncIterator[list[Entry]]:
         self._count, self._last = 0, {}
-        starts = self._reader.starts
-        with progress(description, self._reader.total) as advance:
+        starts = self._starts
+        with progress(description, sum(self._reader.ends.values()) - sum(starts.values())) as advance:
             for pause in (*_SETTLING, None):
                 async for batch in self._between(starts, self._reader.ends):
                     yield batch
@@ -170,7 +229,9 @@ class TopicSource(Source):
 
         for partition, offset in starts.items():
             self._reader.consumer.seek(partition, offset)
-        async for records in Reader(self._reader.consumer, starts, ends).to_end():
+        reader = Reader(self._reader.consumer, starts, ends)
+        reader.opener = self._reader.opener
+        async for records in reader.to_end():
             number = records[0].partition
             end = ends[self.name, number]
             if batch := [
@@ -180,8 +241,8 @@ class TopicSource(Source):
                 yield batch
 
     def _reached(self, partition: int) -> int:
-        last = self._last.get(partition)
-        return last.record.seq if last and last.record else 0
+        last, mark = self._last.get(partition), self._marks.get(partition)
+        return last.record.seq if last and last.record else mark.head.seq if mark else 0
 
     async def closing(self) -> Closing:
         ends = self._ends
@@ -198,7 +259,7 @@ async def _committed_ends(cluster: "Cluster") -> list[TrailEnd]:
     from secondpass.streams.views.trail_ends import read_trail_ends
 
     found = await read_trail_ends(cluster)
-    return [TrailEnd(partition=number, seq=meta.seq, hash=meta.hash) for number, meta in sorted(found.items())]
+    return [TrailEnd.of(number, meta) for number, meta in sorted(found.items())]
 
 
 @contextmanager
@@ -212,23 +273,37 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 @asynccontextmanager
-async def open_trail(place: "Cluster | Path", *, with_ends: bool = False) -> AsyncIterator[Source]:
+async def open_trail(place: "Cluster | Path | Archived", *, with_ends: bool = False) -> AsyncIterator[Source]:
     """A path is an export, or `-` for stdin. `with_ends` also reads `.state`, to learn where the topic's chains end."""
     if isinstance(place, Path):
         with _seekable(place) as file:
             yield FileSource(str(place), file)
-        return
+    elif isinstance(place, Archived):
+        from secondpass.ops.audit.archive_source import open_archive
+
+        async with open_archive(place, with_ends=with_ends) as archive:
+            yield archive
+    else:
+        async with open_topic(place, with_ends=with_ends) as topic:
+            yield topic
+
+
+@asynccontextmanager
+async def open_topic(
+    cluster: "Cluster", start: "Run | None" = None, *, with_ends: bool = False, unseal: bool = True
+) -> AsyncIterator[TopicSource]:
+    from secondpass.streams.kafka.keys import read_opened
     from secondpass.streams.kafka.reading import read
 
-    await place.partitions("audit")
+    await cluster.partitions("audit")
     # These first: whatever they name was committed before the audit's end is looked up.
-    known = await _committed_ends(place) if with_ends else []
-    async with read(place, "audit") as reader:
-        yield TopicSource(place, reader, known)
+    known = await _committed_ends(cluster) if with_ends else []
+    async with (read_opened if unseal else read)(cluster, "audit") as reader:
+        yield TopicSource(cluster, reader, known, start)
 
 
 def on_trail(
-    place: "Cluster | Path", work: Callable[[Source], Awaitable[Result]], *, with_ends: bool = False
+    place: "Cluster | Path | Archived", work: Callable[[Source], Awaitable[Result]], *, with_ends: bool = False
 ) -> Result:
     """`open_trail`, for a command."""
 

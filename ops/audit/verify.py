@@ -2,14 +2,21 @@
 
 import hmac
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from secondpass.agents.engine.audit_trail import HASH_FIELD, seal
+from pydantic import Field
+
+from secondpass.agents.engine.audit_trail import HASH_FIELD, seal, sign_head
 from secondpass.ops.audit.manifest import Closing, Opening, TrailEnd
 from secondpass.ops.audit.source import Entry, Source
+from secondpass.schemas import sealed
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Message
+
+if TYPE_CHECKING:
+    from secondpass.ops.audit.checkpoint import Run
 
 MEANINGS = {
     "changed": "the bytes do not match the hash: changed, forged, or signed with another key",
@@ -19,8 +26,11 @@ MEANINGS = {
     "repeated": "this number was already taken: copied or forged",
     "misplaced": "it belongs to another partition",
     "appended": "past the recorded end of the chain, so not written by the gate",
-    "cut_head": "the start of the trail is gone: deleted, or past the topic's retention",
+    "cut_head": "the start of the trail is gone: deleted, or past the topic's retention. If it was archived, "
+    "use --archive or --checkpoint",
     "cut_tail": "the end of the trail is gone",
+    "rolled_back": "the gate's head stands before a checkpoint or an anchor: it was set back, or is another trail's",
+    "unsigned_head": "a head that the gate did not sign, so records after it may have been cut",
     "unreadable": "not an audit record",
     "unsigned": "not signed, although a key is set",
     "needs_key": "signed; set SECONDPASS_AUDIT_KEY to check it",
@@ -30,6 +40,7 @@ MEANINGS = {
     "altered": "not the whole trail",
 }
 _MOST_FAULTS = 1000
+_FIRST_VERSION = "The first release signs no heads, so a tail that was cut together with its head would not show."
 
 
 @dataclass
@@ -58,6 +69,8 @@ class Verification(Message):
     """The last record of each chain. Kept somewhere safe, they are the anchors of a later check."""
     faults: list[Fault]
     faults_left_out: int
+    caveats: list[str] = Field(default_factory=list)
+    """What a whole trail does not prove."""
 
 
 @dataclass
@@ -65,6 +78,8 @@ class _Chain:
     seq: int = 0
     hash: str = ""
     where: str | None = None
+    first_version: int = 0
+    """The last record of core version 1, which signed no heads."""
     damaged: int = 0
     """Entries since the last sound one. Each may stand for a record whose number cannot be believed."""
     gaps: list[range] = field(default_factory=list)
@@ -79,13 +94,17 @@ class Verifier:
         key: bytes | None = None,
         anchors: Sequence[TrailEnd] = (),
         depth: Literal["seals", "order"] = "seals",
+        start: "Run | None" = None,
     ) -> None:
         self._opening, self._key, self._seals = opening, key, depth == "seals"
-        self._known = [*(opening.heads if opening else ()), *anchors]
+        self._known = [*(opening.heads if opening else ()), *anchors, *(start.checkpoint.heads if start else ())]
         self._hashes: dict[tuple[int, int], set[str]] = {}
         for end in self._known:
             self._hashes.setdefault((end.partition, end.seq), set()).add(end.hash)
         self._chains = {partition: _Chain() for partition in range(opening.partitions if opening else 0)}
+        for mark in start.checkpoint.partitions if start else ():
+            head, old = mark.head, mark.configuration.core_version == 1
+            self._chains[head.partition] = _Chain(head.seq, head.hash, "the checkpoint", head.seq if old else 0)
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
         self._count = self._left_out = 0
@@ -130,6 +149,7 @@ class Verifier:
             heads=[TrailEnd(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
             faults=self._faults,
             faults_left_out=self._left_out,
+            caveats=[_FIRST_VERSION] * any(0 < c.seq == c.first_version for c in self._chains.values() if self._key),
         )
 
     def _flaw(self, raw: bytes, record: AuditRecord) -> str | None:
@@ -137,6 +157,9 @@ class Verifier:
             return None
         if record.signed and not self._key:
             return "needs_key"
+        if record.unsealed:
+            with suppress(ValueError):
+                raw = sealed.as_stored(raw)
         body, _, ending = raw.rpartition(HASH_FIELD)
         if not hmac.compare_digest(ending, seal(body, self._key if record.signed else None).encode() + b'"}'):
             return "changed"
@@ -154,6 +177,14 @@ class Verifier:
             return self._fault("reordered" if gap else "repeated", partition, seq, where=where)
         if seq == chain.seq + 1 and record.prev != chain.hash:
             self._fault("replaced", partition, chain.seq or seq, where=chain.where or where)
+        if self._key:
+            if record.unsigned_head and chain.seq > chain.first_version:
+                self._fault("unsigned_head", partition, seq - 1)
+            if record.event == "policy" and self._opening:  # Or an export could lose whole partitions unnoticed.
+                for number in range((record.input or {}).get("settings", {}).get("partitions", 0) * record.signed):
+                    self._chains.setdefault(number, _Chain())
+        if record.core_version == 1:
+            chain.first_version = seq
         if gap := range(chain.seq + 1 + chain.damaged, seq):
             chain.gaps.append(gap)
         chain.seq, chain.hash, chain.where, chain.damaged = seq, record.hash, where, 0
@@ -172,10 +203,19 @@ class Verifier:
         elif last is None:
             if closing or not self._opening:
                 self._fault("no_head", partition)
+        elif last.seq < least:
+            self._fault("rolled_back", partition, last.seq + 1, least)
         elif chain.seq > last.seq:
             self._fault("appended", partition, last.seq + 1, chain.seq)
         elif chain.seq == last.seq and chain.hash != last.hash:
             self._fault("replaced", partition, chain.seq, where=chain.where)
+        elif self._key and self._opening and chain.seq > chain.first_version and not chain.damaged:
+            # The closing head may lie past the records, as a live gate's does. So one must lie within them.
+            heads = [end for end in (*self._opening.heads, last) if end.partition == partition]
+            heads = [end for end in heads if end.seq > chain.first_version]
+            forged = (end for end in heads if end.signature != sign_head(partition, end.seq, end.hash, self._key))
+            if any(forged) or (not least and last.seq > reached):
+                self._fault("unsigned_head", partition, reached)
 
     def _fault(
         self,
@@ -199,9 +239,9 @@ class Verifier:
             self._left_out += 1
 
 
-async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[TrailEnd] = ()) -> Verification:
+async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[TrailEnd] = (), depth: Literal["seals", "order"] = "seals") -> Verification:
     """Open the trail with its ends."""
-    verifier = Verifier(trail.opening, key, anchors)
+    verifier = Verifier(trail.opening, key, anchors, depth, trail.start)
     async for batch in trail.batches("Verifying"):
         for entry in batch:
             verifier.check(entry)
