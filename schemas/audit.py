@@ -220,6 +220,8 @@ class AuditRecord(Message):
     """The whole record, encrypted. Beside it stand only the fields that outlast an erasure."""
     unsealed: str | None = None
     """In a record that has been opened: what is needed to seal it again, and so to check its hash."""
+    unsigned_head: bool | None = None
+    """The gate took over from a head that it had not signed. Only after a record of core version 1 is that sound."""
     signed: bool = False
     prev: str
     hash: str

@@ -327,3 +327,5 @@ class LogMeta(Message):
     """The digest of the last policy file that a worker brought. A pushed policy stands until that file changes."""
     seq: int = 0
     hash: str = ""
+    signature: str | None = None
+    """Of `seq` and `hash`, under the audit key."""

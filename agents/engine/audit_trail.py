@@ -18,11 +18,22 @@ def seal(body: bytes, key: bytes | None) -> str:
     return hmac.digest(key, body, "sha256").hex() if key else hashlib.sha256(body).hexdigest()
 
 
+def sign_head(partition: int, seq: int, hash: str, key: bytes | None) -> str | None:
+    """Says that the gate committed this record as the last. No record starts so, so no record's hash can stand in."""
+    return seal(f"head {partition}:{seq}:{hash}".encode(), key) if key else None
+
+
 class Trail:
     """Writes what `schemas.audit.AuditRecord` reads. The model is not built here, since this runs for every input."""
 
     def __init__(self, partition: int, seq: int = 0, hash: str = "", key: bytes | None = None) -> None:
         self.partition, self.seq, self.hash, self._key = partition, seq, hash, key
+        self.unsigned_head = False
+        """It goes on from a head that the gate did not sign. The next record says so, or a restart would hide a cut."""
+
+    @property
+    def signature(self) -> str | None:
+        return None if self.unsigned_head else sign_head(self.partition, self.seq, self.hash, self._key)
 
     def append(self, step: Step, seal_record: Callable[[Step, bytes], bytes] | None = None) -> bytes:
         self.seq += 1
@@ -56,6 +67,8 @@ class Trail:
             record["notice"] = step.notice
         if step.note is not None:
             record["note"] = step.note
+        if self.unsigned_head:
+            record["unsigned_head"], self.unsigned_head = True, False
         record["signed"], record["prev"] = bool(self._key), self.hash
         body = wire.dumps(record)[:-1]
         if seal_record:

@@ -59,7 +59,9 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
             for partition in range(partitions):
                 await _copy_state(cluster, partition, out)
         with (draft / STATE).open("rb") as file:
-            heads = [TrailEnd.of(at, LogMeta.model_validate_json(v)) for at, name, v in rows_in(file) if name == LOG_KEY]
+            heads = [
+                TrailEnd.of(at, LogMeta.model_validate_json(v)) for at, name, v in rows_in(file) if name == LOG_KEY
+            ]
         opening = Opening(topic=cluster.topics["audit"], at=datetime.now(UTC), partitions=partitions, heads=heads)
         with _durably(draft / RECORDS) as out:
             marks = await _copy_records(cluster, opening, last, out)

@@ -20,7 +20,7 @@ from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from secondpass.ops.audit.index import AuditIndex, LastRecord, NameKind, Page
 from secondpass.ops.audit.index_file import IndexLost, index_path
-from secondpass.ops.audit.source import Entry
+from secondpass.ops.audit.source import Entry, cut_caveats
 from secondpass.ops.audit.summary import ActionSummary
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
@@ -77,6 +77,12 @@ class IndexFollower:
                 async for _, entries in self._read(consumer, {partition: range(offset, offset + 1)}):
                     found += [entry.record for entry in entries if entry.record]
         return found
+
+    def caveats(self, since: datetime | None = None) -> list[str]:
+        """Where the trail starts, if records of that time or later may have been deleted. It blocks."""
+        starts = [self.index.first_time(number) for number, (start, *_) in self._checked.items() if start]
+        start = max(filter(None, starts), default=None)
+        return cut_caveats(bool(starts) and not (since and start and since >= start), start)
 
     async def catch_up(self, patience: float = 2.0) -> bool:
         """While following: waits until the index has all that was committed before this call, and says if it does."""

@@ -140,6 +140,11 @@ class AuditIndex:
         with transaction(self.path) as database:
             return int(database.execute("SELECT count(*) FROM records WHERE at IS NULL").fetchone()[0])
 
+    def first_time(self, partition: int) -> datetime | None:
+        query = "SELECT at FROM records WHERE partition = ? AND at IS NOT NULL ORDER BY offset LIMIT 1"
+        with transaction(self.path) as database:
+            return to_time(row[0]) if (row := database.execute(query, (partition,)).fetchone()) else None
+
     def latest_time(self) -> datetime | None:
         query = "SELECT max(at) FROM last_records CROSS JOIN records USING (partition, offset)"
         with transaction(self.path) as database:

@@ -1,6 +1,6 @@
 """All that happened to one action, from its records."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ import orjson
 
 from secondpass.ops.audit.follower import updated
 from secondpass.ops.audit.records import PolicyInForce, policy_changes
-from secondpass.ops.audit.source import Source, open_trail
+from secondpass.ops.audit.source import Archived, Source, open_trail
 from secondpass.ops.terminal.output import compact
 from secondpass.schemas.audit import Asked, AuditRecord
 from secondpass.schemas.base import clip, to_time
@@ -32,18 +32,22 @@ _ABSENT = object()
 class Story(NamedTuple):
     records: list[AuditRecord]
     policies: list[PolicyInForce]
+    caveats: Sequence[str] = ()
 
 
-async def find_story(place: Cluster | Path, id: str, subject: str | None, index_dir: Path | None = None) -> Story:
+async def find_story(
+    place: Cluster | Path | Archived, id: str, subject: str | None, index_dir: Path | None = None
+) -> Story:
     """With the conflicting and malformed records that claimed the same id. A path is an export."""
-    if isinstance(place, Path):
+    if not isinstance(place, Cluster):
         async with open_trail(place) as export:
-            records, policies = await scan_for(export, id, subject)
+            records, policies, caveats = await scan_for(export, id, subject)
     else:
         async with updated(place, index_dir) as trail:
             records, policies = await trail.records_of(id, subject), trail.index.policy_changes()
+            caveats = trail.caveats()
     # A shared limit's records are on its own partition.
-    return Story(sorted(records, key=lambda record: record.at), policies)
+    return Story(sorted(records, key=lambda record: record.at), policies, caveats)
 
 
 async def scan_for(trail: Source, id: str, subject: str | None) -> Story:
@@ -61,12 +65,12 @@ async def scan_for(trail: Source, id: str, subject: str | None) -> Story:
                     cases.add(key)
                 if (record.id == id or key in cases) and subject in (None, record.subject):
                     found.append(record)
-    return Story(found, policy_changes(policies))
+    return Story(found, policy_changes(policies), trail.caveats())
 
 
 def tell(story: Story, *, full: bool = False) -> Iterator[str]:
     """Lines of untrusted text: print each through `printable`."""
-    records, policies = story
+    records, policies, _ = story
     for subject in dict.fromkeys(record.subject for record in records):
         yield f"subject {subject}"
         facts: dict[str, Any] = {}

@@ -239,7 +239,12 @@ class Verifier:
             self._left_out += 1
 
 
-async def verify(trail: Source, key: bytes | None = None, anchors: Sequence[TrailEnd] = (), depth: Literal["seals", "order"] = "seals") -> Verification:
+async def verify(
+    trail: Source,
+    key: bytes | None = None,
+    anchors: Sequence[TrailEnd] = (),
+    depth: Literal["seals", "order"] = "seals",
+) -> Verification:
     """Open the trail with its ends."""
     verifier = Verifier(trail.opening, key, anchors, depth, trail.start)
     async for batch in trail.batches("Verifying"):

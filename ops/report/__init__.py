@@ -23,6 +23,7 @@ async def build_report(
         caveats = [] if trail.as_of else ["The index is still being built, so these figures are incomplete."]
         if trail.trouble:
             caveats.append(f"The index is not being updated: {trail.trouble}")
+        caveats += await asyncio.to_thread(trail.caveats, since)
         async with trail.long_read:
             return await asyncio.to_thread(_count, trail.index, trail.name, trail.as_of, caveats, since, until)
     with TemporaryDirectory() as folder:

@@ -20,6 +20,7 @@ class Outbox:
     def __init__(self, partition: int, partitions: int, stored: LogMeta, key: bytes | None, *, shadow: bool) -> None:
         self._partition, self._partitions, self._shadow = partition, partitions, shadow
         self.trail = Trail(partition, stored.seq, stored.hash, key)
+        self.trail.unsigned_head = bool(key and stored.seq) and stored.signature != self.trail.signature
         self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy
         """How far the inputs have been applied. They are committed with the next batch."""
         self.sealer: Sealer | None = None
@@ -85,6 +86,7 @@ class Outbox:
             file_policy=self.file_policy,
             seq=self.trail.seq,
             hash=self.trail.hash,
+            signature=self.trail.signature,
         )
         batch.add("state", self._partition, LOG_KEY, wire.dumps(log))
         return batch, steps
