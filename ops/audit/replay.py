@@ -38,6 +38,8 @@ class Difference:
 @dataclass
 class Replay:
     records: int = 0
+    erased: int = 0
+    """Of those, how many could not be checked: an erased subject's, and those after it came back, which rest on them."""
     different: int = 0
     differences: list[Difference] = field(default_factory=list)
     """The first of them."""
@@ -108,6 +110,11 @@ class _PartitionReplay:
             self._stopped = True
             return
         try:
+            if record.effects and (record.sealed or record.effects.generation):
+                self.driver.core.assume(record, record.effects)
+                self._result.erased += 1
+                self._origin, self._before = record.origin, to_millis(record.at)
+                return
             step = self._step(record, event)
         except Exception as error:  # A forged record may hold anything, and a core that has raised is spent.
             self._differs(record, "input", record.event, clip(f"{error!r}; the rest of this partition is not replayed"))

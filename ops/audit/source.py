@@ -100,15 +100,15 @@ class Source(ABC):
         return {}
 
     async def records(self, description: str, containing: bytes = b"") -> AsyncIterator[AuditRecord]:
-        """`containing` spares the parsing of records that cannot be of interest."""
+        """`containing` spares the parsing of records that cannot be of interest. Erased ones are left out."""
         self.unreadable = 0
         async for batch in self.batches(description):
             for entry in batch:
                 if containing in entry.raw:
-                    if entry.record:
-                        yield entry.record
-                    else:
+                    if entry.record is None:
                         self.unreadable += 1
+                    elif not entry.record.sealed:
+                        yield entry.record
 
     def caveats(self) -> list[str]:
         """After a pass, why figures drawn from it may not be the whole truth."""

@@ -191,6 +191,8 @@ def replay(
     else:
         ending = "the same" if result.same else f"NOT shown to be the same. Differences: {result.different:,}"
         say(f"Replayed {result.records:,} records: {ending}.")
+        if result.erased:
+            say(f"  {result.erased:,} of them are of erased subjects, and could not be checked.")
         for fault in result.faults:
             say(f"  {fault}")
         for one in result.differences[:examples]:
