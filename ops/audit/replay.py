@@ -39,7 +39,7 @@ class Difference:
 class Replay:
     records: int = 0
     erased: int = 0
-    """Of those, how many could not be checked: an erased subject's, and those after it came back, which rest on them."""
+    """Those that could not be checked: an erased subject's, and those after it came back, which rest on them."""
     different: int = 0
     differences: list[Difference] = field(default_factory=list)
     """The first of them."""
