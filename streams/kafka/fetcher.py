@@ -18,6 +18,7 @@ from aiokafka.errors import (
     IncompatibleBrokerVersion,
     KafkaError,
     LeaderNotAvailableError,
+    NotLeaderForPartitionError,
     OffsetOutOfRangeError,
     ReplicaNotAvailableError,
     UnknownError,
@@ -71,7 +72,7 @@ class PartitionFetcher:
                 log.debug("will fetch %s again: %r", self.topic, error)
                 await refresh_leaders(self._client)
 
-    async def _check_log(self) -> Gap | None:
+    async def _check_log(self, *, out_of_range: bool = False) -> Gap | None:
         """A log that was replaced or cut back may have grown past our offset since, so a fetch alone cannot tell."""
         with suppress(*_UNSUPPORTED):
             [topic] = DescribeTopics.read(await self._ask_leader(DescribeTopics([self.topic])))
@@ -87,6 +88,9 @@ class PartitionFetcher:
                 self._raise_for(code)
                 if 0 <= end < self.position:
                     return await self._shortened(end)
+                if end < 0 and out_of_range and known_id and self.position > await self._first_offset():
+                    # It has never heard of a leader that we have read from, so it was deposed and does not know it yet.
+                    raise NotLeaderForPartitionError(f"the broker that claims {self.topic} is behind epoch {epoch}")
         return None
 
     async def _fetch(self, wait_ms: int) -> list[ConsumerRecord] | Gap:
@@ -95,7 +99,7 @@ class PartitionFetcher:
         self._raise_for(getattr(response, "error_code", 0))
         [(_, [(_, code, *fields)])] = response.topics
         if code == OffsetOutOfRangeError.errno:
-            return await self._check_log() or await self._out_of_range()
+            return await self._check_log(out_of_range=True) or await self._out_of_range()
         self._raise_for(code)
         if response.API_VERSION >= 11:
             *_, aborted, _preferred_replica, batches = fields

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiokafka.errors import NotLeaderForPartitionError
 
 from secondpass.schemas.audit import Gap
 from secondpass.streams.kafka.cluster import Cluster
@@ -54,3 +55,18 @@ async def test_an_offset_past_the_end_of_the_same_topic_does_not_read_it_again(b
         gap = await fetchers["proposed"].poll()
         produce(broker, topic, ["c"])
         assert ((gap.expected, gap.resumed), await read_through(fetchers["proposed"], b"c")) == ((7, 2), [b"c"])
+
+
+async def test_a_deposed_leader_that_lacks_our_latest_records_is_not_taken_for_a_cut_log(broker, prefix, monkeypatch):
+    cluster, topic, log_ids = Cluster(broker, Topics(prefix)), f"{prefix}.proposed", {}
+    create_topics(broker, topic)
+    produce(broker, topic, ["a", "b"])
+    async with open_fetchers(cluster, ["proposed"], 0, {}, log_ids) as fetchers:
+        await read_through(fetchers["proposed"], b"b")
+    id, epoch = log_ids[topic]
+    monkeypatch.setattr("secondpass.streams.kafka.fetcher._PATIENCE", 0)
+    # As if we had read five more from this broker's successor.
+    async with open_fetchers(cluster, ["proposed"], 0, {topic: 7}, {topic: (id, epoch + 1)}) as fetchers:
+        with pytest.raises(NotLeaderForPartitionError, match="is behind"):
+            await fetchers["proposed"].poll()
+        assert fetchers["proposed"].position == 7
