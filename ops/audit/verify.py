@@ -209,7 +209,12 @@ class Verifier:
             self._fault("appended", partition, last.seq + 1, chain.seq)
         elif chain.seq == last.seq and chain.hash != last.hash:
             self._fault("replaced", partition, chain.seq, where=chain.where)
-        elif self._key and self._opening and chain.seq > chain.first_version and not chain.damaged:
+        elif (
+            self._key
+            and self._opening
+            and chain.seq > chain.first_version
+            and ("unsigned", partition) not in self._latest
+        ):
             # The closing head may lie past the records, as a live gate's does. So one must lie within them.
             heads = [end for end in (*self._opening.heads, last) if end.partition == partition]
             heads = [end for end in heads if end.seq > chain.first_version]

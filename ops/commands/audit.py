@@ -1,4 +1,4 @@
-"""`secondpass audit`: show, export, verify, replay and compare."""
+"""`secondpass audit`: show, export, archive, verify, replay and compare."""
 
 import asyncio
 import os
@@ -15,14 +15,25 @@ import typer
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option
-from secondpass.ops.commands.trail_options import Examples, FromFile, IndexDir, Since, Until
+from secondpass.ops.commands.trail_options import (
+    Archive,
+    Checkpoint,
+    DeleteBefore,
+    Examples,
+    FromFile,
+    IndexDir,
+    PublicKey,
+    Since,
+    Until,
+    place_of,
+)
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import compact, print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.manifest import TrailEnd
 
-audit = typer.Typer(no_args_is_help=True, help="Read, export, verify and replay the audit trail.")
+audit = typer.Typer(no_args_is_help=True, help="Read, export, archive, verify and replay the audit trail.")
 
 
 @audit.command()
@@ -34,6 +45,7 @@ def show(
         str | None, option("subject", "Its subject. Without it, every subject's that has the id.")
     ] = None,
     file: FromFile = None,
+    archive: Archive = None,
     full: Annotated[bool, option("full", "Do not shorten long values.")] = False,
     as_json: AsJson = False,
     index_dir: IndexDir = None,
@@ -46,7 +58,10 @@ def show(
     """
     from secondpass.ops.audit.story import find_story, tell
 
-    if not (story := asyncio.run(find_story(file or cluster, id, subject, index_dir))).records:
+    story = asyncio.run(find_story(place_of(cluster, file, archive), id, subject, index_dir))
+    for caveat in story.caveats:
+        remark(caveat)
+    if not story.records:
         remark(f"The trail has no action {id!r}" + (f" of subject {subject!r}." if subject else "."))
         raise typer.Exit(1)
     if as_json:
@@ -70,6 +85,7 @@ def export(
     queue: Annotated[list[str] | None, option("queue", "Only what happened in this queue. May be repeated.")] = None,
     mask: Annotated[list[str] | None, option("mask", "A field to mask, such as facts.email. May be repeated.")] = None,
     file: FromFile = None,
+    archive: Archive = None,
 ) -> None:
     """Write the audit trail as JSON Lines or CSV.
 
@@ -91,9 +107,11 @@ def export(
         job = Export(trail, selection, mask or ())
         with _whole_or_not_at_all(output) as out:
             await (job.write_csv(out) if as_csv else job.write_lines(out))
+        for caveat in trail.caveats() if trail.cut else ():
+            remark(caveat)
         return job
 
-    job = on_trail(file or cluster, write, with_ends=not (as_csv or mask or selection.describe()))
+    job = on_trail(place_of(cluster, file, archive), write, with_ends=not (as_csv or mask or selection.describe()))
     remark(f"Records exported: {job.written:,}.")
     if job.left_out:
         remark(f"warning: entries left out because they are not audit records: {job.left_out:,}.")
@@ -118,6 +136,44 @@ def _whole_or_not_at_all(path: Path | None) -> Iterator[IO[bytes]]:
             partial.unlink(missing_ok=True)
 
 
+@audit.command()
+@with_options(cluster=cluster_options)
+def archive(
+    folder: Annotated[Path, typer.Argument(help="The archive. Each run adds a numbered folder to it.")],
+    cluster: Cluster,
+    delete_before: DeleteBefore = None,
+) -> None:
+    """Copy the trail to files under a signed checkpoint, and delete its old part from Kafka.
+
+    It goes on from the last checkpoint, refuses a trail that does not verify, and is safe to interrupt.
+
+    Example: secondpass audit archive /srv/audit --delete-before 90d
+    """
+    from secondpass.ops.audit import archive as archiving
+
+    run, records = asyncio.run(archiving.archive(cluster, folder, key := _key()))
+    say(f"Records archived: {records:,}. The checkpoint is {run.folder / 'checkpoint'}. Its heads:")
+    for end in run.checkpoint.heads:
+        say(f"  {end.partition}:{end.seq}:{end.hash}")
+    if key:
+        say(f"Its public key: {run.checkpoint.public_key}")
+    else:
+        remark("warning: SECONDPASS_AUDIT_KEY is not set, so anyone who can write these files can forge them.")
+    if delete_before:
+        asyncio.run(archiving.delete_archived(cluster, folder, key, delete_before))
+        say(f"Archived records from before {delete_before.isoformat(timespec='seconds')} are deleted from Kafka.")
+
+
+def _key() -> bytes | None:
+    return os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None
+
+
+def _signer(public_key: str | None) -> str:
+    from secondpass.ops.audit.checkpoint import public_key_of
+
+    return public_key.strip().lower() if public_key else public_key_of(_key())
+
+
 def _anchor(text: str) -> "TrailEnd":
     from secondpass.ops.audit.manifest import TrailEnd
 
@@ -131,6 +187,9 @@ def _anchor(text: str) -> "TrailEnd":
 def verify(
     cluster: Cluster,
     file: FromFile = None,
+    archive: Archive = None,
+    checkpoint: Checkpoint = None,
+    public_key: PublicKey = None,
     anchor: Annotated[
         list[str] | None,
         option("anchor", "A chain's end that an earlier run printed. May be repeated."),
@@ -143,11 +202,10 @@ def verify(
 
     Example: secondpass audit verify --from trail.jsonl
     """
-    from secondpass.ops.audit import verify as chains
-    from secondpass.ops.audit.source import on_trail
+    from secondpass.ops.audit.verify_place import verify_place
 
-    key, anchors = os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, [_anchor(text) for text in anchor or ()]
-    result = on_trail(file or cluster, lambda trail: chains.verify(trail, key, anchors), with_ends=True)
+    place = place_of(cluster, file, archive, checkpoint, public_key=_signer(public_key), unseal=False)
+    result = asyncio.run(verify_place(place, _key(), [_anchor(text) for text in anchor or ()]))
     if as_json:
         print_json(result)
     elif result.whole:
@@ -155,6 +213,8 @@ def verify(
         say(f"The trail is whole: {result.records:,} records, {signed}. Its heads:")
         for end in result.heads:
             say(f"  {end.partition}:{end.seq}:{end.hash}")
+        for caveat in result.caveats:
+            remark(caveat)
     else:
         say(f"The trail does NOT verify ({result.records:,} records read):")
         for fault in result.faults:
@@ -169,6 +229,9 @@ def verify(
 def replay(
     cluster: Cluster,
     file: FromFile = None,
+    archive: Archive = None,
+    checkpoint: Checkpoint = None,
+    public_key: PublicKey = None,
     # No variable: SECONDPASS_POLICY is set wherever a gate runs, and would quietly change what is being checked.
     policy: Annotated[Path | None, typer.Option(help="Use this policy in place of the recorded ones.")] = None,
     examples: Examples = 20,
@@ -185,7 +248,8 @@ def replay(
     from secondpass.ops.audit.source import on_trail
 
     rulebook = Rulebook.load(policy) if policy else None
-    result = on_trail(file or cluster, lambda trail: replay_under(trail, rulebook), with_ends=True)
+    place = place_of(cluster, file, archive, checkpoint, public_key=checkpoint and _signer(public_key))
+    result = on_trail(place, lambda trail: replay_under(trail, rulebook), with_ends=True)
     if as_json:
         print_json({"same": result.same, **vars(result)})
     else:

@@ -1,5 +1,6 @@
 """`secondpass backtest`"""
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -9,7 +10,7 @@ from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option
-from secondpass.ops.commands.trail_options import Examples, FromFile, Since
+from secondpass.ops.commands.trail_options import Archive, Examples, FromFile, Since, place_of
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import print_json, remark, say
 
@@ -24,6 +25,7 @@ def backtest(
     cluster: Cluster,
     critic: CriticSettings,
     file: FromFile = None,
+    archive: Archive = None,
     since: Since = None,
     against: Annotated[
         Literal["recorded", "in-force"],
@@ -57,7 +59,7 @@ def backtest(
             tried = await engine.backtest(trail, rulebook, since)
         return await engine.against_policy_in_force(trail, tried, since) if against == "in-force" else tried
 
-    result = on_trail(file or cluster, run)
+    result = on_trail(place_of(cluster, file, archive), run)
     if not result.records:
         raise Failure("there is nothing to backtest: the trail is empty, or has lost the policy that it starts with.")
     _print(result, examples, as_json, ask)
@@ -65,15 +67,9 @@ def backtest(
 
 def summarise(cluster: Cluster, rulebook: "Rulebook") -> None:
     """Prints what a policy would have changed in the last week, beside the policy in force."""
-    from secondpass.ops.audit import backtest as engine
-    from secondpass.ops.audit.source import Source, on_trail
+    from secondpass.ops.audit.backtest import backtest_lately
 
-    since = datetime.now(UTC) - timedelta(days=7)
-
-    async def run(trail: Source) -> engine.Backtest:
-        return await engine.against_policy_in_force(trail, await engine.backtest(trail, rulebook, since), since)
-
-    result = on_trail(cluster, run)
+    result = asyncio.run(backtest_lately(cluster, rulebook, datetime.now(UTC) - timedelta(days=7)))
     say("A backtest of the last 7 days:")
     _print(result, examples=3, as_json=False, ask=False)
 

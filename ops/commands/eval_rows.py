@@ -2,12 +2,12 @@
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.trail_options import FromFile
+from secondpass.ops.commands.trail_options import Archive, FromFile, place_of
 from secondpass.ops.terminal.output import print_json, remark
 
 
 @with_options(cluster=cluster_options)
-def eval_rows(cluster: Cluster, file: FromFile = None) -> None:
+def eval_rows(cluster: Cluster, file: FromFile = None, archive: Archive = None) -> None:
     """Print incidents and reviewers' decisions from the audit trail as rows for `eval`.
 
     Example: secondpass eval-rows > reviewed.jsonl
@@ -22,4 +22,4 @@ def eval_rows(cluster: Cluster, file: FromFile = None) -> None:
         for line in (*trail.caveats(), f"{len(rows)} rows, {sum(row['incident'] for row in rows)} of them incidents."):
             remark(line)
 
-    on_trail(file or cluster, write)
+    on_trail(place_of(cluster, file, archive), write)

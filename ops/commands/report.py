@@ -7,7 +7,7 @@ from typing import Annotated
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson, option
-from secondpass.ops.commands.trail_options import FromFile, IndexDir, Since, Until
+from secondpass.ops.commands.trail_options import Archive, FromFile, IndexDir, Since, Until, place_of
 from secondpass.ops.terminal.output import print_json, remark
 
 
@@ -15,6 +15,7 @@ from secondpass.ops.terminal.output import print_json, remark
 def report(
     cluster: Cluster,
     file: FromFile = None,
+    archive: Archive = None,
     since: Since = None,
     until: Until = None,
     html: Annotated[Path | None, option("html", "Write one page with plots here.", dir_okay=False)] = None,
@@ -31,7 +32,9 @@ def report(
     from secondpass.ops.report.text import print_report
 
     async def count() -> Report:
-        async with open_trail(file) if file else updated(cluster, index_dir) as trail:
+        async with (
+            open_trail(place_of(cluster, file, archive)) if file or archive else updated(cluster, index_dir) as trail
+        ):
             return await build_report(trail, since, until)
 
     figures = asyncio.run(count())

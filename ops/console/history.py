@@ -1,5 +1,6 @@
 """What was done for a subject, by whom and why: from the audit index, as far as one reviewer may see it."""
 
+import asyncio
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,9 +27,14 @@ async def history(
     try:
         await trail.catch_up(0.5 if trail.as_of and not trail.trouble else 0)
         page = await trail.actions_of(subject, before, limit, visible=lambda action: may_see(reviewer, action))
+        cut = "".join(await asyncio.to_thread(trail.caveats)) if page.next is None else ""
     except Failure as failure:
         return {"recent": [], "before": None, "caveat": f"The history cannot be shown: {failure}"}
-    return {"recent": [past(action) for action in page.actions], "before": page.next, "caveat": caveat(trail)}
+    return {
+        "recent": [past(each) for each in page.actions],
+        "before": page.next,
+        "caveat": caveat(trail) or cut or None,
+    }
 
 
 def caveat(trail: IndexFollower) -> str | None:

@@ -20,7 +20,7 @@ from secondpass.ops.audit.backtest.time_order import in_time_order
 from secondpass.ops.audit.backtest.trial import Trial, TriedAction
 from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity, new_verdict
 from secondpass.ops.audit.replay import holes, require_all_inputs
-from secondpass.ops.audit.source import Source
+from secondpass.ops.audit.source import Source, open_topic
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
@@ -28,6 +28,7 @@ from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Millis, explain, to_millis, wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.review import Brief, Opinion, Review
+from secondpass.streams.kafka.cluster import Cluster
 
 _CALLS_AT_ONCE = 16
 _LASTING = ("policy", "brake", "capacity")
@@ -77,7 +78,11 @@ class _Pass:
         self._of_the_period: set[Identity] = set()
 
     async def run(self, trail: Source) -> Backtest:
+        if trail.start:
+            raise Failure("another policy cannot start from a checkpoint's state. Use `backtest --archive`.")
         verifier = Verifier(trail.opening, depth="order")
+        for partition, setup in (await trail.setups()).items() if trail.cut else ():
+            self._trial.configure(partition, setup.settings, 0)
         batches = in_time_order(trail, "Backtesting") if self._trial.shares_limits else trail.batches("Backtesting")
         async for batch in batches:
             for entry in batch:
@@ -146,6 +151,16 @@ async def against_policy_in_force(trail: Source, tried: Backtest, since: datetim
         changes = between((await backtest(trail, in_force, since)).changes, tried.changes)
         return replace(tried, changes=changes, against=in_force.policy.digest)
     return tried
+
+
+async def backtest_lately(cluster: Cluster, rulebook: Rulebook, since: datetime) -> Backtest:
+    """Beside the policy in force. It reads only the records that can bear on that time, so it misses an older pause."""
+    async with open_topic(cluster) as trail:
+        policies = [rulebook.policy, *(setup.policy for setup in (await trail.setups()).values())]
+        skipped = await trail.skip_to(to_millis(since) - max(map(_reach, policies)))
+        result = await against_policy_in_force(trail, await backtest(trail, rulebook, since), since)
+    faults = [each for each in result.faults if not (each.partition in skipped and each.kind in ("cut_head", "empty"))]
+    return replace(result, faults=faults)
 
 
 async def backtest_asking(

@@ -10,12 +10,12 @@ from secondpass.schemas.audit import Configuration
 
 
 async def policy_in_force(trail: Source) -> Rulebook | None:
-    """The last one that the trail records."""
+    """The last one that the trail records or, if its start is gone, began with."""
     records = trail.records("Finding the policy in force", b'"event":"policy"')
     policies = [record async for record in records if record.event == "policy"]
     if latest := max(reversed(policies), key=lambda record: record.at, default=None):
         return Rulebook(Configuration.model_validate(latest.input).policy)
-    return None
+    return next((Rulebook(setup.policy) for setup in (await trail.setups()).values()), None)
 
 
 def between(in_force: Sequence[Change], tried: Sequence[Change]) -> list[Change]:

@@ -26,6 +26,8 @@ from secondpass.schemas.resolution import Receipt, Resolution
 from secondpass.schemas.review import Opinion
 from secondpass.schemas.verdict import Verdict
 
+_LATER = ("lookup", "place", "opinion", "resolution", "timer")
+
 
 @dataclass(slots=True)
 class TriedAction:
@@ -91,7 +93,7 @@ class Trial:
         event = None if record.event == "timer" else recorded_event(record)
         self._seq[partition] = record.seq
         if event and isinstance(event.message, Configuration):
-            self._configure(partition, event.message.settings, at)
+            self.configure(partition, event.message.settings, at)
         elif partition not in self._drivers:
             return False
         else:
@@ -108,7 +110,7 @@ class Trial:
                 action.mark_unknown(0, [f"facts.{each.name}" for each in action.facts.pending] or ["critic"])
             self._end(key)
 
-    def _configure(self, partition: int, settings: Settings, at: Millis) -> None:
+    def configure(self, partition: int, settings: Settings, at: Millis) -> None:
         if partition not in self._drivers:
             self._drivers[partition] = Driver(partial(self._on_step, partition))
         self._drivers[partition].configure(self._rulebook, settings, at, accept_empty_windows=True)
@@ -158,7 +160,7 @@ class Trial:
             partition, message = self._inputs.popleft()
             if partition not in self._drivers:  # It owns a window, and has written nothing yet.
                 settings = next(iter(self._drivers.values())).core.settings
-                self._configure(partition, settings.model_copy(update={"partition": partition}), at)
+                self.configure(partition, settings.model_copy(update={"partition": partition}), at)
             self._drivers[partition].apply(Event.of(message), at)
 
     def _action(self, partition: int, subject: str, id: str) -> TriedAction:
@@ -177,6 +179,8 @@ class Trial:
         known = self.actions.get(key)
         opens = opens_action(record, is_open=known is not None and not known.ended_then)
         if record.subject is None or record.id is None or not (known or verdict or opens):
+            return
+        if not known and record.event in _LATER:  # It was proposed before the trail's start.
             return
         if opens and known:  # The gate had forgotten this id, and it is used again.
             self._end(key)

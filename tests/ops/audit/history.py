@@ -6,7 +6,7 @@ from io import BytesIO
 from itertools import count
 
 from secondpass.agents.critic.protocol import opinion_on
-from secondpass.agents.engine.audit_trail import HASH_FIELD, Trail, seal
+from secondpass.agents.engine.audit_trail import HASH_FIELD, Trail, seal, sign_head
 from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event, read_record
 from secondpass.agents.rules.rulebook import Rulebook
@@ -56,7 +56,7 @@ def source(lines):
 class History:
     def __init__(self, book=None, key=None, **settings):
         self.now, self.records, self.reviews, self.verdicts = 1_800_000_000_000, [], {}, {}
-        self.core, self.trail, self.settings = Core(), Trail(0, key=key), Settings(**settings)
+        self.core, self.trail, self.settings, self.key = Core(), Trail(0, key=key), Settings(**settings), key
         self._offsets = count()
         self.configure(book or rulebook())
 
@@ -107,7 +107,8 @@ class History:
         self.send("resolutions", {"request_id": f"q{len(self.records)}", "brake": order, "by": "ops"} | fields)
 
     def lines(self):
-        heads = [TrailEnd(partition=0, seq=self.trail.seq, hash=self.trail.hash)]
+        signature = sign_head(0, self.trail.seq, self.trail.hash, self.key)
+        heads = [TrailEnd(partition=0, seq=self.trail.seq, hash=self.trail.hash, signature=signature)]
         opening = Opening(topic="t.audit", at=datetime.now(UTC), partitions=1, heads=heads)
         return [wire.dumps(opening), *self.records, wire.dumps(Closing(records=len(self.records), heads=heads))]
 
