@@ -31,7 +31,7 @@ def freeze(rows: Rows, split: Split, now: Millis) -> None:
     meta.growing, meta.clock = True, max(meta.clock, now)
     # The first release knows nothing of the above, but refuses a count that is not its own.
     meta.settings = (meta.settings or Settings()).model_copy(update={"partitions": 0})
-    rows[GATE_KEY] = wire.dumps(meta)
+    rows[GATE_KEY] = _written(meta, rows)
 
 
 def divide(rows: Mapping[bytes, bytes], partition_of: Callable[[str, int], int]) -> dict[int, Rows]:
@@ -65,7 +65,13 @@ def divide(rows: Mapping[bytes, bytes], partition_of: Callable[[str, int], int])
             value = wire.dumps([forget_at, cost / len(shares)])
         for partition in to:
             shares[partition][key] = value
-    return {partition: share | {GATE_KEY: wire.dumps(meta)} for partition, share in shares.items()}
+    return {partition: share | {GATE_KEY: _written(meta, rows)} for partition, share in shares.items()}
+
+
+def _written(meta: GateMeta, rows: Mapping[bytes, bytes]) -> bytes:
+    """The pauses stay as they are stored, since they may be sealed."""
+    pauses = orjson.loads(rows.get(GATE_KEY, b"{}")).get("pauses", [])
+    return wire.dumps(orjson.loads(wire.dumps(meta)) | {"pauses": pauses})
 
 
 def _case_number(table: Table, value: bytes, now: Millis) -> int | None:
@@ -73,7 +79,5 @@ def _case_number(table: Table, value: bytes, now: Millis) -> int | None:
     if table == Table.CASE:
         return CASE.validate_json(value).number
     if table == Table.ENDED and (row := orjson.loads(value))[0] > now:
-        return int(
-            row[1]["number"] if isinstance(row[1], dict) else Ended(*row[1]).number
-        )  # A dict where it is sealed.
+        return int(row[1]["number"]) if isinstance(row[1], dict) else Ended(*row[1]).number  # A dict if sealed.
     return None

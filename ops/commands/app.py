@@ -20,7 +20,7 @@ GROUPS = {
     "For policy authors": ("check", "lint", "eval", "eval-rows", "calibrate", "learn", "backtest", "policy"),
     "For agent developers": ("hook", "mcp", "serve", "propose", "experience", "schemas"),
     "For reviewers": ("console", "queue"),
-    "For operators": ("run", "doctor", "pause", "resume", "parked", "tail", "topics", "acls"),
+    "For operators": ("run", "doctor", "pause", "resume", "parked", "tail", "topics", "grow", "acls"),
     "For auditors": ("audit", "report", "erase"),
 }
 """A command NAME is the attribute NAME of `commands/NAME.py`: a function, or a `typer.Typer` of subcommands."""

@@ -43,7 +43,7 @@ def run(
         int, _option("WORKERS", "Processes to run, up to one a partition. They share each concurrency.", min=1)
     ] = 1,
     partitions: Annotated[
-        int | None, _option("PARTITIONS", "For new topics; 4 if unsaid. It is for good.", min=1)
+        int | None, _option("PARTITIONS", "For new topics; 4 if unsaid. `grow` multiplies it.", min=1)
     ] = None,
     replication: Annotated[int | None, _option("REPLICATION", "For new topics; up to 3 if unsaid.", min=1)] = None,
     session_timeout: Annotated[

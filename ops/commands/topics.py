@@ -17,7 +17,7 @@ from secondpass.ops.terminal.output import compact
 def topics(
     policy: Annotated[Path, option("policy", "The policy, which names the queues.")],
     cluster: Cluster,
-    partitions: Annotated[int | None, option("partitions", "4 by default. It cannot be changed later.", min=1)] = None,
+    partitions: Annotated[int | None, option("partitions", "4 by default. `grow` multiplies it later.", min=1)] = None,
     replication: Annotated[
         int | None, option("replication", "By default 3, or as many as there are brokers.", min=1)
     ] = None,

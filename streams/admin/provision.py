@@ -27,6 +27,9 @@ log = logging.getLogger(__name__)
 
 DEFAULT_PARTITIONS = 4
 INPUTS = ("proposed", "rerouted", "opinions", "resolutions", "results")
+_OUTPUTS = ("state", "audit", "feedback", "execute", "events", "rerouted")
+NAMES = tuple(dict.fromkeys([*INPUTS, "policies", "reviews", "parked", "sessions", *_OUTPUTS]))
+"""The topics of every gate, without their prefix. Each queue adds one."""
 _HOUR = 3_600_000
 _SETTINGS: dict[str, dict[str, object]] = {
     "audit": {"retention.ms": -1, "retention.bytes": -1},
@@ -53,11 +56,11 @@ _USUAL_MAX_BYTES = 1_000_000
 def outputs(policy: Policy) -> list[str]:
     """The topics, without their prefix, that the gate writes in its transactions."""
     queues = [f"escalate.{queue}" for queue in policy.queues]
-    return ["state", "audit", "feedback", "execute", "events", "rerouted", *queues]
+    return [*_OUTPUTS, *queues]
 
 
 def names(policy: Policy) -> list[str]:
-    return list(dict.fromkeys([*INPUTS, "policies", "reviews", "parked", "sessions", *outputs(policy)]))
+    return list(dict.fromkeys([*NAMES, *outputs(policy)]))
 
 
 async def provision(
@@ -116,7 +119,11 @@ async def topic_settings(admin: Any, topics: Iterable[str]) -> dict[str, dict[st
 async def room(cluster: Cluster, policy: Policy) -> int:
     """The largest record batch that all of the gate's outputs accept right now."""
     async with running(cluster.admin()) as admin:
-        settings = await topic_settings(admin, [cluster.topics[name] for name in outputs(policy)])
+        return await room_in(admin, [cluster.topics[name] for name in outputs(policy)])
+
+
+async def room_in(admin: Any, topics: Iterable[str]) -> int:
+    settings = await topic_settings(admin, topics)
     return min(
         MAX_MESSAGE_BYTES, *(int(topic.get("max.message.bytes", _USUAL_MAX_BYTES)) for topic in settings.values())
     )
@@ -135,12 +142,12 @@ def require_one_count(counts: dict[str, int], asked: int | None) -> None:
         raise Incompatible(
             f"All of the gate's topics must have the same number of partitions. Most have {usual}, "
             f"but {', '.join(odd)}. "
-            "Kafka cannot take partitions away: start a gate under a new --prefix and move the agents to it."
+            "Kafka cannot take partitions away: `secondpass grow` gives all of them more."
         )
     if asked not in (None, usual):
         raise Incompatible(
-            f"The topics have {usual} partitions, not {asked}, and a subject's state cannot move between partitions. "
-            "Leave out --partitions, or start a gate under a new --prefix and move the agents to it."
+            f"The topics have {usual} partitions, not {asked}. "
+            "Leave out --partitions, or move the gate to more with `secondpass grow`."
         )
 
 

@@ -5,14 +5,16 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Self
 
+from aiokafka.errors import TopicAuthorizationFailedError
 from pydantic import ValidationError
 
 from secondpass.schemas import wire
 from secondpass.schemas.resolution import Brake, Erasure, Receipt, Resolution
-from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader, keep_following, read
 from secondpass.streams.kafka.topics import partition_of
+from secondpass.streams.views.trail_ends import read_gate_metas
 
 _AT_ONCE = 200
 
@@ -29,12 +31,18 @@ class ReviewerClient:
 
     def __init__(self, cluster: Cluster, timeout: float = 30) -> None:
         self._cluster, self._timeout = cluster, timeout
-        self._waiters: dict[tuple[str, int], list[asyncio.Future[Receipt]]] = {}
+        self._waiters: dict[tuple[str, bytes | int], list[asyncio.Future[Receipt]]] = {}
+        """By request, and the subject of a resolution or the partition that is to answer a brake."""
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             reader = await stack.enter_async_context(read(self._cluster, "events", from_end=True))
-            self._partitions = len(reader.ends)
+            # Only the first partitions are written to, and pass on what is their children's. So what one person sends
+            # arrives in order, whether through a client from before a split or one from after it.
+            self._first = len(reader.ends)
+            with suppress(NoGate, TopicAuthorizationFailedError):
+                for meta in (await read_gate_metas(self._cluster)).values():
+                    self._first = meta.first_partitions or self._first
             self._producer = await stack.enter_async_context(Producer(self._cluster))
             stack.callback(asyncio.create_task(self._listen(reader)).cancel)
             self._stack = stack.pop_all()
@@ -45,7 +53,7 @@ class ReviewerClient:
 
     async def resolve(self, resolution: Resolution) -> Receipt:
         """Raises `Unanswered`. The same resolution may then be sent again: it has its effect only once."""
-        return await self._ask(resolution, partition_of(resolution.subject, self._partitions), resolution.subject)
+        return await self._ask(resolution, partition_of(resolution.subject, self._first), resolution.subject)
 
     async def resolve_all(self, resolutions: Sequence[Resolution]) -> AsyncIterator[Receipt]:
         """Their receipts, in order. After an `Unanswered` nothing more is sent."""
@@ -59,7 +67,7 @@ class ReviewerClient:
     async def brake(self, order: Brake | Erasure) -> list[Receipt]:
         """One receipt for each partition. Raises `Unanswered` unless all of them have answered."""
         name = order.brake if isinstance(order, Brake) else "erasure"
-        asked = (self._ask(order, partition, name) for partition in range(self._partitions))
+        asked = (self._ask(order, partition, name) for partition in range(await self._cluster.partitions("events")))
         answers = await asyncio.gather(*asked, return_exceptions=True)
         for answer in answers:
             if isinstance(answer, BaseException) and not isinstance(answer, Unanswered):
@@ -74,11 +82,13 @@ class ReviewerClient:
 
     async def _ask(self, request: Resolution | Brake | Erasure, partition: int, key: str) -> Receipt:
         waiter: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        waiters = self._waiters.setdefault((request.request_id, partition), [])
+        awaited = request.request_id, key.encode() if isinstance(request, Resolution) else partition
+        waiters = self._waiters.setdefault(awaited, [])
         waiters.append(waiter)
         try:
             async with asyncio.timeout(self._timeout):
-                await self._producer.send("resolutions", wire.dumps(request), key.encode(), partition)
+                if partition < self._first:
+                    await self._producer.send("resolutions", wire.dumps(request), key.encode(), partition)
                 return await waiter
         except TimeoutError:
             raise Unanswered(
@@ -88,13 +98,14 @@ class ReviewerClient:
         finally:
             waiters.remove(waiter)
             if not waiters:
-                del self._waiters[request.request_id, partition]
+                del self._waiters[awaited]
 
     async def _listen(self, reader: Reader) -> None:
         async for records in keep_following(reader):
             for record in records if self._waiters else ():
                 with suppress(ValidationError):  # Alarms share the topic.
                     receipt = Receipt.model_validate_json(record.value or b"")
-                    for waiter in self._waiters.get((receipt.request_id, receipt.partition), ()):
-                        if not waiter.done():
-                            waiter.set_result(receipt)
+                    for whose in (record.key, receipt.partition):
+                        for waiter in self._waiters.get((receipt.request_id, whose), ()):
+                            if not waiter.done():
+                                waiter.set_result(receipt)

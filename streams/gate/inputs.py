@@ -17,7 +17,13 @@ _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _DECISIVE = ("approve", "reject", "review")
 _WAITED, _MOST_AT_ONCE = 250, 50_000
 _FEW_BYTES = 32 * 1024
-_CHANNELS: dict[str, Channel] = {"result": "results", "resolution": "resolutions", "opinion": "opinions"}
+_CHANNELS: dict[str, Channel] = {
+    "result": "results",
+    "resolution": "resolutions",
+    "brake": "resolutions",
+    "erasure": "resolutions",
+    "opinion": "opinions",
+}
 
 
 async def poll(fetcher: PartitionFetcher, *, to_the_end: bool) -> tuple[list[ConsumerRecord], Gap | None]:

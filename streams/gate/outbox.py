@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.events import Event, Step
 from secondpass.schemas import wire
-from secondpass.schemas.resolution import Alarm, Erasure, Receipt
+from secondpass.schemas.audit import Split
+from secondpass.schemas.resolution import Alarm, Brake, Erasure, Receipt
 from secondpass.schemas.state import LogMeta
 from secondpass.streams.gate.inputs import rerouting_headers
 from secondpass.streams.gate.restore import LOG_KEY, new_barrier
@@ -17,8 +18,21 @@ _FULL_STEPS, _FULL_BYTES = 1000, 2 << 20
 
 
 class Outbox:
-    def __init__(self, partition: int, partitions: int, stored: LogMeta, key: bytes | None, *, shadow: bool) -> None:
+    def __init__(
+        self,
+        partition: int,
+        partitions: int,
+        stored: LogMeta,
+        key: bytes | None,
+        *,
+        shadow: bool,
+        splits: Sequence[Split] = (),
+    ) -> None:
         self._partition, self._partitions, self._shadow = partition, partitions, shadow
+        first = splits[0].before if splits else partitions
+        self._outlet = partition % first
+        """Outputs stay where they were before any split: they keep their order, and no reader need look elsewhere."""
+        self._children = range(partition + first, partitions, first) if partition < first else ()
         self.trail = Trail(partition, stored.seq, stored.hash, key)
         self.trail.unsigned_head = bool(key and stored.seq) and stored.signature != self.trail.signature
         self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy
@@ -48,13 +62,16 @@ class Outbox:
                 self.reroute(Event.of(step.grant), partition_of(step.grant.subject, self._partitions))
             if step.notice and step.event and type(order := step.event.message) is Erasure:
                 self._announce(order, step)
+            if self._children and step.event and isinstance(step.event.message, Brake | Erasure):
+                for child in self._children:  # Its sender may not know that they exist.
+                    self.reroute(step.event, child)
             if self._shadow:
                 continue
             if step.verdict:
                 headers = [("traceparent", step.verdict.traceparent.encode())] if step.verdict.traceparent else ()
-                batch.add("feedback", partition, key, step.feedback_record(), headers)
+                batch.add("feedback", self._outlet, key, step.feedback_record(), headers)
                 if step.outlet:
-                    batch.add(step.outlet, partition, key, step.outlet_record(), headers)
+                    batch.add(step.outlet, self._outlet, key, step.outlet_record(), headers)
             for notice in (step.overtaken, step.notice):
                 if notice:
                     self.notify(notice, key)
@@ -66,10 +83,10 @@ class Outbox:
         if self._shadow:
             self.notify(step.notice)
         elif step.notice.status == "applied" and partition_of(order.subject, self._partitions) == self._partition:
-            self._batch.add("feedback", self._partition, order.subject.encode(), all_erased(order.subject, step))
+            self._batch.add("feedback", self._outlet, order.subject.encode(), all_erased(order.subject, step))
 
     def notify(self, notice: Receipt | Alarm, key: bytes | None = None) -> None:
-        self._batch.add("events", self._partition, key, wire.dumps(notice))
+        self._batch.add("events", self._outlet, key, wire.dumps(notice))
 
     def reroute(self, event: Event, home: int) -> None:
         self._batch.add("rerouted", home, (event.subject or "").encode(), event.body, rerouting_headers(event))

@@ -89,7 +89,12 @@ class PartitionTask:
             del stored
             give_back_memory()
             outbox = Outbox(
-                partition, options.settings.partitions, position, options.audit_key, shadow=cluster.topics.shadow
+                partition,
+                options.settings.partitions,
+                position,
+                options.audit_key,
+                shadow=cluster.topics.shadow,
+                splits=core.splits,
             )
             outbox.sealer = Sealer(keys, core) if keys else None
             clock, first = Clock(not_before=core.now), True
@@ -142,7 +147,9 @@ class PartitionTask:
         if core.unfilled:
             # The trail is read up to this switch's own record. Retention may have deleted every one before it.
             await writer.commit(outbox.cut(core.changes())[0])
-            earlier = await self._policies.earlier_actions(rulebook, self.partition, core.unfilled, outbox.trail.seq)
+            earlier = await self._policies.earlier_actions(
+                rulebook, self.partition, core.splits, core.unfilled, outbox.trail.seq
+            )
             for backfill in earlier.backfills(settings.max_bytes, by_subject=bool(outbox.sealer)):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:

@@ -5,7 +5,7 @@ The latest change wins. A pushed policy stands, across restarts too, until some 
 
 import asyncio
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,17 +18,17 @@ from secondpass.agents.engine.backfilling import EarlierActions
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.state import GATE_KEY
-from secondpass.schemas.audit import Configuration
+from secondpass.schemas.audit import Configuration, Split
 from secondpass.schemas.base import wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
-from secondpass.schemas.state import GATE_META
+from secondpass.schemas.state import GateMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.kafka.keys import read_opened
+from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.observer import Observer
-from secondpass.streams.views.trail_ends import read_latest, read_trail_ends
+from secondpass.streams.views.trail_ends import read_gate_metas, read_trail_ends
 
 log = logging.getLogger(__name__)
 
@@ -86,12 +86,13 @@ class Policies:
         options = self.options
         options.require(rulebook)
         await self.require_topics(rulebook)
-        metas = await read_latest(options.cluster, GATE_KEY) if partitions else {}
-        for partition in partitions:
-            meta = GATE_META.validate_json(metas.get(partition) or b"{}")
+        # Of them all: one that was added has no state to say so, and would decide afresh what others remember.
+        for meta in (metas := await read_gate_metas(options.cluster)).values():
             configuration.require_same_partitions(meta, options.settings.partitions)
+        for partition in partitions:
+            meta = metas.get(partition, GateMeta())
             if names := configuration.new_windows(meta, rulebook, wall_clock()):
-                earlier = await self.earlier_actions(rulebook, partition, names)
+                earlier = await self.earlier_actions(rulebook, partition, meta.splits, names)
                 if earlier.uncounted and not accept_empty_windows:
                     cause = "The audit trail lacks some past actions, or what the policy reads of them"
                     configuration.require_full_windows(names.values(), cause)
@@ -105,13 +106,35 @@ class Policies:
         configuration.require_fit(Event.of(Configuration(policy=rulebook.policy, settings=settings)), settings)
 
     async def earlier_actions(
-        self, rulebook: Rulebook, partition: int, keys: Iterable[str], until_seq: int | None = None
+        self, rulebook: Rulebook, partition: int, splits: list[Split], keys: Iterable[str], until_seq: int | None = None
     ) -> EarlierActions:
         """Reads the audit to its end, or to `until_seq`. It goes on from where a check stopped, to be short."""
         name, keys = (rulebook.policy.digest, partition), frozenset(keys)
         earlier, offset = self._scans.pop(name, (None, None))
+
+        def is_ours(subject: str) -> bool:
+            return not splits or partition_of(subject, splits[-1].partitions) == partition
+
         if earlier is None or earlier.keys != keys:
             earlier, offset = EarlierActions(rulebook, keys, wall_clock()), None
+            for parent in sorted({split.parent for split in splits} - {partition}):
+                await self._read_trail(earlier, parent, is_ours, None, None)
+                earlier.seq = 0
+        offset = await self._read_trail(earlier, partition, is_ours, offset, until_seq)
+        if until_seq is None:
+            self._scans[name] = earlier, offset
+            asyncio.get_running_loop().call_later(_SCAN_KEPT, self._scans.pop, name, None)
+        return earlier
+
+    async def _read_trail(
+        self,
+        earlier: EarlierActions,
+        partition: int,
+        is_ours: Callable[[str], bool],
+        offset: int | None,
+        until_seq: int | None,
+    ) -> int:
+        """Returns the offset to go on from."""
         async with (
             asyncio.timeout(_STALLED) as patience,
             read_opened(self.options.cluster, "audit", [partition]) as reader,
@@ -128,14 +151,13 @@ class Policies:
                     parsed = orjson.loads(record.value)
                     if not earlier.seq and parsed["seq"] > 1 and record.offset <= first + 2:  # Retention has cut it.
                         earlier.uncounted += record.timestamp > earlier.since
-                    earlier.follow(parsed)
+                    earlier.seq = parsed["seq"]
+                    if "subject" not in parsed or is_ours(parsed["subject"]):
+                        earlier.follow(parsed)
                 offset = records[-1].offset + 1
                 patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
                 await asyncio.sleep(0)
-        if until_seq is None:
-            self._scans[name] = earlier, offset
-            asyncio.get_running_loop().call_later(_SCAN_KEPT, self._scans.pop, name, None)
-        return earlier
+        return offset
 
     async def watch_file(self) -> None:
         """An edit that cannot be used is logged, and the policy in force stays."""

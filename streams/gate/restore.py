@@ -9,11 +9,10 @@ from uuid import uuid4
 from aiokafka import ConsumerRecord
 from aiokafka.errors import KafkaError
 
-from secondpass.agents.engine.core import Incompatible, require_same_partitions
+from secondpass.agents.engine.core import Incompatible
 from secondpass.agents.store.disk import DiskStore
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
-from secondpass.schemas.state import GATE_META, Table
+from secondpass.schemas.state import Table
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.transactions import Batch, Writer
@@ -63,7 +62,6 @@ async def restore(
         stored, writer.on_commit = disk.not_expiring(), partial(_save, disk, partition)
     if LOG_KEY not in stored:
         await _require_no_history(cluster, partition)
-        await _require_not_added(cluster)
     return stored
 
 
@@ -112,12 +110,3 @@ async def _require_no_history(cluster: Cluster, partition: int) -> None:
                 f"Partition {partition} has an audit trail but {cluster.topics['state']} is empty, so the gate would "
                 "decide old proposals again. Restore that topic, or start a gate under a new --prefix."
             )
-
-
-async def _require_not_added(cluster: Cluster) -> None:
-    """A partition that was added has no state to say so, and would decide afresh for subjects that others remember."""
-    async with asyncio.timeout(_STALLED), read(cluster, "state") as reader:
-        async for records in reader.to_end():
-            if stored := next((record.value for record in records if record.key == GATE_KEY), None):
-                return require_same_partitions(GATE_META.validate_json(stored), len(reader.ends))
-    return None

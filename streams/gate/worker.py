@@ -114,8 +114,8 @@ class GateWorker:
             self._changed.clear()
             if max(self._assigned, default=0) >= self._options.settings.partitions:
                 raise Incompatible(
-                    f"{self._options.cluster.topics['proposed']} has gained partitions, and a subject's state cannot "
-                    "move between partitions. Start a gate under a new --prefix and move the agents to it."
+                    f"{self._options.cluster.topics['proposed']} has gained partitions. "
+                    "Start this worker again once `secondpass grow` has moved the gate to them."
                 )
             for partition in self._assigned - self._tasks.keys():
                 self._tasks[partition] = PartitionTask(partition, self._options, self.policies, context, self._settled)

@@ -39,6 +39,15 @@ class Reader:
             positions = [(await self.consumer.position(partition), partition) for partition in self.starts]
             self.done = sum(min(at, self.ends[partition]) - self.starts[partition] for at, partition in positions)
 
+    async def take_in_new_partitions(self) -> None:
+        """For a reader of a whole topic. It reads them from their start."""
+        if added := dict.fromkeys(await new_partitions(self.consumer), 0):
+            positions = {partition: await self.consumer.position(partition) for partition in self.ends}
+            self.consumer.assign([*positions, *added])
+            for partition, offset in (positions | added).items():
+                self.consumer.seek(partition, offset)
+            self.ends = self.ends | added
+
     async def follow(self) -> AsyncIterator[list[ConsumerRecord]]:
         """Batches from where the reader stands, for ever."""
         while True:
@@ -46,6 +55,14 @@ class Reader:
                 if self.opener:
                     await self.opener(records)
                 yield records
+
+
+async def new_partitions(consumer: AIOKafkaConsumer) -> set[TopicPartition]:
+    """Those of its one topic that it has not been assigned."""
+    await client_of(consumer).force_metadata_update()
+    [topic] = {partition.topic for partition in consumer.assignment()}
+    known = {TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic) or ()}
+    return known.difference(consumer.assignment())
 
 
 async def keep_following(reader: Reader) -> AsyncIterator[list[ConsumerRecord]]:

@@ -73,6 +73,8 @@ class Cases:
         self._by_partition: dict[str, dict[tuple[int, bytes], bytes]] = {Table.META: {}, Table.EXPERIENCE: {}}
         self._sampled: dict[bytes, int] = {}
         """The flagged ones that wait for a spot check, each with its place in a shuffled order."""
+        self._homes: dict[bytes, int] = {}
+        """By key, the partition that each row of those tables came from."""
         self._claims: dict[bytes, str] = {}
         self._departures: OrderedDict[bytes, Departure] = OrderedDict()
         self._changed = asyncio.Event()
@@ -84,6 +86,8 @@ class Cases:
             if not key or key[0] not in self._letters:
                 continue
             table, name = chr(key[0]), key[2:]
+            if self._homes.get(Table.CASE.key(name) if table == Table.ENDED else key, 0) > partition:
+                continue  # A split has moved it to a child, whose records may be read before its parent's.
             if table in (Table.CASE, Table.BODY):
                 touched[name] = None
             elif table == Table.FLAGGED:
@@ -91,6 +95,7 @@ class Cases:
                 _store(self._sampled, name, crc32(value) if value and chosen else None)
             if table in self._tables:
                 _store(self._tables[table], name, value)
+                _store(self._homes, key, partition if value and partition else None)
             elif table == Table.META and name == b"policy":
                 with suppress(ValidationError):  # One of a later release: the console then does without.
                     self.policy = Policy.model_validate(orjson.loads(value or b"null"))

@@ -86,7 +86,8 @@ async def _follow(reader: Reader, cases: Cases) -> None:
         while True:
             try:
                 await asyncio.wait_for(reader.consumer.end_offsets(list(reader.ends)), _SILENCE)
-                cases.in_touch = True
+                await asyncio.wait_for(reader.take_in_new_partitions(), _SILENCE)
+                cases.in_touch, cases.partitions = True, len(reader.ends)
             except (KafkaError, TimeoutError):
                 cases.in_touch = False
             await asyncio.sleep(2)

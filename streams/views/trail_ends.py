@@ -3,7 +3,7 @@
 from aiokafka import TopicPartition
 from pydantic import ValidationError
 
-from secondpass.schemas.state import LogMeta, Table
+from secondpass.schemas.state import GATE_META, GateMeta, LogMeta, Table
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.reading import Reader, read
 
@@ -15,6 +15,12 @@ async def read_trail_ends(cluster: Cluster) -> dict[int, LogMeta]:
     return {
         partition: end for partition, value in (await read_latest(cluster, _KEY)).items() if (end := _parsed(value))
     }
+
+
+async def read_gate_metas(cluster: Cluster) -> dict[int, GateMeta]:
+    """By partition. One that no gate has run is left out."""
+    found = await read_latest(cluster, Table.META.key(b"gate"))
+    return {partition: GATE_META.validate_json(value) for partition, value in found.items() if value}
 
 
 async def read_latest(cluster: Cluster, key: bytes) -> dict[int, bytes | None]:
