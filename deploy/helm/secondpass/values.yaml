@@ -34,6 +34,8 @@ gate:
   # Workers beyond the number of partitions stand by.
   replicas: 2
   workers: 1
+  # Seals each subject's data in the audit, so that `secondpass erase` can make it unreadable. It stays on for good.
+  erasable: false
   # Each pod's volume for --state-dir. It is a cache, so it needs no backup. It must hold every partition that the pod
   # may take over. With an empty size, the gate is a Deployment and keeps its state in memory.
   disk:

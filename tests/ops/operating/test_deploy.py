@@ -69,6 +69,7 @@ def test_the_chart_is_valid_kubernetes_and_scales_each_part_alone(tmp_path):
     [gate] = deployments["gate"]["template"]["spec"]["containers"]
     assert {"name": "SECONDPASS_SERVICE", "value": "crm=crm:find ledger=https://ledger.internal/api"} in gate["env"]
     assert {"name": "SECONDPASS_WORKERS", "value": "2"} in gate["env"]
+    assert "SECONDPASS_ERASABLE" not in json.dumps(gate)  # It cannot be turned off again.
     assert "gate" not in json.dumps(deployments["critic"])
 
 
@@ -120,13 +121,14 @@ def moved(variables, files, broker, prefix):
 
 
 def chart_containers(directory):
-    manifests = rendered(directory)
+    manifests = rendered(directory, gate={"erasable": True})
     for name in ("gate", "critic", "console"):
         [container] = manifests[WORKLOADS[name == "gate"], name]["spec"]["template"]["spec"]["containers"]
         [(file, text)] = manifests["ConfigMap", name]["data"].items()
         (directory / name).write_text(text)
         files = {f"{container['volumeMounts'][0]['mountPath']}/{file}": directory / name, STATE: directory / "state"}
         variables = {each["name"]: each["value"] for each in container["env"]}
+        assert variables.get("SECONDPASS_ERASABLE") == ("true" if name == "gate" else None)
         port = variables.get("SECONDPASS_CONSOLE_PORT") or variables["SECONDPASS_MONITOR"].partition(":")[2]
         assert container["ports"][0]["containerPort"] == int(port)
         paths = [probe["httpGet"]["path"] for key, probe in container.items() if "Probe" in key and "httpGet" in probe]

@@ -35,6 +35,7 @@ app.kubernetes.io/component: {{ last . }}
 {{- with $part.workers }}{{ $_ := set $env "SECONDPASS_WORKERS" . }}{{ end }}
 {{- end }}
 {{- if eq (last .) "gate" }}
+{{- with $part.erasable }}{{ $_ := set $env "SECONDPASS_ERASABLE" . }}{{ end }}
 {{- if ($part.disk).size }}{{ $_ := set $env "SECONDPASS_STATE_DIR" "/var/lib/secondpass/state" }}{{ end }}
 {{- $services := list }}
 {{- range $name, $target := $values.services }}
