@@ -16,6 +16,7 @@ from secondpass.streams.executor.attempts import Attempts, Handler
 from secondpass.streams.executor.parked_actions import DEFAULT_NAME
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.kafka.producer import REFUSALS, Producer
 
 log = retry_logger(__name__)
@@ -66,6 +67,7 @@ class Executor:
 
         async def main() -> None:
             stop = asyncio.Event()
+            asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     asyncio.get_running_loop().add_signal_handler(number, stop.set)
