@@ -98,8 +98,8 @@ def switch(state: State, change: Configuration) -> None:
     meta.kept_for = {key: max(window, before.get(key, 0)) for key, window in windows.items()}
     if meta.policy != policy.digest:
         meta.pushed, meta.policy_since = change.pushed, state.now
-        for case in state.cases:  # Its places stay taken, but it must ask for them again, since a cap may be lower.
-            if case.places:
+        for case in state.cases.active():
+            if case.places:  # They stay taken, but it must ask for them again, since a cap may be lower.
                 case.places = dict.fromkeys(case.places)
                 state.cases.save(case)
         if state.stored_policy:
@@ -107,7 +107,7 @@ def switch(state: State, change: Configuration) -> None:
     meta.policy, meta.settings, meta.core_version = policy.digest, state.settings, rulebook.core_version
     state.stored_policy = wire.dumps(policy)
     state.changelog.put(POLICY_KEY, state.stored_policy)
-    for case in state.cases:  # Answers to another policy's questions do not count, so those are asked anew.
+    for case in state.cases.active():  # Answers to another policy's questions do not count, so those are asked anew.
         if case.inquiry and case.inquiry.policy != policy.digest:
             case.wake_at = state.now
         elif case.phase == "reviewing" and not case.inquiry and case.action:  # A stand-in has no timer.

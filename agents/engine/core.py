@@ -127,7 +127,8 @@ class Core:
         timer = self._state.cases.next_timer()
         if timer is None or timer[0] > max(now, self._state.now):
             return None
-        case, step = timer[1], self._begin(None, now)
+        case, step = self._state.cases.get(*timer[1:]), self._begin(None, now)
+        assert case is not None
         step.subject, step.id = case.subject, case.id
         return self._run(step, self._resume, case)
 
@@ -212,7 +213,7 @@ class Core:
     def next_timer_case(self) -> tuple[str, str] | None:
         """The subject and id of the case that it is for."""
         timer = self._state.cases.next_timer()
-        return (timer[1].subject, timer[1].id) if timer else None
+        return timer[1:] if timer else None
 
     def standing(self, subject: str, id: str) -> Verdict | None:
         """The latest verdict on an identity, marked as a repeat."""
@@ -233,7 +234,7 @@ class Core:
         One that cannot be made again, as after an upgrade, must not stop the partition. It runs into its deadline.
         """
         state = self._state
-        for case in state.cases:
+        for case in state.cases.active():
             if case.phase == "reviewing" and case.action and case.policy == self.policy and not case.inquiry:
                 with suppress(Exception):
                     yield state.rulebook.actions[case.action].brief, reviews.outstanding(state, case)
@@ -241,7 +242,7 @@ class Core:
     def outstanding_lookups(self) -> Iterator[LookupRequest]:
         """Likewise. Requests for places were committed with their step, and must not be sent again."""
         state = self._state
-        for case in state.cases:
+        for case in state.cases.active():
             if case.inquiry and case.action and case.inquiry.policy == self.policy:
                 edit = case.inquiry.resolution.arguments if case.inquiry.resolution else None
                 with suppress(Exception):

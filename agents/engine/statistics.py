@@ -52,15 +52,13 @@ class Statistics:
 
     def escalated(self) -> Counter[tuple[str | None, bool]]:
         """By queue, and by whether its SLA is breached. This walks every open case."""
-        cases = (case for case in self._state.cases if case.phase == "escalated")
-        return Counter((case.verdict.queue, case.breached) for case in cases if case.verdict)
+        return Counter((queue, breached) for queue, breached, _ in self._state.cases.escalations())
 
     def oldest_escalations(self) -> dict[str | None, Millis]:
         """By queue, when its oldest case first escalated. This walks every open case."""
         oldest: dict[str | None, Millis] = {}
-        for case in self._state.cases:
-            if case.phase == "escalated" and case.verdict and (at := case.escalated_at) is not None:
-                oldest[case.verdict.queue] = min(at, oldest.get(case.verdict.queue, at))
+        for queue, _, at in self._state.cases.escalations():
+            oldest[queue] = min(at, oldest.get(queue, at))
         return oldest
 
     def shared_limits(self) -> Iterator[tuple[str, str, float]]:

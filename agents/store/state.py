@@ -16,7 +16,7 @@ from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Message, Millis, to_millis, to_time
 from secondpass.schemas.policy import Budget
 from secondpass.schemas.proposal import idempotency_key
-from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Rounds, Table, identity
+from secondpass.schemas.state import GATE_META, Ended, GateMeta, Rounds, Table, identity
 from secondpass.schemas.verdict import Verdict
 
 GATE_KEY = Table.META.key(b"gate")
@@ -58,16 +58,14 @@ class State:
         self.now = self.meta.clock
         self.stored_policy = stored.get(POLICY_KEY)
         # Copied whole and then thinned. Grown key by key, it would leave its smaller tables behind in the heap.
-        expiring, cases = dict(stored), []
+        expiring = dict(stored)
         for key in [key for key in stored if key[0] in NOT_EXPIRING]:
             value = expiring.pop(key)
             if key[0] == _CASE:
-                cases.append((CASE.validate_json(value), stored.get(Table.BODY.key(key[2:]))))
+                self.cases.restore(value, stored.get(Table.BODY.key(key[2:])))
         self.memory.restore(expiring)
         self.finding_counts = FindingCounts(self.memory)
         self.history = History(self.memory, self.cases)
-        for case, body in sorted(cases, key=lambda pair: pair[0].number):
-            self.cases.restore(case, body)
 
     def use(self, rulebook: Rulebook, settings: Settings) -> None:
         self.rulebook, self.settings, self.first_version = rulebook, settings, rulebook.core_version == 1
@@ -75,12 +73,7 @@ class State:
         self.has_shared_limits = not self.first_version and any(limit.scope == "all" for limit in limits)
 
     def rows(self) -> dict[bytes, bytes]:
-        rows = dict(self.memory.items(b"")) | {GATE_KEY: wire.dumps(self.meta)}
-        for case in self.cases:
-            rows[Table.CASE.key(name := identity(case.subject, case.id))] = case.record()
-            if body := self.cases.body(case):
-                rows[Table.BODY.key(name)] = body
-        return rows
+        return dict([*self.memory.items(b""), *self.cases.rows(), (GATE_KEY, wire.dumps(self.meta))])
 
     def advance(self, now: Millis) -> None:
         """The clock never goes back."""

@@ -64,7 +64,7 @@ def run_until_signalled(main: Callable[[asyncio.Event], Coroutine[Any, Any, None
 
     # The state is millions of objects with no cycles among them. Walking it often would cost more as it grows.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
+    gc.set_threshold(200_000, 2, 200)
     if sys.platform == "win32":
         asyncio.run(supervised())
     else:
