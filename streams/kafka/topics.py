@@ -1,16 +1,30 @@
 """The names of one gate's topics, and which partition a subject belongs to."""
 
 import re
+import struct
 from dataclasses import dataclass
 from functools import lru_cache
 
-from aiokafka.partitioner import murmur2
+_MURMUR, _WORD = 0x5BD1E995, 0xFFFFFFFF
 
 
 @lru_cache(maxsize=65_536)
 def partition_of(subject: str, partitions: int) -> int:
     """As Kafka's Java client partitions by key. librdkafka differs, which is why the gate reroutes."""
-    return int(murmur2(subject.encode()) & 0x7FFFFFFF) % partitions
+    return (_murmur2(subject.encode()) & 0x7FFFFFFF) % partitions
+
+
+def _murmur2(key: bytes) -> int:
+    """By words. aiokafka's goes by bytes, which for a new subject costs more than fetching its record."""
+    words, spare = divmod(len(key), 4)
+    hash = 0x9747B28C ^ len(key)
+    for word in struct.unpack_from(f"<{words}I", key):
+        word = word * _MURMUR & _WORD
+        hash = (hash * _MURMUR ^ (word ^ word >> 24) * _MURMUR) & _WORD
+    if spare:
+        hash = (hash ^ int.from_bytes(key[-spare:], "little")) * _MURMUR & _WORD
+    hash = (hash ^ hash >> 13) * _MURMUR & _WORD
+    return hash ^ hash >> 15
 
 
 @dataclass(frozen=True)
