@@ -16,7 +16,7 @@ from decimal import Decimal
 from functools import lru_cache
 from hashlib import blake2b
 from heapq import merge
-from itertools import chain
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ from pydantic import TypeAdapter
 
 from secondpass.agents.store.database import GROUP_BYTES, IN_ORDER, ONE_GROUP, UNLOGGED, open_database
 from secondpass.agents.store.expiring import ExpiringStore, adjust
-from secondpass.agents.store.groups import FOREVER, NOT_EXPIRING, Entry, Listing, Totals, describe
+from secondpass.agents.store.groups import FOREVER, NOT_EXPIRING, ZERO, Entry, Listing, Totals, describe
 from secondpass.schemas.base import Millis
 from secondpass.schemas.state import Table
 
@@ -71,7 +71,8 @@ class DiskStore(ExpiringStore):
         """What the database has for each key in `_values`, where None stands for a key that is deleted."""
         self._iterators: list[Any] = []
         """They cost more to make than to move, and each is good until the next write."""
-        self._swept: Millis = -1
+        self._floors = {_EXPIRY: b""}
+        """By group, an index key that none lies before. RocksDB would walk past every deleted one."""
         self.open: Callable[[bytes, bytes], bytes | None] | None = None
         """For an erasable gate, whose records lie here sealed as they are on the topic."""
         self._gained: dict[str, int] = {}
@@ -169,27 +170,19 @@ class DiskStore(ExpiringStore):
     def _due(self, now: Millis) -> Iterator[bytes]:
         if self.failure:
             raise self.failure
-        for forget_at, _, key, _, _ in self.entries(_EXPIRY, self._swept):
-            if forget_at > now:
-                break
-            self._swept = forget_at - 1  # RocksDB would walk past every deleted entry before it.
-            yield key
+        return (entry[2] for entry in takewhile(lambda entry: entry[0] <= now, self.entries(_EXPIRY)))
 
     def _index(self, batch: Any, key: bytes, before: bytes | None, stored: bytes | None) -> Sequence[Listing]:
         filed_for, unlisted = (FOREVER, ()) if before is None else describe(key, before)
         forget_at, listings = (FOREVER, ()) if stored is None else describe(key, stored)
-        length = len(key)
-        if filed_for < FOREVER:
-            batch.delete(_prefix(_EXPIRY) + _RANK.pack(filed_for, length) + key)
-        for group, entry in unlisted:
-            batch.delete(_prefix(group) + _RANK.pack(entry[0], length) + key)
-        if forget_at < FOREVER:
-            batch.put(_prefix(_EXPIRY) + _RANK.pack(forget_at, length) + key, b"00")
-            self._swept = min(self._swept, forget_at - 1)
-        for group, (until, _, _, amount, reserved) in listings:
-            batch.put(_prefix(group) + _RANK.pack(until, length) + key, f"{reserved:d}{amount}".encode())
+        for group, (until, length, _, _, _) in _with_expiry(key, filed_for, unlisted):
+            batch.delete(_prefix(group) + _RANK.pack(until, length) + key)
+        for group, (until, length, _, amount, reserved) in _with_expiry(key, forget_at, listings):
+            batch.put(listed := _prefix(group) + _RANK.pack(until, length) + key, f"{reserved:d}{amount}".encode())
+            if listed < self._floors.get(group, b""):
+                self._floors[group] = listed
             self._gained[group] = gained = self._gained.get(group, 0) + 1
-            if gained % _LARGE == 0 and group not in self.header.totals:
+            if gained % _LARGE == 0 and group != _EXPIRY and group not in self.header.totals:
                 self._growing.add(group)
         self.header.records += (stored is not None) - (before is not None)
         if self.header.totals:
@@ -205,8 +198,8 @@ class DiskStore(ExpiringStore):
                 totals.add(entry, 1)
             if totals.count >= _LARGE:
                 self.header.totals[group] = totals
-        if len(self._gained) > _MOST_COUNTED:
-            self._gained.clear()
+        if max(len(self._gained), len(self._floors)) > _MOST_COUNTED:
+            self._gained, self._floors = {}, {_EXPIRY: self._floors[_EXPIRY]}
 
     def _opened(self, key: bytes, stored: bytes | None) -> bytes | None:
         try:
@@ -227,7 +220,9 @@ class DiskStore(ExpiringStore):
             if reverse:
                 cursor.seek_for_prev(prefix + b"\xff")
             else:
-                cursor.seek(prefix + _RANK.pack(after + 1, 0))
+                cursor.seek(max(prefix + _RANK.pack(after + 1, 0), self._floors.get(group, b"")))
+                if after == -1 and cursor.valid() and cursor.key().startswith(prefix):
+                    self._floors[group] = cursor.key()
             while cursor.valid() and (key := cursor.key()).startswith(prefix):
                 until, length = _RANK.unpack_from(key, GROUP_BYTES)
                 if until <= after:
@@ -258,6 +253,10 @@ class DiskStore(ExpiringStore):
             yield
         except Exception as error:
             raise self.fail(error) from error
+
+
+def _with_expiry(key: bytes, forget_at: Millis, listings: Sequence[Listing]) -> Sequence[Listing]:
+    return listings if forget_at == FOREVER else [*listings, (_EXPIRY, (forget_at, len(key), key, ZERO, False))]
 
 
 @lru_cache(maxsize=4096)
