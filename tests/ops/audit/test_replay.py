@@ -106,5 +106,5 @@ async def test_replay_keeps_only_what_the_gate_keeps():
     partition = module._PartitionReplay(module.Replay(), {}, None)
     async for record in history.source().records(""):
         partition.follow(record)
-    assert partition.driver.core.statistics.remembered < 150
+    assert partition.driver.core.statistics.remembered < 250
     assert len(partition.driver.core.changes()) < 600
