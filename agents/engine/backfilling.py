@@ -63,6 +63,10 @@ class EarlierActions:
         self.seq = 0
         self.uncounted = 0
         """Executions that a window should count, and whose amount or key cannot be worked out."""
+        self.deleted = False
+        """A window reaches back before the trail's first remaining record."""
+        self.accepted = False
+        """The latest policy came into force with `--accept-empty-windows`."""
         self._open: dict[tuple[str, str], dict[str, Any]] = {}
         self._ended: list[EarlierAction] = []
         self._latest: dict[tuple[str, str], int] = {}
@@ -74,6 +78,8 @@ class EarlierActions:
             self._open.setdefault(key, given)
         elif record["event"] == "lookup" and given and key in self._open and given["status"] == "found":
             self._open[key]["facts"] = (self._open[key].get("facts") or {}) | {given["name"]: given.get("value")}
+        elif record["event"] == "policy" and given:
+            self.accepted = given["accept_empty_windows"]
         elif record["event"] == "erasure" and record.get("notice", {}).get("status") == "applied":
             self._forget(key[0])
         if said and said.get("result") and key in self._latest:

@@ -74,6 +74,7 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
         ("transactional-id", "Write"): "policy-admin",
     },
     "auditor": {("topic", "Read"): "audit state keys"},
+    "archiver": {("topic", "Read"): "audit state", ("topic", "Delete"): "audit"},
     "eraser": {
         ("topic", "Read"): "audit keys parked events",
         ("topic", "Write"): "resolutions keys",

@@ -12,6 +12,7 @@ from functools import partial
 
 from aiokafka.errors import KafkaError
 
+from secondpass.agents.engine.configuration import require_full_windows
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event
@@ -141,7 +142,8 @@ class PartitionTask:
         settings = self._options.settings_for(self.partition, room, erasable=bool(outbox.sealer))
         pushed = request and Pushed(request_id=request.request_id, by=request.by, note=request.note)
         driver = Driver(lambda step: outbox.add([step]), core, stored=True)
-        driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed)
+        accept = (request or self._options).accept_empty_windows
+        driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed, accept_empty_windows=accept)
         if not request:
             outbox.file_policy = change.file_policy
         if core.unfilled:
@@ -150,6 +152,8 @@ class PartitionTask:
             earlier = await self._policies.earlier_actions(
                 rulebook, self.partition, core.splits, core.unfilled, outbox.trail.seq
             )
+            if earlier.deleted and not (accept or earlier.accepted):  # Since the check, which would have refused it.
+                require_full_windows(core.unfilled, "The audit trail's start has just been deleted")
             for backfill in earlier.backfills(settings.max_bytes, by_subject=bool(outbox.sealer)):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import orjson
@@ -19,13 +20,14 @@ from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Configuration, Split
-from secondpass.schemas.base import wall_clock
+from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.state import GateMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.kafka.keys import read_opened
+from secondpass.streams.kafka.reading import read
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.observer import Observer
 from secondpass.streams.views.trail_ends import read_gate_metas, read_trail_ends
@@ -93,7 +95,7 @@ class Policies:
             meta = metas.get(partition, GateMeta())
             if names := configuration.new_windows(meta, rulebook, wall_clock()):
                 earlier = await self.earlier_actions(rulebook, partition, meta.splits, names)
-                if earlier.uncounted and not accept_empty_windows:
+                if (earlier.uncounted or earlier.deleted) and not accept_empty_windows:
                     cause = "The audit trail lacks some past actions, or what the policy reads of them"
                     configuration.require_full_windows(names.values(), cause)
 
@@ -139,25 +141,32 @@ class Policies:
             asyncio.timeout(_STALLED) as patience,
             read_opened(self.options.cluster, "audit", [partition]) as reader,
         ):
-            [(source, first)] = reader.starts.items()
+            [source], began = reader.starts, offset or 0
             if offset is None:
                 found = (await reader.consumer.offsets_for_times({source: max(0, earlier.read_from)}))[source]
                 offset = found.offset if found else reader.ends[source]
-                earlier.uncounted += not found and first > 0  # Retention has deleted all of it.
             reader.consumer.seek(source, offset)
             batches = reader.to_end() if until_seq is None else reader.follow()
             while earlier.seq < (until_seq or earlier.seq + 1) and (records := await anext(batches, None)):
                 for record in records:
                     parsed = orjson.loads(record.value)
-                    if not earlier.seq and parsed["seq"] > 1 and record.offset <= first + 2:  # Retention has cut it.
-                        earlier.uncounted += record.timestamp > earlier.since
                     earlier.seq = parsed["seq"]
                     if "subject" not in parsed or is_ours(parsed["subject"]):
                         earlier.follow(parsed)
                 offset = records[-1].offset + 1
                 patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
                 await asyncio.sleep(0)
+        # Afterwards, since a reader passes without a word over records that are deleted in front of it.
+        earlier.deleted |= await self._starts_after(partition, began, earlier.since)
         return offset
+
+    async def _starts_after(self, partition: int, offset: int, time: Millis) -> bool:
+        """Whether records that are later than both may have been deleted."""
+        async with asyncio.timeout(_STALLED), read(self.options.cluster, "audit", [partition]) as reader:
+            if max(reader.starts.values()) <= offset:
+                return False
+            records = await anext(reader.to_end(), None)
+        return not records or to_millis(datetime.fromisoformat(orjson.loads(records[0].value)["at"])) > time
 
     async def watch_file(self) -> None:
         """An edit that cannot be used is logged, and the policy in force stays."""

@@ -103,7 +103,7 @@ def give_back_memory() -> None:
 
 async def _require_no_history(cluster: Cluster, partition: int) -> None:
     async with asyncio.timeout(_STALLED), read(cluster, "audit", [partition]) as reader:
-        async for _ in reader.to_end():
+        if any(reader.starts.values()) or await anext(reader.to_end(), None):  # It may all have been deleted.
             if partition in await read_latest(cluster, LOG_KEY):
                 raise KafkaError("another worker has taken the partition over since our barrier")
             raise Incompatible(
