@@ -57,8 +57,6 @@ class Service:
         options, cluster = self._options, self._options.cluster
         asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
         partitions = await self._provision()
-        if options.erasable and self._role != "critic":
-            await make_erasable(cluster, options.rulebook.policy, self._replication)
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
                 from secondpass.streams.critic.worker import (
@@ -97,9 +95,12 @@ class Service:
             self.started.set()
 
     async def _provision(self) -> int:
-        cluster = self._options.cluster
+        cluster, policy = self._options.cluster, self._options.rulebook.policy
         if self._role == "critic":
             # It may see its own two topics and no others, so making them is left to a gate that has the rights.
             with suppress(Exception):
                 return await cluster.partitions("reviews")
-        return await provision(cluster, self._options.rulebook.policy, self._partitions, self._replication)
+        partitions = await provision(cluster, policy, self._partitions, self._replication)
+        if self._options.erasable and self._role != "critic":
+            await make_erasable(cluster, policy, self._replication)
+        return partitions

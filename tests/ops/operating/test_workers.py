@@ -80,7 +80,7 @@ def test_workers_act_as_one_gate_through_a_crash_a_push_and_ctrl_c(broker, prefi
     port = free_port()
     with ModelServer() as model, receiver() as chat, Reader(broker, f"{prefix}.feedback") as feedback:
         flags = ["--workers", 3, "--monitor", port, "--json", "--critic-timeout", "60s", "--session-timeout", "3s"]
-        flags += ["--state-dir", tmp_path / "state"]
+        flags += ["--erasable", "--state-dir", tmp_path / "state"]
         env = {"SECONDPASS_CRITIC_CONCURRENCY": 3, "CHAT_URL": chat.url}
         with service(broker, prefix, write_policy(tmp_path), *flags, *model.flags, env=env) as command:
             assert "starting 2 of 3 workers" in command.output
