@@ -1,6 +1,6 @@
 """The gate's writer and fetchers on confluent-kafka, to be measured against those in streams/kafka.
 
-It leaves out what would only slow it: authentication, and noticing a gap, a truncation or a topic that was made anew.
+It leaves out what would only slow it: authentication, `--state-dir`, and noticing that an input has lost records.
 Its calls block, so each that waits for the broker is made in a thread.
 """
 
@@ -40,13 +40,16 @@ class Writer:
         """librdkafka adds a partition to its transaction only when it has a record for it."""
 
     async def commit(self, batch: Batch) -> int:
+        offsets = [-1]
         self._producer.begin_transaction()
         for (name, partition), records in batch.records.items():
             topic, produce = self._topics[name], self._producer.produce
+            report = (lambda _, message: offsets.append(message.offset())) if name == "state" else None
             for key, value, headers in records:
-                produce(topic, value, key, partition, headers=list(headers) or None)
+                produce(topic, value, key, partition, report, headers=list(headers) or None)
+                report = None  # Only the first one's offset is wanted.
         await _call(self._thread, self._producer.commit_transaction, TIMEOUT)
-        return -1  # Only `--state-dir` needs the offset.
+        return offsets[-1]
 
 
 class PartitionFetcher:
