@@ -1,5 +1,6 @@
 """The store on disk: it decides as the one in memory does, and damage never reads as an absence."""
 
+import os
 import random
 import shutil
 from decimal import Decimal
@@ -8,14 +9,16 @@ from itertools import count
 import pytest
 
 from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.events import read_record
 from secondpass.agents.store import disk, expiring, groups
 from secondpass.agents.store.disk import DiskStore, StoreFailed
 from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.limits import Limits, Place
 from secondpass.agents.store.state import GATE_KEY
+from secondpass.schemas.audit import Origin, Settings
 from secondpass.schemas.state import GATE_META
 from tests.agents.simulation import cluster, world
-from tests.support.core import seeds
+from tests.support.core import START, policy, seeds
 
 CHECKPOINT = (7, b"barrier")
 
@@ -158,6 +161,21 @@ def test_a_damaged_file_is_an_error_or_an_earlier_checkpoint_and_never_an_absent
         except StoreFailed:
             failures += 1
     assert failures >= 2
+
+
+def test_damage_met_while_deciding_is_no_escalation_and_nothing_more_can_be_committed(tmp_path):
+    store = DiskStore(tmp_path)
+    store.save([(b'e/["s","%d"]' % number, b"[9,%d]" % number) for number in range(5000)], CHECKPOINT)
+    store.flush()
+    core = Core({}, store)
+    core.configure(policy(), Settings(), START)
+    [table] = tmp_path.glob("*.sst")
+    os.truncate(table, 0)
+    proposal = b'{"id":"2500","subject":"s","action":"refund","arguments":{}}'
+    with pytest.raises(StoreFailed, match="Corruption"):
+        core.apply(*read_record("proposed", proposal, Origin(topic="t", partition=0, offset=0)), START)
+    with pytest.raises(StoreFailed):
+        core.changes()
 
 
 def test_a_crash_goes_back_to_a_whole_batch_and_its_checkpoint(tmp_path):

@@ -14,13 +14,14 @@ import psutil
 import pytest
 
 from secondpass.agents.store.disk import StoreFailed
+from secondpass.ops.local import LocalKafka
 from secondpass.streams.gate import state_dir
 from secondpass.streams.gate.restore import LOG_KEY, new_barrier, restore
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics
 from secondpass.streams.kafka.transactions import Batch, fence
 from tests.streams.test_gate import POLICY, refund
-from tests.support.kafka import Reader, create_topics, produce
+from tests.support.kafka import FAST_CLEANING, Reader, create_topics, produce, read_all
 from tests.support.model import ModelServer
 from tests.support.processes import run_cli, wait_for
 from tests.support.service import service
@@ -89,6 +90,23 @@ async def test_a_store_of_another_log_is_rebuilt(commits, broker, prefix, cluste
     async with take_over(cluster, tmp_path) as ours:
         assert ours.ended == {f"n{number}": "yes" for number in range(commits)}
         assert state_dir.stores(tmp_path) == [(0, ours.store.path)]
+
+
+@pytest.mark.kafka
+async def test_a_store_whose_missed_deletions_were_compacted_away_is_rebuilt(tmp_path):
+    with LocalKafka(properties=FAST_CLEANING) as node:
+        cluster = new_cluster(node.address, "old", **{"segment.ms": 100, "delete.retention.ms": 0})
+        topic = cluster.topics["state"]
+        async with take_over(cluster, tmp_path / "ours") as first:
+            await first.commit(deleted="yes", kept="yes")
+        async with take_over(cluster, tmp_path / "theirs") as other, asyncio.timeout(120):
+            await other.commit(deleted=None)
+            while any(record.key == b"e/deleted" for record in await asyncio.to_thread(read_all, node.address, topic)):
+                await other.commit()
+        with pytest.raises(StoreFailed, match="too old"):
+            await take_over(cluster, tmp_path / "ours").__aenter__()
+        async with take_over(cluster, tmp_path / "ours") as again:
+            assert again.ended == {"kept": "yes"}
 
 
 async def test_a_store_that_a_frozen_process_holds_is_left_to_it(cluster, tmp_path, monkeypatch):
