@@ -133,6 +133,20 @@ def _peak_megabytes(pid: int) -> float:
     return (int(peak[1]) * 1024 if peak else psutil.Process(pid).memory_info().rss) / 1e6
 
 
+def in_memory(broker: str, count: int = 200_000) -> Row:
+    megabytes = []
+    with Rig(broker, REFUNDS.policy, 1) as rig:
+        for numbers in (range(0), range(count)):
+            _fill(rig, numbers)
+            with rig.secondpass(None, "--role", "gate") as service:
+                seconds = float(service.wait_for_line(r"took over partition 0 in (\S+) s")[1])
+                megabytes.append(psutil.Process(service.popen.pid).memory_info().rss / 1e6)
+                assert service.stop() == 0
+    kilobytes = (megabytes[1] - megabytes[0]) * 1000 / count
+    figure = f"{kilobytes:.1f} KB each, read from `.state` at {count / seconds:,.0f} a second"
+    return Row(f"{count:,} remembered in memory, three limits each", figure, "", None)
+
+
 def on_disk(broker: str, sizes: tuple[int, int, int] = (100_000, MILLION, 5 * MILLION)) -> Iterator[Row]:
     """One partition's state grows through three sizes, and at each a new process reads what its store lacks."""
     few, many, most = sizes
@@ -207,5 +221,6 @@ def _size(folder: Path, prefix: str) -> int:
 
 def measure(broker: str) -> Iterator[Row]:
     yield from million(broker)
+    yield in_memory(broker)
     yield soak()
     yield from on_disk(broker)
