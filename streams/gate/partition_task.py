@@ -59,7 +59,9 @@ class PartitionTask:
             except Exception as error:
                 # Fencing shows up under many names, and a commit that timed out may have happened. So all failures are
                 # alike: what is in memory is not to be trusted, and the state topic says what is true.
-                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                cause: BaseException = error
+                while isinstance(cause, ExceptionGroup):
+                    cause = cause.exceptions[0]
                 if type(cause) is KafkaError and cause.__cause__:  # aiokafka's "Unexpected error" says nothing.
                     cause = cause.__cause__
                 log.warning("partition %d will be taken over again: %r", self.partition, cause)
