@@ -116,6 +116,8 @@ class Settings(Message):
     prefix: str = "secondpass"
     partition: int = 0
     partitions: int = 1
+    first_partitions: int | None = None
+    """How many there were before any split. Those go on owning the shared limits."""
     timeout: Millis = Field(default=10_000, gt=0)
     premium_timeout: Millis | None = Field(default=None, gt=0)
     max_bytes: int = MAX_RECORD_BYTES

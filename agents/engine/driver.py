@@ -28,7 +28,8 @@ class Driver:
         key, policy = settings.sample_key or self.core.sample_key, rulebook.policy
         if key is None and any(map(policy.sample_of, policy.actions.values())):
             key = secrets.token_hex(16)
-        settings = settings.model_copy(update={"sample_key": key})
+        first = settings.first_partitions or next((split.before for split in self.core.splits), None)
+        settings = settings.model_copy(update={"sample_key": key, "first_partitions": first})
         return self._made(self.core.configure(rulebook, settings, now, **options))
 
     def submit(self, event: Event, now: Millis) -> Step:

@@ -123,7 +123,7 @@ def spend_earlier(state: State, step: Step, action: EarlierAction, place: Earlie
 
 
 def _excess(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, *, reserve: bool) -> str | None:
-    limit, owner = claim.limit, owner_of(claim.window, state.meta.first_partitions)
+    limit, owner = claim.limit, _owner(state, claim.window)
     elsewhere = _elsewhere(state, step, case, proposal, claim, owner)
     answer = _answer(
         state,
@@ -191,6 +191,10 @@ def _about(state: State, case: Case, claim: Claim) -> dict[str, Any]:
     return {"key": claim.key, "window": claim.window, "amount": str(claim.amount), **names, **lengths}
 
 
+def _owner(state: State, window: str) -> int:
+    return owner_of(window, state.settings.first_partitions or state.settings.partitions)
+
+
 def _holder(state: State, number: int) -> str:
     """A case is named after the partition that gave it its number."""
     earlier = (split.parent for split in state.meta.splits if number <= (split.cases or 0))
@@ -199,7 +203,7 @@ def _holder(state: State, number: int) -> str:
 
 def _send(state: State, step: Step, number: int, **fields: Any) -> PlaceAnswer | None:
     """This partition's own windows are served on the spot, so a gate with one partition never waits."""
-    fields.setdefault("partition", owner_of(fields["window"], state.meta.first_partitions))
+    fields.setdefault("partition", _owner(state, fields["window"]))
     request = PlaceRequest(holder=_holder(state, number), **fields)
     if request.partition == state.settings.partition:
         if step.effects and request.order != "count":

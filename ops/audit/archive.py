@@ -18,6 +18,7 @@ from typing import IO
 
 from aiokafka.admin import RecordsToDelete
 
+from secondpass.agents.store.state import GATE_KEY
 from secondpass.ops.audit.checkpoint import (
     CHECKPOINT,
     RECORDS,
@@ -38,7 +39,7 @@ from secondpass.ops.audit.source import FileSource, open_topic
 from secondpass.ops.audit.verify import verify
 from secondpass.schemas import wire
 from secondpass.schemas.base import to_millis
-from secondpass.schemas.state import LogMeta
+from secondpass.schemas.state import GATE_META, LogMeta
 from secondpass.streams.gate.restore import LOG_KEY
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.reading import Reader, read
@@ -59,9 +60,11 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
             for partition in range(partitions):
                 await _copy_state(cluster, partition, out)
         with (draft / STATE).open("rb") as file:
-            heads = [
-                TrailEnd.of(at, LogMeta.model_validate_json(v)) for at, name, v in rows_in(file) if name == LOG_KEY
-            ]
+            metas = [row for row in rows_in(file) if row[1] in (LOG_KEY, GATE_KEY)]
+        heads = [TrailEnd.of(at, LogMeta.model_validate_json(value)) for at, name, value in metas if name == LOG_KEY]
+        settings = (GATE_META.validate_json(value).settings for _, name, value in metas if name == GATE_KEY)
+        if any(each and each.partitions != partitions for each in settings):
+            raise BadArchive("the gate is moving to more partitions; archive once its workers run again")
         opening = Opening(topic=cluster.topics["audit"], at=datetime.now(UTC), partitions=partitions, heads=heads)
         with _durably(draft / RECORDS) as out:
             marks = await _copy_records(cluster, opening, last, out)
@@ -97,7 +100,8 @@ async def delete_archived(cluster: Cluster, folder: Path, key: bytes | None, bef
         found = await reader.consumer.offsets_for_times(dict.fromkeys(reader.starts, max(0, to_millis(before))))
     cuts, needed = {}, set[int]()
     for partition, start in reader.starts.items():
-        ends = [run.checkpoint.partitions[partition.partition].offset for run in runs]
+        at = partition.partition  # A run from before a split has no mark for a child.
+        ends = [run.checkpoint.partitions[at].offset if at < len(run.checkpoint.partitions) else -1 for run in runs]
         if (cut := min(ends[-1], found[partition].offset if found[partition] else ends[-1])) > start:
             cuts[partition] = RecordsToDelete(cut)
             needed |= {i for i, end in enumerate(ends) if end >= start and (i == 0 or ends[i - 1] + 1 < cut)}

@@ -28,6 +28,7 @@ from secondpass.schemas.audit import AuditRecord
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
 from secondpass.streams.kafka.keys import Opener, read_keys
 from secondpass.streams.kafka.logs import retry_logger
+from secondpass.streams.kafka.reading import new_partitions
 
 log = retry_logger(__name__)
 _INTERVAL, _RETRY_INTERVAL, _STALLED = 1.0, 3.0, 20.0
@@ -133,6 +134,8 @@ class IndexFollower:
     async def _connected(self) -> AsyncIterator[AIOKafkaConsumer]:
         """After any error it connects anew, since a recreated topic may have other partitions."""
         try:
+            if self._consumer and await asyncio.wait_for(new_partitions(self._consumer), _STALLED):
+                await self.close()  # The gate has grown.
             if self._consumer is None:
                 count = await self._cluster.partitions("audit")
                 self.index.keys = self._opener.keys = await read_keys(self._cluster)
@@ -188,27 +191,20 @@ class IndexFollower:
     async def _read(
         self, consumer: AIOKafkaConsumer, spans: Mapping[int, range]
     ) -> AsyncIterator[tuple[int, list[Entry]]]:
-        """The records at these offsets, by partition. Partitions are paused again as they finish."""
-        ends = {TopicPartition(self.name, number): span.stop for number, span in spans.items() if span}
-        for partition in ends:
-            consumer.seek(partition, spans[partition.partition].start)
-        consumer.resume(*ends)
-        while ends:
-            before = {partition: await consumer.position(partition) for partition in ends}
-            async with asyncio.timeout(_STALLED):
-                moved: dict[TopicPartition, int] = {}
-                while not moved:  # The position also moves over aborted records and transactions' markers.
-                    batches = await consumer.getmany(*ends, timeout_ms=50)
-                    moved = {each: at for each in ends if (at := await consumer.position(each)) != before[each]}
-            finished = [partition for partition, at in moved.items() if at >= ends[partition]]
-            consumer.pause(*finished)
-            for partition, records in batches.items():
-                await self._opener(records)
-                self.index.keys = self._opener.keys
-                wanted = (record for record in records if record.offset < ends[partition])
-                if entries := [Entry(record.value or b"", record.offset, record.partition) for record in wanted]:
-                    yield partition.partition, entries
-            ends = {partition: end for partition, end in ends.items() if partition not in finished}
+        """The records at these offsets, one partition after another, so that a parent's come before its children's."""
+        for number, span in sorted(spans.items()):
+            consumer.seek(partition := TopicPartition(self.name, number), at := span.start)
+            consumer.resume(partition)
+            while (before := at) < span.stop:
+                async with asyncio.timeout(_STALLED):
+                    while at == before:  # The position also moves over aborted records and transactions' markers.
+                        records = (await consumer.getmany(partition, timeout_ms=50)).get(partition, ())
+                        at = await consumer.position(partition)
+                if wanted := [record for record in records if record.offset in span]:
+                    await self._opener(wanted)
+                    self.index.keys = self._opener.keys
+                    yield number, [Entry(record.value or b"", record.offset, number) for record in wanted]
+            consumer.pause(partition)
 
 
 @asynccontextmanager

@@ -26,6 +26,8 @@ Position = tuple[int, int]
 """A partition and an offset."""
 _SUMMARY, _POLICY = TypeAdapter(ActionSummary), TypeAdapter(PolicyInForce)
 _FOREVER = 2**62
+_OFFSETS = 2**42
+"""A cursor is a position as one number. A split only ever moves a subject to a higher partition."""
 
 
 class LastRecord(NamedTuple):
@@ -95,10 +97,14 @@ class AuditIndex:
     def actions_of(
         self, subject: str, before: int | None, limit: int, visible: Callable[[ActionSummary], bool] | None
     ) -> Page:
-        query = "SELECT offset, summary FROM actions WHERE subject = ? AND offset < ? ORDER BY offset DESC"
+        query = """
+            SELECT partition, offset, summary FROM actions WHERE subject = ? AND (partition, offset) < (?, ?)
+            ORDER BY partition DESC, offset DESC
+        """
+        end = divmod(_FOREVER if before is None else max(0, min(before, _FOREVER)), _OFFSETS)
         with transaction(self.path) as database:
-            rows = database.execute(query, (subject, _FOREVER if before is None else max(0, min(before, _FOREVER))))
-            actions = ((offset, action) for offset, summary in rows if (action := _summary(self.keys, summary)))
+            rows = database.execute(query, (subject, *end))
+            actions = ((at * _OFFSETS + offset, one) for at, offset, row in rows if (one := _summary(self.keys, row)))
             found = list(islice((pair for pair in actions if visible is None or visible(pair[1])), limit + 1))
         return Page([action for _, action in found[:limit]], found[limit - 1][0] if len(found) > limit else None)
 
@@ -163,7 +169,10 @@ def _summary(keys: KeyTree | None, stored: bytes) -> ActionSummary | None:
 def _latest(
     database: sqlite3.Connection, keys: KeyTree | None, subject: str, id: str
 ) -> tuple[Position, ActionSummary] | None:
-    query = "SELECT partition, offset, summary FROM actions WHERE subject = ? AND id = ? ORDER BY offset DESC LIMIT 1"
+    query = """
+        SELECT partition, offset, summary FROM actions WHERE subject = ? AND id = ?
+        ORDER BY partition DESC, offset DESC LIMIT 1
+    """
     row = database.execute(query, (subject, id)).fetchone()
     return (row[:2], summary) if row and (summary := _summary(keys, row[2])) else None
 

@@ -11,7 +11,7 @@ from platformdirs import user_cache_path
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
 
-_FORMAT = 2
+_FORMAT = 3
 """Counts changes to the tables and to `ActionSummary`. An index of another format is built again."""
 _TABLES = """
 CREATE TABLE last_records (partition INTEGER PRIMARY KEY, offset INTEGER, sha256 TEXT);
@@ -27,8 +27,8 @@ CREATE TABLE actions (
     partition INTEGER, offset INTEGER, at INTEGER, subject TEXT, id TEXT, summary BLOB, PRIMARY KEY (partition, offset)
 );
 CREATE INDEX actions_by_time ON actions (at);
-CREATE INDEX actions_by_subject ON actions (subject, offset);
-CREATE INDEX actions_by_id ON actions (subject, id, offset);
+CREATE INDEX actions_by_subject ON actions (subject, partition, offset);
+CREATE INDEX actions_by_id ON actions (subject, id, partition, offset);
 CREATE TABLE names (
     kind TEXT, folded TEXT, name TEXT, partition INTEGER, offset INTEGER, PRIMARY KEY (kind, folded, name, partition)
 ) WITHOUT ROWID;

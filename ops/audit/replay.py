@@ -10,18 +10,22 @@ from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.division import divide, freeze
 from secondpass.ops.audit.decisions import first_difference
 from secondpass.ops.audit.source import Source
 from secondpass.ops.audit.verify import Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
-from secondpass.schemas.audit import AuditRecord, Configuration, Origin
+from secondpass.schemas.audit import AuditRecord, Configuration, Origin, Split
 from secondpass.schemas.base import Millis, clip, to_millis, to_time
+from secondpass.streams.kafka.topics import partition_of
 
 MOST_DIFFERENCES = 1000
 _RUN = 32
 _BEFORE_TIMERS = ("gap", "backfill")
 """The gate may take these while timers are due."""
+_Shares = dict[tuple[int, str], Core]
+"""By partition and the hash that its `split` record names, the core that it goes on with."""
 
 
 @dataclass
@@ -72,10 +76,16 @@ def recorded_event(record: AuditRecord) -> Event:
     return Event.recorded(record.event, record.input or {}, record.origin)
 
 
+def divided(parent: Core, split: Split, at: Millis) -> dict[int, Core]:
+    """By partition, the cores that `secondpass grow` would have left."""
+    freeze(rows := parent.rows(), split, at)
+    return {partition: Core(share) for partition, share in divide(rows, partition_of).items()}
+
+
 class _PartitionReplay:
-    def __init__(self, result: Replay, rulebooks: dict[str, Rulebook], only: str | None) -> None:
+    def __init__(self, result: Replay, rulebooks: dict[str, Rulebook], only: str | None, shares: _Shares) -> None:
         self.driver, self._stopped = Driver(lambda step: None), False
-        self._result, self._rulebooks, self._only = result, rulebooks, only
+        self._result, self._rulebooks, self._only, self._shares = result, rulebooks, only, shares
         self._origin: Origin | None = None
         self._before: Millis = 0
         self._trail = Trail(0)  # Writes each step as the gate would. Its chain is not compared.
@@ -101,11 +111,11 @@ class _PartitionReplay:
             self.follow(record, events.get(index))
 
     def follow(self, record: AuditRecord, event: Event | None = None) -> None:
-        if self._only and record.policy != self._only:
+        if self._only and record.policy not in (self._only, ""):
             raise OtherPolicy
         if self._stopped:
             return
-        if record.event != "policy" and not self.driver.core.policy:
+        if record.event not in ("policy", "split") and not self.driver.core.policy:
             self._differs(record, "start", record.event, "no policy is in force, so this partition is not replayed")
             self._stopped = True
             return
@@ -131,6 +141,8 @@ class _PartitionReplay:
         if record.event == "timer":
             return driver.tick(at)
         event = event or recorded_event(record)
+        if isinstance(split := event.message, Split):
+            return self._split(record, event, split, at)
         if isinstance(setup := event.message, Configuration):
             return driver.configure(
                 self._rulebook(setup),
@@ -148,6 +160,17 @@ class _PartitionReplay:
                 self._result.add(Difference(record.partition, record.seq, late.subject, late.id, "timer", None, owed))
         return driver.apply(event, at)
 
+    def _split(self, record: AuditRecord, event: Event, split: Split, at: Millis) -> Step:
+        if record.partition == split.parent and (self.driver.core.policy or not split.seq):
+            cores = divided(self.driver.core, split, at)
+            self._shares |= {(partition, split.hash): core for partition, core in cores.items()}
+        if (core := self._shares.pop((record.partition, split.hash), None)) is None:
+            raise LookupError(
+                f"it starts from partition {split.parent} after record {split.seq}, which is not replayed"
+            )
+        self.driver = Driver(lambda step: None, core)
+        return Step(core.now, core.policy, event, core_version=record.core_version)
+
     def _compare(self, record: AuditRecord, step: Step) -> None:
         if found := first_difference(wire.dumps(record), self._trail.append(step)):
             self._differs(record, *found)
@@ -162,8 +185,9 @@ async def replay(trail: Source, only: str | None = None) -> Replay:
     result, verifier = Replay(), Verifier(trail.opening, depth="order", start=trail.start)
     rulebooks: dict[str, Rulebook] = {}
     partitions: dict[int, _PartitionReplay] = {}
+    shares: _Shares = {}
     for number, stored in (await trail.states()).items():
-        partitions[number] = _PartitionReplay(result, rulebooks, only)
+        partitions[number] = _PartitionReplay(result, rulebooks, only, shares)
         partitions[number].resume(stored, (await trail.setups())[number])
     async for batch in trail.batches("Replaying"):
         for start in range(0, len(batch), _RUN):
@@ -173,7 +197,7 @@ async def replay(trail: Source, only: str | None = None) -> Replay:
             records = [entry.record for entry in entries if entry.record]
             for number, run in groupby(records, lambda record: record.partition):
                 if number not in partitions:
-                    partitions[number] = _PartitionReplay(result, rulebooks, only)
+                    partitions[number] = _PartitionReplay(result, rulebooks, only, shares)
                 partitions[number].follow_all(list(run))
             result.records += len(records)
     result.faults = holes(verifier.finish(await trail.closing()).faults)

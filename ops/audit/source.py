@@ -4,7 +4,8 @@
         async for record in trail.records("Reading"):
             ...
 
-A partition's records come in order; partitions are interleaved. Each pass over one source sees the same records.
+A partition's records come in order, and those from before a split come before its children's. Each pass over one source
+sees the same records.
 """
 
 import asyncio
@@ -231,7 +232,7 @@ class TopicSource(Source):
             self._reader.consumer.seek(partition, offset)
         reader = Reader(self._reader.consumer, starts, ends)
         reader.opener = self._reader.opener
-        async for records in reader.to_end():
+        async for records in reader.to_end_in_order():
             number = records[0].partition
             end = ends[self.name, number]
             if batch := [

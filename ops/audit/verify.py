@@ -25,6 +25,7 @@ MEANINGS = {
     "reordered": "out of order",
     "repeated": "this number was already taken: copied or forged",
     "misplaced": "it belongs to another partition",
+    "unlinked": "it starts from a split that its parent's chain does not have",
     "appended": "past the recorded end of the chain, so not written by the gate",
     "cut_head": "the start of the trail is gone: deleted, or past the topic's retention. If it was archived, "
     "use --archive or --checkpoint",
@@ -105,6 +106,7 @@ class Verifier:
         for mark in start.checkpoint.partitions if start else ():
             head, old = mark.head, mark.configuration.core_version == 1
             self._chains[head.partition] = _Chain(head.seq, head.hash, "the checkpoint", head.seq if old else 0)
+        self._splits: list[dict[str, object]] = []
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
         self._count = self._left_out = 0
@@ -169,6 +171,11 @@ class Verifier:
         partition, seq = record.partition, record.seq
         if self._hashes.get((partition, seq), {record.hash}) != {record.hash}:
             self._fault("replaced", partition, seq, where=where)
+        if record.event == "split":
+            if (split := record.input or {}).get("parent") == partition:
+                self._splits.append(split | {"hash": record.prev})
+            elif split not in self._splits:
+                self._fault("unlinked", partition, seq, where=where)
         if seq <= chain.seq:
             gap = next((gap for gap in chain.gaps if seq in gap), None)
             if gap:

@@ -32,7 +32,7 @@ async def build_report(
             partitions: dict[int, list[Entry]] = {}
             for entry in batch:
                 partitions.setdefault(entry.record.partition % 2**31 if entry.record else 0, []).append(entry)
-            for partition, entries in partitions.items():
+            for partition, entries in sorted(partitions.items()):
                 index.add(partition, entries)
         return _count(index, trail.name, None, trail.caveats(), since, until)
 

@@ -39,6 +39,17 @@ class Reader:
             positions = [(await self.consumer.position(partition), partition) for partition in self.starts]
             self.done = sum(min(at, self.ends[partition]) - self.starts[partition] for at, partition in positions)
 
+    async def to_end_in_order(self) -> AsyncIterator[list[ConsumerRecord]]:
+        """Likewise, but one partition after another."""
+        self.consumer.resume(*self.starts)
+        for partition in sorted(self.starts):
+            while await self.consumer.position(partition) < self.ends[partition]:
+                if records := (await self.consumer.getmany(partition, timeout_ms=100)).get(partition):
+                    if self.opener:
+                        await self.opener(records)
+                    yield records
+            self.consumer.pause(partition)  # Or a fetch that waits for more of it would hold up the next one's.
+
     async def take_in_new_partitions(self) -> None:
         """For a reader of a whole topic. It reads them from their start."""
         if added := dict.fromkeys(await new_partitions(self.consumer), 0):

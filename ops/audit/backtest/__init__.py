@@ -31,7 +31,7 @@ from secondpass.schemas.review import Brief, Opinion, Review
 from secondpass.streams.kafka.cluster import Cluster
 
 _CALLS_AT_ONCE = 16
-_LASTING = ("policy", "brake", "capacity")
+_LASTING = ("policy", "brake", "capacity", "split")
 """Events whose effect does not expire."""
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 import orjson
 
+from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event, Input, Step
 from secondpass.agents.review.evidence import evidence
@@ -15,9 +16,9 @@ from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit.backtest.places import PlaceTiming
 from secondpass.ops.audit.backtest.recorded_answers import RecordedFacts, RecordedOpinions, ReviewKey
 from secondpass.ops.audit.records import Identity, critic_failed, identity, new_verdict, opens_action
-from secondpass.ops.audit.replay import recorded_event
+from secondpass.ops.audit.replay import divided, recorded_event
 from secondpass.schemas import wire
-from secondpass.schemas.audit import AuditRecord, Configuration, Origin, Settings
+from secondpass.schemas.audit import AuditRecord, Configuration, Origin, Settings, Split
 from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.proposal import Proposal
@@ -25,6 +26,7 @@ from secondpass.schemas.questions import LookupAnswer, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Receipt, Resolution
 from secondpass.schemas.review import Opinion
 from secondpass.schemas.verdict import Verdict
+from secondpass.streams.kafka.topics import partition_of
 
 _LATER = ("lookup", "place", "opinion", "resolution", "timer")
 
@@ -38,6 +40,8 @@ class TriedAction:
     subject: str
     id: str
     opinions: RecordedOpinions
+    home: int
+    """Its partition as the trail stands, which a split may change."""
     facts: RecordedFacts = field(default_factory=RecordedFacts)
     before: list[Verdict] = field(default_factory=list)
     after: list[Verdict] = field(default_factory=list)
@@ -96,6 +100,9 @@ class Trial:
             self.configure(partition, event.message.settings, at)
         elif partition not in self._drivers:
             return False
+        elif event and isinstance(split := event.message, Split):
+            if partition == split.parent:
+                self._split(split, at)
         else:
             self._run(record, event, at)
         for key in self._touched:
@@ -110,10 +117,23 @@ class Trial:
                 action.mark_unknown(0, [f"facts.{each.name}" for each in action.facts.pending] or ["critic"])
             self._end(key)
 
-    def configure(self, partition: int, settings: Settings, at: Millis) -> None:
-        if partition not in self._drivers:
-            self._drivers[partition] = Driver(partial(self._on_step, partition))
+    def configure(self, partition: int, settings: Settings, at: Millis, core: Core | None = None) -> None:
+        if core or partition not in self._drivers:
+            self._drivers[partition] = Driver(partial(self._on_step, partition), core)
+        elif (count := self._drivers[partition].core.settings.partitions) != settings.partitions:
+            # It began under today's settings, and these are from before a split.
+            first = settings.first_partitions or settings.partitions
+            settings = settings.model_copy(update={"partitions": count, "first_partitions": first})
         self._drivers[partition].configure(self._rulebook, settings, at, accept_empty_windows=True)
+
+    def _split(self, split: Split, at: Millis) -> None:
+        parent = self._drivers[split.parent].core
+        for partition, core in divided(parent, split, at).items():
+            place = {"partition": partition, "partitions": split.partitions}
+            self.configure(partition, parent.settings.model_copy(update=place), at, core)
+        for action in self.actions.values():
+            if (home := partition_of(action.subject, split.partitions)) in split.family:
+                action.home = home
 
     def _run(self, record: AuditRecord, event: Event | None, at: Millis) -> None:
         partition, key = record.partition, identity(record)
@@ -158,6 +178,8 @@ class Trial:
     def _deliver(self, at: Millis) -> None:
         while self._inputs:
             partition, message = self._inputs.popleft()
+            if isinstance(message, PlaceAnswer) and (action := self.actions.get((message.subject, message.id))):
+                partition = action.home
             if partition not in self._drivers:  # It owns a window, and has written nothing yet.
                 settings = next(iter(self._drivers.values())).core.settings
                 self.configure(partition, settings.model_copy(update={"partition": partition}), at)
@@ -167,11 +189,11 @@ class Trial:
         self._touched.add((subject, id))
         if (subject, id) not in self.actions:
             place = partition, self._seq.get(partition, 0), subject, id
-            self.actions[subject, id] = TriedAction(*place, RecordedOpinions(self._from_model))
+            self.actions[subject, id] = TriedAction(*place, RecordedOpinions(self._from_model), partition)
         return self.actions[subject, id]
 
     def _phase(self, action: TriedAction) -> str | None:
-        return self._drivers[action.partition].core.phase(action.subject, action.id)
+        return self._drivers[action.home].core.phase(action.subject, action.id)
 
     def _note(self, record: AuditRecord, message: Input | None) -> None:
         """What happened at the time."""
@@ -227,7 +249,7 @@ class Trial:
     def _answer_lookups(self, action: TriedAction) -> None:
         if action.facts.pending:
             answers = action.facts.answers(gate_may_ask=not (action.before or action.opinions.any_recorded))
-            self._inputs += [(action.partition, answer) for answer in answers]
+            self._inputs += [(action.home, answer) for answer in answers]
 
     def _on_verdict(self, action: TriedAction, verdict: Verdict) -> None:
         index, limits = len(action.after), shared_limits(self._rulebook, verdict.action)
