@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NoReturn
 
 from secondpass.agents.rules.cel_functions import FUNCTIONS
@@ -50,18 +50,20 @@ class PythonProgram:
         """`tree` is a list of expressions, with or without a block of named values around it."""
         self._names: dict[str, Any] = {"__builtins__": {}, **_HELPERS}
         values, tree = tree.operands if is_call(tree, "cel.@block") else (ListOf(()), tree)
-        self._values = {f"@index{index}": self._compile(value) for index, value in enumerate(values.operands)}
-        self._expressions = [self._compile(each) for each in tree.operands]
+        self._values = {f"@index{n}": self._compile(each) for n, each in enumerate(values.operands)}
+        self._tree, self._together = tree, self._compile(tree)
+
+    @cached_property
+    def _apart(self) -> list[Callable[[_Variables], Any]]:
+        return [self._compile(each) for each in self._tree.operands]
 
     def evaluate(self, data: Mapping[str, Any], longest: int) -> list[Any]:
-        variables, found = _Variables(data), []
+        variables = _Variables(data)
         variables.named, variables.longest, variables.iterations = self._values, longest, _MOST_ITERATIONS
-        for expression in self._expressions:
-            try:
-                found.append(expression(variables))
-            except Exception:
-                found.append(UNDECIDED)
-        return found
+        try:
+            return self._together(variables)  # type: ignore[no-any-return]
+        except Exception:
+            return [_value(expression, variables) for expression in self._apart]
 
     def _compile(self, expr: Expr) -> Callable[[_Variables], Any]:
         with suppress(SyntaxError, RecursionError, MemoryError):  # Python's parser has limits of its own.
@@ -143,6 +145,13 @@ class PythonProgram:
                 return f"[{self._code(node.appended, inside)} for {item} in {listed}{kept}]"
             value = f"reduce(lambda {total}, {item}: {self._code(step, inside)}, {listed}, {value})"
         return f"(lambda {total}: {self._code(result, after)})({value})"
+
+
+def _value(expression: Callable[[_Variables], Any], variables: _Variables) -> Any:
+    try:
+        return expression(variables)
+    except Exception:
+        return UNDECIDED
 
 
 def _is_plain(constant: Constant) -> bool:

@@ -22,6 +22,7 @@ from secondpass.schemas.verdict import Finding, Reason
 
 MAX_SHOWN = 32_000
 """Bytes, for all the values of `context.show`. They are stored with the case."""
+_NOTHING = Decimal()
 _PLAN_CHUNK = 2000
 """CEL allows an evaluation 10,000 iterations."""
 _PLAN_STEP = 3000
@@ -105,7 +106,7 @@ def _figures(read: object) -> str:
 
 def _figures_of(action: CompiledAction, proposal: Proposal, *indexes: int) -> str:
     given = {"args": proposal.arguments, "facts": proposal.facts}
-    read = [action.checks.read_by(index, given) for index in indexes]
+    read = [action.checks.evidence[index].of(given) for index in indexes]
     for each in read:
         # An edit that passes through a browser turns 98.0 into 98.
         if "args" in each and b".0" in (text := cost.as_json(each["args"])) and len(text) < 100_000:
@@ -129,14 +130,16 @@ def _evaluate(
         result.findings.append(
             Finding(id="policy", kind="gate", code=Reason.RULE_ERROR, claim=claim, overridable=False)
         )
-    for index, finding in enumerate(action.findings):
-        if (value := values[index]) is True:
-            result.findings.append(wire.extended(finding, figures=_figures_of(action, proposal, index)))
-        elif value is not False:
+    for index in range(count := len(action.findings)):
+        if (value := values[index]) is False:
+            continue
+        finding, figures = action.findings[index], _figures_of(action, proposal, index)
+        if value is True:
+            result.findings.append(wire.extended(finding, figures=figures))
+        else:
             cause = value.cause if isinstance(value, Unknown) else "it is neither true nor false"
-            rule, figures = action.spec.rules[index], _figures_of(action, proposal, index)
-            result.findings.append(_unevaluated(action, rule, finding.location, cause, figures))
-    index, subject = len(action.findings), proposal.subject
+            result.findings.append(_unevaluated(action, action.spec.rules[index], finding.location, cause, figures))
+    index, subject = count, proposal.subject
     for limit in action.limits:
         try:
             result.claims.append(_claim(limit, subject, values[index], values[index + 1]))
@@ -176,17 +179,17 @@ def _unevaluated(action: CompiledAction, check: Rule | Limit, location: str, cau
 
 
 def _claim(limit: CompiledLimit, subject: str, per: object, amount: object) -> Claim:
-    if type(per) is Unknown:
-        raise ValueError(per.cause)
-    if type(amount) is Unknown:
-        raise ValueError(amount.cause)
-    if per is None:
-        raise ValueError("`per` is null")
-    if (number := exact(amount)).is_signed() and number:
-        raise ValueError("a negative amount would make room for others")
-    spec, key = limit.spec, limit.key
-    scope = (key, subject if spec.scope == "subject" else None, per if type(per) is str else wire.whole_numbers(per))
-    return Claim._make((spec, wire.digest(scope)[:24], number, key))
+    if type(per) is not str:
+        if per is None or isinstance(per, Unknown):
+            raise ValueError("`per` is null" if per is None else per.cause)
+        per = wire.whole_numbers(per)
+    spec, key, number = limit.spec, limit.key, _NOTHING
+    if spec.sum:
+        if isinstance(amount, Unknown):
+            raise ValueError(amount.cause)
+        if (number := exact(amount)) < _NOTHING:
+            raise ValueError("a negative amount would make room for others")
+    return Claim(spec, wire.digest((key, subject if spec.scope == "subject" else None, per))[:24], number, key)
 
 
 def _shown(names: list[str], values: list[Any]) -> Iterator[tuple[str, Any]]:

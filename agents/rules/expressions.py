@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -12,8 +12,9 @@ from cel_expr_python import cel
 from secondpass.agents.rules import cel_cost, cel_optionals, cel_tree, cost
 from secondpass.agents.rules.cel_environment import environment, program
 from secondpass.agents.rules.cel_python import UNDECIDED, PythonProgram
-from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, Reference, is_call
+from secondpass.agents.rules.cel_tree import Call, Expr, ListOf, Loop, is_call
 from secondpass.agents.rules.scope import Scope, reads
+from secondpass.agents.rules.selection import Selection
 from secondpass.schemas.base import clip
 
 NUL_SIGN = "\u2400"
@@ -21,8 +22,6 @@ _LOOP_LENGTHS = (6, 12, 25, 50, 100, 400, cost.MAX_ITERATIONS)
 _FEW = 2
 _BACKSLASH = ord("\\")
 _ERROR = cel.Type.ERROR
-_Shape = dict[str, "_Shape"]
-"""The keys that expressions read. An empty shape stands for the whole value."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +60,9 @@ class Expressions:
         _ = self._together.uncounted  # What is too deep for the library must fail at start-up.
         each = [reads(source, scope.values) for source in sources]
         self.references = set().union(*each)
-        self._shape, self._shapes = _shape(self.references), [_shape(found) for found in each]
+        self._read = Selection(self.references)
+        self.evidence = [Selection(path for path in found if path[0] in ("args", "facts")) for found in each]
+        """For each expression, what it reads of the arguments and facts."""
         nodes = list(cel_tree.walk(self._together.tree))
         self.functions = {node.function for node in nodes if isinstance(node, Call)}
         self._has_loops = any(isinstance(node, Loop) and not node.is_bind for node in nodes)
@@ -77,10 +78,6 @@ class Expressions:
         tree = cel_optionals.guarded(self._together.tree)
         return None if self._scope.core_version == 1 or is_call(tree, "_optional") else PythonProgram(tree)
 
-    def read_by(self, index: int, variables: Mapping[str, Any]) -> dict[str, Any]:
-        """The parts of these variables that one expression reads."""
-        return _trim(variables, self._shapes[index])
-
     def evaluate(
         self, variables: Mapping[str, Any], budget: cost.Budget | None = None, *, counted: bool = False
     ) -> list[Any]:
@@ -93,7 +90,7 @@ class Expressions:
             return [_unknown(str(error))] * len(self._sources)
 
     def _evaluate(self, variables: Mapping[str, Any], budget: cost.Budget, counted: bool) -> list[Any]:
-        data = _trim(variables, self._shape)  # CEL copies all that it is given.
+        data = self._read.of(variables)  # CEL copies all that it is given.
         text = cost.as_json(data)
         if _BACKSLASH in text and b"\\u0000" in text:  # One byte is far quicker to search for.
             data = _without_nul(data)
@@ -173,29 +170,6 @@ def _in_plain_words(cause: str) -> Unknown:
     for pattern, words in _PLAIN_WORDS.items():
         cause = re.sub(pattern, words, cause)
     return Unknown(clip(cause, 200))
-
-
-def _shape(found: Iterable[Reference]) -> _Shape:
-    root: _Shape = {}
-    for reference in _outermost(found):
-        node = root
-        for key in reference:
-            node = node.setdefault(key, {})
-    return root
-
-
-def _outermost(found: Iterable[Reference]) -> Iterator[Reference]:
-    every = set(found)
-    return (each for each in sorted(every) if not any(each[:length] in every for length in range(1, len(each))))
-
-
-def _trim(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:
-    trimmed = {}
-    for key, inner in shape.items():
-        if key in value:
-            part = value[key]
-            trimmed[key] = _trim(part, inner) if inner and isinstance(part, dict) else part
-    return trimmed
 
 
 def _without_nul(value: Any) -> Any:
