@@ -118,15 +118,14 @@ def bounded_values(state: State, shown: dict[str, Any]) -> dict[str, Any]:
 
 def _inspect(state: State, case: Case, proposal: Proposal, body: bytes) -> checks.Inspection:
     """A case is screened again when each answer comes. Its rules need not run twice if they cannot differ."""
-    policy = state.rulebook.policy
-    asked = policy.digest, body
+    policy, action, history = state.rulebook.policy, state.rulebook.actions.get(proposal.action), None
+    if policy.history and action and action.reads_history:
+        history = state.history.whole(case, policy.history, state.now)
+    asked = policy.digest, body, history and wire.digest(history)
     if (known := state.cases.inspections.get(case.number)) and known[0] == asked:
         return known[1]
-    if (inspection := state.precomputed_checks.get(asked)) is None:
-        history = None
-        if policy.history and (action := state.rulebook.actions.get(proposal.action)) and action.reads_history:
-            history = state.history.whole(case, policy.history, state.now)
+    if (inspection := state.precomputed_checks.get(asked[:2])) is None:
         inspection = checks.inspect(state.rulebook, proposal, state.now, history)
-    if inspection.timeless and not inspection.findings and case.phase != "escalated":
+    if action and not action.reads_now and not inspection.findings and case.phase != "escalated":
         state.cases.inspections[case.number] = asked, inspection
     return inspection

@@ -16,6 +16,15 @@ def test_an_open_duplicate_stops_the_later_one_and_not_the_earlier():
     assert gate.hear("a").outcome == "execute"
 
 
+def test_an_approval_meets_the_history_as_it_is_when_the_opinion_comes():
+    gate = Gate(remembering("history.exists(past, past.result == 'failed')"))
+    gate.propose("a")
+    assert gate.hear("a").outcome == "execute"
+    assert gate.propose("b") is None
+    gate.report("failed", "a")
+    assert said(gate.hear("b")) == ("escalate", "rule")
+
+
 def test_entries_come_oldest_first_with_their_results_and_leave_with_the_window():
     gate = Gate(
         remembering(
