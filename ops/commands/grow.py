@@ -35,7 +35,6 @@ def grow(
     try:
         asyncio.run(Growth(cluster, os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, say).run(partitions))
     except (KafkaError, TimeoutError) as error:
-        raise Failure(
-            f"Kafka: {error!r}. Nothing is lost. Check the rights and that no gate worker runs, then run this again."
-        ) from None
+        cause = str(error) or "no answer in time"
+        raise Failure(f"Kafka: {cause}. Check the rights and that no gate worker runs, and run this again.") from None
     say(f"The gate has {partitions} partitions. Start its workers with --partitions {partitions}, or without the flag.")

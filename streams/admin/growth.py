@@ -146,6 +146,8 @@ class Growth:
         outbox.add([Step(meta.clock, meta.policy, Event.of(meta.splits[-1]), core_version=meta.core_version)])
         changed = [key for key in want if key == GATE_KEY or have.get(key, want[key]) != want[key]]
         batch, _ = outbox.cut([(key, want[key]) for key in changed])
+        if pushes:
+            await writer.use_topics(["state", "audit", "policies"])
         for push in pushes:
             batch.add("policies", partition, None, push)
         await writer.commit(batch)
