@@ -7,7 +7,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import backlog, clients, hook, in_process, latency, lookups, memory, overload, workers, written
+from bench import backlog, clients, hook, in_process, latency, lookups, memory, overload, sealing, workers, written
 from bench.publish import line, publish, stolen_seconds
 from secondpass.ops.local import LocalKafka
 
@@ -16,6 +16,7 @@ GROUPS = {
     "overload": overload,
     "memory": memory,
     "backlog": backlog,
+    "sealing": sealing,
     "workers": workers,
     "latency": latency,
     "written": written,

@@ -92,7 +92,7 @@ def open_state(keys: KeyTree, key: bytes, value: bytes) -> bytes | None:
         if not rest.startswith(MARK):
             return value
         if not (opened := unseal(keys, rest)) and key[0] == ord(Table.ENDED):
-            opened = b'[%d,null,null,"reject","erased","","",0,null,{}]' % orjson.loads(rest[:-1])["number"]
+            opened = b'[%d,null,null,"reject","erased","","",0,null,{"erased":0}]' % orjson.loads(rest[:-1])["number"]
         return opened and b"%s,%s]" % (forget_at, opened)
     if value.startswith(MARK):
         return unseal(keys, value) or (value if key[0] == _CASE else None)

@@ -41,7 +41,7 @@ def apply(state: State, step: Step, order: Erasure) -> None:
         end(state, step, case, Ruling("reject", Reason.ERASED))
         refusal, detail = "busy", "An open case has been rejected first. Ask again."
     else:
-        _forget(state, subject)
+        _forget(state, subject, order.generation)
         state.memory.put(Table.GENERATION.key(subject.encode()), (order.generation, order.request_id), _FOR_EVER)
         refusal, detail, step.effects = None, "Erased.", None
     status = "refused" if refusal else "applied"
@@ -70,7 +70,7 @@ def note_effects(state: State, step: Step, effects: Effects) -> None:
     if step.id and (case := state.cases.get(subject, step.id)):
         effects.case = stand_in(lambda name: getattr(case, name))
     elif step.id and effects.generation and (ended := state.ended(subject, step.id)):
-        step.erased = ended.rest.get("detail") == _ERASED
+        step.erased = "erased" in ended.rest
 
 
 def assume(state: State, record: AuditRecord, effects: Effects) -> None:
@@ -103,7 +103,7 @@ def _latest(state: State, subject: str) -> tuple[int, str | None]:
     return latest, request
 
 
-def _forget(state: State, subject: str) -> None:
+def _forget(state: State, subject: str, generation: int) -> None:
     """Its ids and its places in limits stay until they expire. A row with no `content` answers whatever is sent."""
     memory, own = state.memory, orjson.dumps([subject])[:-1] + b","
 
@@ -111,7 +111,8 @@ def _forget(state: State, subject: str) -> None:
         return [(key, orjson.loads(stored)) for key, stored in memory.items(table.key(prefix))]
 
     for key, (forget_at, row) in rows(Table.ENDED):
-        rest = {name: value for name, value in Ended(*row).rest.items() if name in _NOT_PERSONAL} | {"detail": _ERASED}
+        rest = {name: value for name, value in Ended(*row).rest.items() if name in _NOT_PERSONAL}
+        rest |= {"detail": _ERASED, "erased": generation}  # It differs each time, so it is sealed under the new key.
         memory.put(key, tuple(Ended(*row)._replace(content=None, digest="", rest=rest)), forget_at)
     for _, (forget_at, action) in rows(Table.HISTORY):
         lose_history(state, subject, action["at"], forget_at)

@@ -76,7 +76,7 @@ ROLES: dict[str, dict[tuple[Kind, Operation], str]] = {
     "auditor": {("topic", "Read"): "audit state keys"},
     "archiver": {("topic", "Read"): "audit state", ("topic", "Delete"): "audit"},
     "eraser": {
-        ("topic", "Read"): "audit keys parked events",
+        ("topic", "Read"): "audit state keys parked events",
         ("topic", "Write"): "resolutions keys",
         ("topic", "Delete"): "keys",
         ("transactional-id", "Write"): "gate.keys",

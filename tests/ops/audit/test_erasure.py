@@ -189,6 +189,15 @@ def test_no_id_of_an_erased_subject_executes_again(executed_by):
     assert not any(step.outlet or step.reviews for step in gate.steps[start:])
 
 
+def test_an_id_keeps_its_true_outcome_however_often_its_subject_is_erased():
+    gate = ErasableGate()
+    gate.decide("done")
+    for _ in range(3):
+        gate.erase()
+        assert said(gate.propose("done")) == ("execute", "approved")
+    assert len(gate.executed) == 1
+
+
 def test_a_copy_of_the_state_from_before_the_erasure_still_knows_the_id():
     gate = ErasableGate()
     gate.decide("done")
@@ -240,6 +249,17 @@ async def test_the_budget_and_turns_that_an_erased_subject_took_replay_for_the_o
     assert said(gate.propose("over", 6, subject="other")) == ("escalate", "budget")
     gate.erase()
     assert (await replayed(gate.opened())).erased == 3
+
+
+async def test_the_time_that_the_critic_last_answered_an_erased_subject_replays_for_the_others():
+    gate = ErasableGate(subject_reviews=1)
+    gate.propose("mine"), gate.propose("first", subject="other"), gate.propose("second", 5, subject="other")
+    gate.wait(9000)
+    gate.hear("mine")
+    gate.wait(2000)
+    assert "second" in gate.reviews
+    gate.erase()
+    await replayed(gate.opened())
 
 
 async def test_a_trail_that_was_plain_at_first_verifies_and_replays_after_an_erasure():

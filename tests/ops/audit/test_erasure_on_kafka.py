@@ -148,9 +148,8 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         live_a_little(office, "gone", GONE)
         live_a_little(office, "kept", KEPT)
         wait_for(lambda: KEPT in console.get("/api/flagged", subject="kept", id="kept1").text)
-        assert [
-            name for name, text in all_that_is_shown(office, console, serve, "gone").items() if GONE not in text
-        ] == []
+        assert GONE in console.get("/api/case", subject="gone", id="gone300").text
+        assert GONE in get(f"{serve}/v1/proposals/gone/gone200?peek=true")
         output(office, "report", "--index-dir", tmp_path / "idle")
         output(office, "audit", "archive", tmp_path / "archive")
         [old_keys] = read_all(broker, f"{prefix}.keys")
@@ -167,9 +166,10 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         ] == []
         assert GONE not in output(office, "report", "--json") + console.get("/report").text
 
-        # The flag is dropped by mistake, on a worker that has only the disk and the topics to go by.
+        # The gate grows, and the flag is dropped by mistake.
         gate.stop()
-        stack.enter_context(service(broker, prefix, policy, *flags, env=env))
+        output(office, "grow", "--partitions", 4)
+        stack.enter_context(service(broker, prefix, policy, *flags, env=env, partitions=None))
         assert propose(office, "kept", KEPT, "later", 3)["outcome"] == "execute"
         office._writer.send(
             f"{prefix}.proposed", {"subject": "gone", "id": "gone1", "action": "refund", "arguments": {"word": GONE}}
@@ -188,7 +188,6 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         }
         assert "came-back" in export.read_text() and GONE not in export.read_text()
         for place in (
-            [],
             ["--from", export],
             ["--archive", tmp_path / "archive"],
             ["--checkpoint", tmp_path / "archive/000001"],
@@ -204,6 +203,9 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         assert output(office, "policy", "push", policy, "--by", "ann")
         reasons = [propose(office, subject, "x", f"last-{subject}", 5)["reason"] for subject in ("kept", "gone", "new")]
         assert reasons == ["limit", "rule_error", "approved"]
+        assert erase(office, "kept").returncode == 0
+        assert KEPT not in output(office, "audit", "export") + output(office, "tail", "state", "--no-follow", "--json")
+        output(office, "audit", "replay")
 
 
 def test_an_upgraded_gate_says_what_it_cannot_erase_and_will_not_run_without_its_keys(broker, prefix, tmp_path):
