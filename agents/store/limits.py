@@ -59,7 +59,7 @@ class Limits:
         return Usage(sums.count, sums.total) if attempts else Usage(sums.reserved_count, sums.reserved_total)
 
     def note_shared(self, window: str, key: str) -> None:
-        self.shared[window] = self.shared.pop(window, None) or key
+        self.shared[window] = self.shared.pop(window, "") or key
         if len(self.shared) > _MOST_WATCHED:
             del self.shared[next(iter(self.shared))]
 
