@@ -23,6 +23,7 @@ from secondpass.schemas.audit import Configuration, Split
 from secondpass.schemas.base import Millis, to_millis, wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
+from secondpass.schemas.policy_file import read_policy
 from secondpass.schemas.state import GateMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.options import GateOptions
@@ -185,9 +186,12 @@ class Policies:
                     loaded = None if isinstance(error, KafkaError | TimeoutError) else loaded
 
     async def _load(self, path: Path) -> None:
-        rulebook = await asyncio.to_thread(Rulebook.load, path)  # A large policy would hold up every verdict.
-        if rulebook.policy.digest == self.file.policy.digest:
+        parsed = await asyncio.to_thread(
+            read_policy, path
+        )  # It is read once soon after every start, which can be slow.
+        if parsed[0].digest == self.file.policy.digest:
             return
+        rulebook = Rulebook(*parsed)
         for warning in rulebook.warnings:
             log.warning("%s", warning)
         if rulebook.has_certain_mistake:
