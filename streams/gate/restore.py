@@ -48,7 +48,7 @@ async def restore(
             # What follows our barrier is a rival's, who has fenced us in turn.
             records = [record for record in fetched if record.offset <= end]
             if disk is not None:
-                await _catch_up(disk, records)
+                await _catch_up(disk, records, end)
             else:
                 for record in records:
                     if record.value is None:
@@ -79,13 +79,12 @@ async def _resume(reader: Reader, disk: DiskStore, offset: int, barrier: bytes) 
     raise disk.fail(f"it is of another log than {source.topic}, or too old for it")
 
 
-async def _catch_up(disk: DiskStore, records: list[ConsumerRecord]) -> None:
-    """A store that is left half way can be resumed only if it stopped at a barrier."""
+async def _catch_up(disk: DiskStore, records: list[ConsumerRecord], end: int) -> None:
+    """A store that is left half way has no checkpoint, and is not resumed."""
     for start in range(0, len(records), _AT_ONCE):
         await asyncio.sleep(0)
         last = (part := records[start : start + _AT_ONCE])[-1]
-        checkpoint = (last.offset, last.value) if last.key == _BARRIER_KEY else None
-        disk.save([(record.key, record.value) for record in part], checkpoint)
+        disk.save([(record.key, record.value) for record in part], (end, last.value) if last.offset == end else None)
 
 
 def _save(disk: DiskStore, partition: int, batch: Batch, offset: int) -> None:
@@ -103,7 +102,8 @@ def give_back_memory() -> None:
 
 async def _require_no_history(cluster: Cluster, partition: int) -> None:
     async with asyncio.timeout(_STALLED), read(cluster, "audit", [partition]) as reader:
-        if any(reader.starts.values()) or await anext(reader.to_end(), None):  # It may all have been deleted.
+        deleted = any(reader.starts.values())
+        if deleted or await anext(reader.to_end(), None) is not None:
             if partition in await read_latest(cluster, LOG_KEY):
                 raise KafkaError("another worker has taken the partition over since our barrier")
             raise Incompatible(
