@@ -20,7 +20,7 @@ def grow(
 ) -> None:
     """Move a gate to more partitions, keeping its ids, limits, open cases and audit trail.
 
-    Stop the gate's workers first; all else may go on running. If it is interrupted, run it again.
+    Stop every `secondpass run` first; all else may go on running. If it is interrupted, run it again.
     It cannot be undone. SECONDPASS_AUDIT_KEY signs what it adds to the audit trail.
 
     Example: secondpass grow --partitions 8

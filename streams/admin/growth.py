@@ -7,11 +7,12 @@ what has moved. A stage counts once its last transaction has committed, so runni
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
 from aiokafka.admin import NewPartitions
+from aiokafka.errors import GroupAuthorizationFailedError
 
 from secondpass.agents.engine.audit_trail import HASH_FIELD, seal
 from secondpass.agents.engine.core import Incompatible
@@ -60,14 +61,16 @@ class Growth:
                 await self._split(parent, before, after)
 
     async def _require_no_workers(self, admin: Any) -> None:
-        """Only to spare them and us a fight. Fencing is what keeps the state safe."""
-        [answer] = await admin.describe_consumer_groups([self._cluster.topics.gate_group])
-        [(_, _, _, _, _, members, *_)] = answer.groups
-        if members:
-            raise Incompatible(
-                f"Stop the gate's workers first: its group still has {len(members)}. "
-                "One that was killed counts until its --session-timeout has passed."
-            )
+        """Fencing keeps the state safe without this. But a critic would overlook the new partitions for minutes."""
+        for group in (self._cluster.topics.gate_group, self._cluster.topics.critic_group):
+            with suppress(GroupAuthorizationFailedError):
+                [answer] = await admin.describe_consumer_groups([group])
+                [(_, _, _, _, _, members, *_)] = answer.groups
+                if members:
+                    raise Incompatible(
+                        f"Stop every `secondpass run` first: the group {group} still has {len(members)}. "
+                        "One that was killed counts until its --session-timeout has passed."
+                    )
 
     async def _require_the_trails_key(self, partition: int) -> None:
         """One record signed with another key, or with none, would fail `audit verify` for good."""

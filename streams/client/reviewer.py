@@ -89,6 +89,10 @@ class ReviewerClient:
             async with asyncio.timeout(self._timeout):
                 if partition < self._first:
                     await self._producer.send("resolutions", wire.dumps(request), key.encode(), partition)
+                elif isinstance(request, Brake) and request.brake == "pause":
+                    # Its parent may be down. Under its own id, so that the copy which comes in order still counts.
+                    early = request.model_copy(update={"request_id": wire.digest(request)})
+                    await self._producer.send("resolutions", wire.dumps(early), key.encode(), partition)
                 return await waiter
         except TimeoutError:
             raise Unanswered(

@@ -124,6 +124,7 @@ class Producer:
             taken = []
             try:
                 if target.partition not in await producer.partitions_for(target.topic):
+                    await client_of(producer).force_metadata_update()  # The gate may have grown.
                     raise UnknownTopicOrPartitionError(f"it has no partition {target.partition}")
                 batch = producer.create_batch()
                 for stored, record in unsent.items():
