@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from secondpass.agents.engine import edits, limits, lookups, questions, seen, shared_limits
+from secondpass.agents.engine import edits, limits, seen, shared_limits
 from secondpass.agents.engine.events import Step
 from secondpass.agents.engine.outcomes import end, enqueue, escalate
-from secondpass.agents.engine.screening import Screening, bounded_values, home_queue, stopped_by
+from secondpass.agents.engine.screening import Screening, bounded_values, home_queue, screen, stopped_by
 from secondpass.agents.review.judgement import Ruling
 from secondpass.agents.rules import checks
 from secondpass.agents.store.state import State
@@ -37,21 +37,13 @@ def consider(state: State, step: Step, case: Case, resolution: Resolution) -> An
         raise Refused("not_approvable", f"{verdict.reason.meaning} It can only be rejected.")
     if resolution.decision == "approve":
         require_rights(resolution, queues_of(verdict))
-    if (screening := _screen(state, step, case, resolution)) is None:
-        _await_answers(state, case, resolution)
+    if (screening := _screen(state, step, case, verdict, resolution)) is None:
         return None
+    if len(screening.body) > state.settings.max_bytes:
+        raise Refused("invalid", f"With its facts it is over the topics' room of {state.settings.max_bytes:,} bytes.")
     if resolution.decision == "preview":
-        if not screening.ask_shared_limits(state, step, case, reserve=False):
-            _await_answers(state, case, resolution)
-            return None
         return _preview(state, case, screening)
-    unseen = _unseen(state, case, verdict, resolution, screening)
-    if screening.shared and not unseen:
-        if not screening.ask_shared_limits(state, step, case):
-            _await_answers(state, case, resolution)
-            return None
-        unseen = _unseen(state, case, verdict, resolution, screening)
-    if unseen:
+    if unseen := _unseen(state, case, verdict, resolution, screening):
         return _escalate_again(state, step, case, verdict, screening, unseen)
     return _approve(state, step, case, verdict, resolution, screening)
 
@@ -78,25 +70,20 @@ def _preview(state: State, case: Case, screening: Screening) -> Answer:
     }
 
 
-def _await_answers(state: State, case: Case, resolution: Resolution) -> None:
-    questions.inquiry(state, case).resolution = resolution
-    state.cases.save(case)
-
-
-def _screen(state: State, step: Step, case: Case, resolution: Resolution) -> Screening | None:
+def _screen(state: State, step: Step, case: Case, verdict: Verdict, resolution: Resolution) -> Screening | None:
     proposal, body = edits.edited(state, case, resolution.arguments)
-    action = state.rulebook.actions.get(proposal.action)
-    if action is None or state.first_version or checks.type_findings(state.rulebook, proposal):
-        return Screening(state, case, proposal, body)
-    if action.lookups and not lookups.gather(state, step, case, action, proposal):
-        return None
-    original = state.cases.proposal(case).arguments if case.original_arguments is None else case.original_arguments
-    outdated = edits.outdated_facts(action, original, proposal)
-    screening = Screening(state, case, proposal, body, host_facts=outdated is None)
-    if len(screening.body) > state.settings.max_bytes:
-        raise Refused("invalid", f"With its facts it is over the topics' room of {state.settings.max_bytes:,} bytes.")
-    screening.findings += [outdated] if outdated else []
-    return screening
+    action, look_up, outdated = state.rulebook.actions.get(proposal.action), False, None
+    if action and not (state.first_version or checks.type_findings(state.rulebook, proposal)):
+        original = state.cases.proposal(case).arguments if case.original_arguments is None else case.original_arguments
+        look_up, outdated = bool(action.lookups), edits.outdated_facts(action, original, proposal)
+
+    def may_pass(screening: Screening) -> bool:
+        return resolution.decision == "preview" or not _unseen(state, case, verdict, resolution, screening)
+
+    found, edit = [outdated] if outdated else [], (proposal, body)
+    return screen(
+        state, step, case, *edit, found, look_up=look_up, may_pass=may_pass, resolution=resolution, host_facts=not found
+    )
 
 
 def _unseen(state: State, case: Case, verdict: Verdict, resolution: Resolution, screening: Screening) -> list[Finding]:

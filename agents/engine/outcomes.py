@@ -97,6 +97,7 @@ def end(
         }
     state.remember(verdict, case.number, {name: value for name, value in notes.items() if value})
     state.cases.close(case)
+    state.meta.last_ended = state.now
     step.verdict, step.number = verdict, case.number
 
 
@@ -166,7 +167,9 @@ def _stamp(state: State, case: Case, fields: dict[str, Any]) -> None:
             fields["original_digest"] = case.original_digest
 
 
-def _fields(state: State, case: Case, ruling: Ruling, proposal: Proposal | None, more: dict[str, Any]) -> dict[str, Any]:
+def _fields(
+    state: State, case: Case, ruling: Ruling, proposal: Proposal | None, more: dict[str, Any]
+) -> dict[str, Any]:
     """A verdict as it is written. The policy, the time and the digest are filled in by `_stamp`."""
     fields: dict[str, Any] = {
         "schema_version": 1,

@@ -11,7 +11,7 @@ from typing import Any
 from secondpass.agents.engine import lookups, questions, reviews, rounds, waiting
 from secondpass.agents.engine.events import Step
 from secondpass.agents.engine.outcomes import end, escalate
-from secondpass.agents.engine.screening import Screening, stopped_by
+from secondpass.agents.engine.screening import Screening, screen, stopped_by
 from secondpass.agents.review import judgement
 from secondpass.agents.review.evidence import fingerprint
 from secondpass.agents.review.hiding import TooMuchToHide
@@ -84,20 +84,19 @@ def _screen(state: State, step: Step, case: Case, found: Sequence[Finding] = ())
     if case.inquiry:
         found = case.inquiry.findings or found
     lacks_facts = action and action.lookups and case.facts_policy != state.rulebook.policy.digest
-    if action and lacks_facts and not checks.type_findings(state.rulebook, proposal):
+    look_up = bool(lacks_facts and not checks.type_findings(state.rulebook, proposal))
+    if action and look_up:
         questions.inquiry(state, case).findings = list(found)
-        if not _look_up(state, step, case, action, proposal):
+        if not _has_its_turn(state, step, case, action, proposal):
             return None
-    screening = Screening(state, case, proposal, state.cases.body(case) or b"")
-    screening.findings += found
-    if screening.shared and not screening.stops and not screening.ask_shared_limits(state, step, case):
-        _await_answers(state, case)
-        return None
-    screening.adopt(state, step, case)
+    body = state.cases.body(case) or b""
+    if screening := screen(state, step, case, proposal, body, found, look_up=look_up, may_pass=lambda it: not it.stops):
+        screening.adopt(state, step, case)
     return screening
 
 
-def _look_up(state: State, step: Step, case: Case, action: CompiledAction, proposal: Proposal) -> bool:
+def _has_its_turn(state: State, step: Step, case: Case, action: CompiledAction, proposal: Proposal) -> bool:
+    """At its services. If not, it waits in their line or has had its verdict."""
     if case.line is None and case.phase != "reviewing":
         line = " and ".join(sorted({lookup.service for lookup in action.lookups.values()}))
         if waiting.is_full(state, line):
@@ -106,15 +105,7 @@ def _look_up(state: State, step: Step, case: Case, action: CompiledAction, propo
                 _conclude(state, step, case, proposal, replace(ruling, findings=found))
             return False
         case.line = line
-    if not (done := lookups.gather(state, step, case, action, proposal)):
-        _await_answers(state, case)
-    return done
-
-
-def _await_answers(state: State, case: Case) -> None:
-    if case.phase == "escalated":  # It was sent back for review, and leaves its queue meanwhile.
-        case.phase = "waiting"
-    state.cases.save(case)
+    return True
 
 
 def _barred(state: State, case: Case, proposal: Proposal) -> Ruling | None:
@@ -199,7 +190,7 @@ def _conclude(
 
 def _for_sign_off(case: Case, ruling: Ruling) -> Ruling:
     """Whatever the critic made of it, a person decides. A stop by the checks keeps its own reason."""
-    if ruling.reason == Reason.RULE or any(finding.code == Reason.SIGN_OFF for finding in ruling.findings):
+    if ruling.reason == Reason.RULE or any(finding.then == "sign_off" for finding in ruling.findings):
         return ruling
     findings = [*case.sign_offs, *ruling.findings]
     if ruling.outcome == "execute" and ruling.reason not in CRITIC_FAILURES:

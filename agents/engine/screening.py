@@ -1,6 +1,6 @@
 """What types, look-ups, rules, limits and pauses say of a case right now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from secondpass.agents.engine import limits, lookups, questions, shared_limits
@@ -11,6 +11,7 @@ from secondpass.agents.store.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookedUp
+from secondpass.schemas.resolution import Resolution
 from secondpass.schemas.state import Case, Unfinished
 from secondpass.schemas.verdict import Finding, Reason
 
@@ -57,12 +58,6 @@ class Screening:
         """A sign-off does not stop the case on its way to the critic."""
         return self.findings and [finding for finding in self.findings if finding.then != "sign_off"]
 
-    def ask_shared_limits(self, state: State, step: Step, case: Case, *, reserve: bool = True) -> bool:
-        """Adds their findings. False while an answer is awaited."""
-        found = shared_limits.gather(state, step, case, self.proposal, self.shared, self.queue, reserve=reserve)
-        self.findings += found or ()
-        return found is not None
-
     def adopt(self, state: State, step: Step, case: Case, *, executes: bool = False) -> None:
         """Makes its proposal, facts and places the case's own, and ends the inquiry.
 
@@ -83,6 +78,39 @@ class Screening:
             fitted = not any(finding.kind == "limit" for finding in self.findings)
             shared_limits.keep_only(state, step, case, self.shared if fitted or executes else ())
         questions.close(state, case)
+
+
+def screen(
+    state: State,
+    step: Step,
+    case: Case,
+    proposal: Proposal,
+    body: bytes,
+    found: Sequence[Finding],
+    *,
+    look_up: bool,
+    may_pass: Callable[[Screening], bool],
+    resolution: Resolution | None = None,
+    host_facts: bool = True,
+) -> Screening | None:
+    """Look-ups, then the checks, then the shared limits if it `may_pass`. None while the case waits for an answer."""
+    if not look_up or lookups.gather(state, step, case, state.rulebook.actions[proposal.action], proposal):
+        screening = Screening(state, case, proposal, body, host_facts=host_facts)
+        screening.findings += found
+        if not (screening.shared and may_pass(screening)):
+            return screening
+        reserve = not (resolution and resolution.decision == "preview")
+        claims, queue = screening.shared, screening.queue
+        excess = shared_limits.gather(state, step, case, screening.proposal, claims, queue, reserve=reserve)
+        if excess is not None:
+            screening.findings += excess
+            return screening
+    if resolution:
+        questions.inquiry(state, case).resolution = resolution
+    elif case.phase == "escalated":  # It was sent back for review, and leaves its queue meanwhile.
+        case.phase = "waiting"
+    state.cases.save(case)
+    return None
 
 
 def stopped_by(findings: Sequence[Finding]) -> Ruling:
