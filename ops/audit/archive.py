@@ -3,7 +3,6 @@
 The state is read from `.state`, so no replay has to succeed. A run appears whole, by one rename, or not at all.
 """
 
-import hashlib
 import os
 import shutil
 import sqlite3
@@ -11,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,20 +19,8 @@ from typing import IO
 from aiokafka.admin import RecordsToDelete
 
 from secondpass.agents.store.state import GATE_KEY
-from secondpass.ops.audit.checkpoint import (
-    CHECKPOINT,
-    RECORDS,
-    STATE,
-    BadArchive,
-    Checkpoint,
-    Mark,
-    Run,
-    numbered,
-    public_key_of,
-    row_line,
-    rows_in,
-    runs_in,
-)
+from secondpass.ops.audit import checkpoint as files
+from secondpass.ops.audit.checkpoint import CHECKPOINT, RECORDS, STATE, BadArchive, Checkpoint, Mark, Run
 from secondpass.ops.audit.export import one_line
 from secondpass.ops.audit.manifest import Closing, Opening, TrailEnd
 from secondpass.ops.audit.source import FileSource, open_topic
@@ -52,15 +40,14 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
     """The latest run, and how many records it has added. With none to add, that is the run before."""
     partitions = await cluster.partitions("audit")
     folder.mkdir(0o700, parents=True, exist_ok=True)
-    last = Run.read(found[-1], public_key_of(key)) if (found := numbered(folder)) else None
+    last = Run.read(found[-1], files.public_key_of(key)) if (found := files.numbered(folder)) else None
     number = last.checkpoint.number + 1 if last else 1
     with TemporaryDirectory(prefix=f"partial-{number}-", dir=folder) as temporary:
         (draft := Path(temporary, "run")).mkdir()
         with _durably(draft / STATE) as out:
             for partition in range(partitions):
                 await _copy_state(cluster, partition, out)
-        with (draft / STATE).open("rb") as file:
-            metas = [row for row in rows_in(file) if row[1] in (LOG_KEY, GATE_KEY)]
+        metas = [row for row in files.rows_in(draft / STATE) if row[1] in (LOG_KEY, GATE_KEY)]
         heads = [TrailEnd.of(at, LogMeta.model_validate_json(value)) for at, name, value in metas if name == LOG_KEY]
         settings = (GATE_META.validate_json(value).settings for _, name, value in metas if name == GATE_KEY)
         if any(each and each.partitions != partitions for each in settings):
@@ -71,15 +58,17 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
         with (draft / RECORDS).open("rb") as file:
             result = await verify(FileSource(RECORDS, file, start=last), key)
         if not result.whole:
-            raise BadArchive("; ".join(["the trail does not verify, so it is not archived", *map(str, result.faults)]))
+            raise BadArchive(
+                "; ".join(["the trail does not verify, so it is not archived", *map(str, result.faults[:5])])
+            )
         if last and not result.records:
             return last, 0
         checkpoint = Checkpoint(
             number=number,
             topic=opening.topic,
             at=opening.at,
-            public_key=public_key_of(key),
-            sha256={name: _sha256(draft / name) for name in (RECORDS, STATE)},
+            public_key=files.public_key_of(key),
+            sha256={name: files.sha256_of(draft / name) for name in (RECORDS, STATE)},
             partitions=marks,
         )
         with _durably(draft / CHECKPOINT) as out:
@@ -95,18 +84,21 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
 
 async def delete_archived(cluster: Cluster, folder: Path, key: bytes | None, before: datetime) -> None:
     """Call it after `archive`, which shows that the folder is this trail's. Each chain's last archived record stays."""
-    runs = runs_in(folder, public_key_of(key))
+    runs = files.runs_in(folder, files.public_key_of(key))
     async with read(cluster, "audit") as reader:
         found = await reader.consumer.offsets_for_times(dict.fromkeys(reader.starts, max(0, to_millis(before))))
     cuts, needed = {}, set[int]()
-    for partition, start in reader.starts.items():
-        at = partition.partition  # A run from before a split has no mark for a child.
-        ends = [run.checkpoint.partitions[at].offset if at < len(run.checkpoint.partitions) else -1 for run in runs]
-        if (cut := min(ends[-1], found[partition].offset if found[partition] else ends[-1])) > start:
-            cuts[partition] = RecordsToDelete(cut)
-            needed |= {i for i, end in enumerate(ends) if end >= start and (i == 0 or ends[i - 1] + 1 < cut)}
+    for at, start in reader.starts.items():
+        marks = [
+            (i, m) for i, run in enumerate(runs) for m in run.checkpoint.partitions if m.head.partition == at.partition
+        ]
+        if (cut := min(marks[-1][1].offset, (found[at] or marks[-1][1]).offset)) > start:
+            if marks[0][1].after > start:
+                raise BadArchive(f"{folder} has lost its oldest runs, so Kafka has the only copy of their records.")
+            cuts[at] = RecordsToDelete(cut)
+            needed |= {index for index, mark in marks if mark.offset >= start and mark.after + 1 < cut}
     for index in sorted(needed):  # They may have been written months ago, and are about to be the only copy.
-        runs[index].check(RECORDS)
+        runs[index].checked(RECORDS)
     async with running(cluster.admin()) as admin:
         await admin.delete_records(cuts)
 
@@ -127,13 +119,14 @@ async def _copy_state(cluster: Cluster, partition: int, out: IO[bytes]) -> None:
                 reader.consumer.seek(*reader.ends, end)
                 reader = Reader(reader.consumer, reader.ends, await reader.consumer.end_offsets(list(reader.ends)))
         for name, value in latest.execute("SELECT * FROM state WHERE value IS NOT NULL"):
-            out.write(row_line(partition, name, value))
+            out.write(files.row_line(partition, name, value))
 
 
 async def _copy_records(cluster: Cluster, opening: Opening, last: Run | None, out: IO[bytes]) -> list[Mark]:
     """As an export, from the last run's heads to those in `opening`. Its marks count only once it has verified."""
-    marks = {mark.head.partition: mark for mark in last.checkpoint.partitions} if last else {}
-    setups = {partition: mark.setup for partition, mark in marks.items()}
+    marks = (
+        {each.head.partition: replace(each, after=each.offset) for each in last.checkpoint.partitions} if last else {}
+    )
     wanted = {end.partition: end for end in opening.heads if not (last and end in last.checkpoint.heads)}
     count = 0
     out.write(wire.dumps(opening) + b"\n")
@@ -144,10 +137,11 @@ async def _copy_records(cluster: Cluster, opening: Opening, last: Run | None, ou
                     continue
                 out.write(one_line(entry.raw) + b"\n")
                 count += 1
+                mark = marks.get(head.partition) or marks.setdefault(head.partition, Mark(head, -1, -1, {}))
+                mark.head, mark.offset = head, entry.position
                 if b'"event":"policy"' in entry.raw and entry.record and entry.record.event == "policy":
-                    setups[head.partition] = entry.record.input or {}
+                    mark.setup = entry.record.input or {}
                 if entry.raw.endswith(b'"%s"}' % head.hash.encode()):
-                    marks[head.partition] = Mark(head=head, offset=entry.position, setup=setups.get(head.partition, {}))
                     del wanted[head.partition]
     out.write(wire.dumps(Closing(records=count, heads=opening.heads)) + b"\n")
     return [marks[partition] for partition in sorted(marks)]
@@ -165,8 +159,3 @@ def _sync(folder: Path) -> None:
     if sys.platform != "win32":  # It cannot open a folder.
         os.fsync(descriptor := os.open(folder, os.O_RDONLY))
         os.close(descriptor)
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from secondpass.ops.audit.checkpoint import RECORDS, STATE, BadArchive, Run, rows_in, runs_in
+from secondpass.ops.audit.checkpoint import RECORDS, STATE, Run, rows_in, runs_in
 from secondpass.ops.audit.manifest import Closing, Opening
 from secondpass.ops.audit.source import Archived, Entry, FileSource, Source, TopicSource, open_topic
 from secondpass.ops.terminal.failure import Failure
@@ -29,7 +29,7 @@ class ArchiveSource(Source):
     async def batches(self, description: str) -> AsyncIterator[list[Entry]]:
         self._count = 0
         for run in self._runs:
-            with run.open(RECORDS) as file:
+            with run.checked(RECORDS).open("rb") as file:
                 async for batch in FileSource(self.name, file).batches(f"{description} {run.folder.name}"):
                     for entry in batch:
                         entry.file = f"{run.folder.name}/{RECORDS}"
@@ -51,12 +51,9 @@ class ArchiveSource(Source):
 
     async def states(self) -> dict[int, dict[bytes, bytes]]:
         found: dict[int, dict[bytes, bytes]] = {}
-        if self.start:
-            with self.start.open(STATE) as file:
-                for partition, key, value in rows_in(file):
-                    opened = sealed.open_state(await self._key_tree(), key, value) if sealed.MARK in value else value
-                    if opened:
-                        found.setdefault(partition, {})[key] = opened
+        for partition, key, value in rows_in(self.start.checked(STATE)) if self.start else ():
+            if opened := sealed.open_state(await self._key_tree(), key, value) if sealed.MARK in value else value:
+                found.setdefault(partition, {})[key] = opened
         return found
 
     def caveats(self) -> list[str]:
@@ -76,12 +73,10 @@ async def open_archive(place: Archived, *, with_ends: bool) -> AsyncIterator[Sou
     start = Run.read(place.checkpoint, place.public_key) if place.checkpoint else None
     runs = runs_in(place.folder, place.public_key, after=start) if place.folder else []
     every = [start, *runs] if start else runs
-    topic_name = place.cluster.topics["audit"] if place.cluster else every[0].checkpoint.topic
     for run in every:
-        if run.checkpoint.topic != topic_name:
-            raise BadArchive(f"{run.folder} is of the trail {run.checkpoint.topic}, not of {topic_name}.")
+        run.require_topic(every[0].checkpoint.topic)
         if place.public_key and (run.folder / STATE).exists():  # An old state may be removed, but not changed.
-            run.check(STATE)
+            run.checked(STATE)
     async with AsyncExitStack() as stack:
         topic = place.cluster and await stack.enter_async_context(
             open_topic(place.cluster, every[-1], with_ends=with_ends, unseal=place.unseal)

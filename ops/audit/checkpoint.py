@@ -3,11 +3,10 @@
 import hashlib
 import hmac
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import orjson
 from cryptography.exceptions import InvalidSignature
@@ -20,20 +19,21 @@ from secondpass.schemas.audit import Configuration
 from secondpass.schemas.base import Message, SchemaVersion
 
 RECORDS, STATE, CHECKPOINT = "records.jsonl", "state.jsonl", "checkpoint"
-Row = tuple[int, bytes, bytes]
-"""A partition, and a key and its value on `.state`."""
 
 
 class BadArchive(Failure):
     """A part of an archive is missing, or is not what was signed."""
 
 
-class Mark(Message):
+@dataclass
+class Mark:
     """Where one partition stood."""
 
     head: TrailEnd
     offset: int
     """Of that record, on `.audit`."""
+    after: int
+    """The same in the run before, or -1."""
     setup: dict[str, Any]
     """The input of the last `policy` record."""
 
@@ -86,19 +86,21 @@ class Run:
             raise BadArchive(f"{path} was signed with another key: {given}.")
         return cls(path.parent, checkpoint)
 
-    @contextmanager
-    def open(self, name: str) -> Iterator[IO[bytes]]:
+    def checked(self, name: str) -> Path:
         if not (path := self.folder / name).exists():
             raise BadArchive(f"{path} is missing.")
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != self.checkpoint.sha256.get(name):
-                raise BadArchive(f"{path} is not the file that was signed: changed, cut, swapped or saved again.")
-            file.seek(0)
-            yield file
+        if sha256_of(path) != self.checkpoint.sha256.get(name):
+            raise BadArchive(f"{path} is not the file that was signed: changed, cut, swapped or saved again.")
+        return path
 
-    def check(self, name: str) -> None:
-        with self.open(name):
-            pass
+    def require_topic(self, topic: str) -> None:
+        if self.checkpoint.topic != topic:
+            raise BadArchive(f"{self.folder} is of the trail {self.checkpoint.topic}, not of {topic}.")
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def numbered(archive: Path) -> list[Path]:
@@ -124,9 +126,10 @@ def row_line(partition: int, key: bytes, value: bytes) -> bytes:
     return wire.dumps((partition, key.decode("latin-1"), value.decode("latin-1"))) + b"\n"
 
 
-def rows_in(file: IO[bytes]) -> Iterator[Row]:
-    for partition, key, value in map(orjson.loads, file):
-        yield partition, key.encode("latin-1"), value.encode("latin-1")
+def rows_in(path: Path) -> Iterator[tuple[int, bytes, bytes]]:
+    with path.open("rb") as file:
+        for partition, key, value in map(orjson.loads, file):
+            yield partition, key.encode("latin-1"), value.encode("latin-1")
 
 
 def public_key_of(key: bytes | None) -> str:

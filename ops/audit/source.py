@@ -297,6 +297,8 @@ async def open_topic(
     from secondpass.streams.kafka.reading import read
 
     await cluster.partitions("audit")
+    if start:
+        start.require_topic(cluster.topics["audit"])
     # These first: whatever they name was committed before the audit's end is looked up.
     known = await _committed_ends(cluster) if with_ends else []
     async with (read_opened if unseal else read)(cluster, "audit") as reader:

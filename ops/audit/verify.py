@@ -40,6 +40,8 @@ MEANINGS = {
     "incomplete": "the export's closing line is missing, or counts other records than it holds",
     "altered": "not the whole trail",
 }
+START_GONE = ("cut_head", "unlinked")
+"""The faults of a sound trail that is read from the middle."""
 _MOST_FAULTS = 1000
 _FIRST_VERSION = "The first release signs no heads, so a tail that was cut together with its head would not show."
 

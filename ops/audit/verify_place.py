@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from secondpass.ops.audit.checkpoint import BadArchive, public_key_of
 from secondpass.ops.audit.manifest import TrailEnd
 from secondpass.ops.audit.source import Archived, open_topic, open_trail
-from secondpass.ops.audit.verify import Fault, Verification, verify
+from secondpass.ops.audit.verify import START_GONE, Fault, Verification, verify
 
 if TYPE_CHECKING:
     from secondpass.streams.kafka.cluster import Cluster
@@ -31,7 +31,7 @@ async def verify_place(
         # Kafka still has its own copy of the newer archived records, and that is the one that the console shows.
         async with open_topic(archived.cluster, with_ends=True, unseal=False) as topic:
             copy = await verify(topic, key, trail.opening.heads)
-        if faults := [fault for fault in copy.faults if fault.kind != "cut_head"]:
+        if faults := [fault for fault in copy.faults if fault.kind not in START_GONE]:
             return copy.model_copy(update={"faults": faults})
     caveats = [*result.caveats, *trail.caveats(), *([] if key or public else [_NO_KEY])]
     if trail.start:

@@ -12,7 +12,10 @@ from secondpass.ops.commands.groups import with_options
 from secondpass.ops.commands.options import AsJson
 from secondpass.ops.terminal.output import compact
 
-_WHO = "gate, critic, agent, caller, executor, reviewer, policy-admin, auditor or shadow, as in agent=User:support-bot."
+_WHO = (
+    "gate, critic, agent, caller, executor, reviewer, policy-admin, auditor, archiver, eraser or shadow, "
+    "as in agent=User:support-bot."
+)
 
 
 @with_options(cluster=cluster_options)

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import datetime
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,9 +29,11 @@ async def build_report(
             return await asyncio.to_thread(_count, trail.index, trail.name, trail.as_of, caveats, since, until)
     with TemporaryDirectory() as folder:
         index = AuditIndex(Path(folder, "export.sqlite"))
+        positions = count()  # Each file of an archive counts its lines anew.
         async for batch in trail.batches("Indexing"):
             partitions: dict[int, list[Entry]] = {}
             for entry in batch:
+                entry.position = next(positions)
                 partitions.setdefault(entry.record.partition % 2**31 if entry.record else 0, []).append(entry)
             for partition, entries in sorted(partitions.items()):
                 index.add(partition, entries)

@@ -16,8 +16,10 @@ from secondpass.ops.audit.backtest import backtest
 from secondpass.ops.audit.replay import replay
 from secondpass.schemas.audit import AuditRecord, Configuration
 from secondpass.schemas.base import to_millis
+from tests.ops.audit import archives
 from tests.ops.audit.history import resealed, source
 from tests.support.core import DAY, Gate, policy
+from tests.support.kafka import create_topics
 from tests.support.released import RELEASE, released
 
 WRITER = Path(__file__).with_name("write_released_trails.py")
@@ -112,6 +114,18 @@ async def test_a_forged_decision_shows_in_a_record_of_either_version(written, ve
     )
     [difference] = await differences([*trail[:index], resealed(trail[index], verdict=record["verdict"] | forged)])
     assert (difference.seq, difference.what, list(difference.recorded)) == (record["seq"], "verdict", list(forged))
+
+
+@pytest.mark.parametrize("upgrade", [False, True])
+def test_a_trail_replays_from_a_checkpoint_of_the_releases_state(written, upgrade, broker, prefix, tmp_path):
+    world, trail = written[0][0], archives.Trail(broker, prefix, tmp_path, key=None)
+    records, middle = upgraded(world) if upgrade else world["trail"], world["middle"]
+    create_topics(broker, f"{prefix}.audit", f"{prefix}.state")
+    trail.stage(records[:middle], dict(world["state"]))
+    trail.cli("audit", "archive", trail.archive, "--delete-before", "2999-01-01")
+    trail.stage(records[middle:])
+    assert trail.json("audit", "verify", "--archive", trail.archive)["records"] == len(records)
+    assert trail.json("audit", "replay", "--checkpoint", trail.checkpoint(1))["records"] == len(records) - middle
 
 
 async def test_other_wording_is_no_difference(written):

@@ -21,7 +21,7 @@ from secondpass.ops.audit.backtest.trial import Trial, TriedAction
 from secondpass.ops.audit.records import Assessment, Identity, Resolutions, identity, new_verdict
 from secondpass.ops.audit.replay import holes, require_all_inputs
 from secondpass.ops.audit.source import Source, open_topic
-from secondpass.ops.audit.verify import Fault, Verifier
+from secondpass.ops.audit.verify import START_GONE, Fault, Verifier
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
@@ -159,7 +159,7 @@ async def backtest_lately(cluster: Cluster, rulebook: Rulebook, since: datetime)
         policies = [rulebook.policy, *(setup.policy for setup in (await trail.setups()).values())]
         skipped = await trail.skip_to(to_millis(since) - max(map(_reach, policies)))
         result = await against_policy_in_force(trail, await backtest(trail, rulebook, since), since)
-    faults = [each for each in result.faults if not (each.partition in skipped and each.kind in ("cut_head", "empty"))]
+    faults = [each for each in result.faults if not (each.partition in skipped and each.kind in (*START_GONE, "empty"))]
     return replace(result, faults=faults)
 
 

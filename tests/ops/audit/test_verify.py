@@ -6,7 +6,8 @@ import pytest
 from secondpass.ops.audit.manifest import TrailEnd
 from secondpass.ops.audit.verify import verify
 from secondpass.ops.terminal.failure import Failure
-from tests.ops.audit.history import a_day, resealed, source
+from secondpass.schemas import wire
+from tests.ops.audit.history import History, a_day, resealed, source
 
 KEY = b"a key"
 # Line 0 opens the export, so line N is record N.
@@ -73,7 +74,30 @@ async def test_with_a_key_only_what_it_signed_passes():
     assert ("unsigned", LAST + 1, LAST + 1) in await faults(forged, KEY)
 
 
-async def test_an_anchor_shows_a_tail_that_was_cut_together_with_its_head():
+def cut(lines, at, **head):
+    """Up to that record, with both heads moved to it."""
+    heads = [{"partition": 0, "seq": at, "hash": json.loads(lines[at])["hash"]} | head]
+    opening, closing = json.loads(lines[0]) | {"heads": heads}, {"export": "end", "records": at, "heads": heads}
+    return [wire.dumps(opening), *lines[1 : at + 1], wire.dumps(closing)]
+
+
+@pytest.mark.parametrize(
+    "signature", [None, json.loads(SIGNED[0])["heads"][0]["signature"], json.loads(SIGNED[9])["hash"]]
+)
+async def test_a_tail_that_was_cut_together_with_its_head_shows(signature):
+    assert await faults(cut(SIGNED, 9, signature=signature), KEY) == [("unsigned_head", 9, 9)]
+
+
+async def test_a_signed_head_past_the_records_does_not_vouch_for_them():
+    opening = wire.dumps(json.loads(SIGNED[0]) | {"heads": []})
+    assert await faults([opening, *SIGNED[1:10], SIGNED[-1]], KEY) == [("unsigned_head", 9, 9)]
+
+
+async def test_an_export_cannot_lose_a_whole_partition():
+    assert await faults(History(key=KEY, partitions=2).lines(), KEY) == [("empty", None, None)]
+
+
+async def test_an_anchor_shows_a_trail_that_was_set_back_to_an_older_signed_head():
     history = a_day(KEY)
     anchor = TrailEnd(partition=0, seq=history.trail.seq, hash=history.trail.hash)
     history.records.pop()
