@@ -146,8 +146,8 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         console = stack.enter_context(office.console("--access", access_file(tmp_path / "access.yaml")))
         serve = serving.wait_for_line(r"ready: (http://\S+)")[1]
         live_a_little(office, "gone", GONE)
-        live_a_little(office, "kept", KEPT)
-        wait_for(lambda: KEPT in console.get("/api/flagged", subject="kept", id="kept1").text)
+        live_a_little(office, "loyal", KEPT)
+        wait_for(lambda: KEPT in console.get("/api/flagged", subject="loyal", id="loyal1").text)
         assert GONE in console.get("/api/case", subject="gone", id="gone300").text
         assert GONE in get(f"{serve}/v1/proposals/gone/gone200?peek=true")
         output(office, "report", "--index-dir", tmp_path / "idle")
@@ -162,7 +162,7 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         wait_for(lambda: GONE not in get(f"{serve}/v1/proposals/gone/gone200?peek=true"))
         assert [name for name, text in all_that_is_shown(office, console, serve, "gone").items() if GONE in text] == []
         assert [
-            name for name, text in all_that_is_shown(office, console, serve, "kept").items() if KEPT not in text
+            name for name, text in all_that_is_shown(office, console, serve, "loyal").items() if KEPT not in text
         ] == []
         assert GONE not in output(office, "report", "--json") + console.get("/report").text
 
@@ -170,7 +170,7 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
         gate.stop()
         output(office, "grow", "--partitions", 4)
         stack.enter_context(service(broker, prefix, policy, *flags, env=env, partitions=None))
-        assert propose(office, "kept", KEPT, "later", 3)["outcome"] == "execute"
+        assert propose(office, "loyal", KEPT, "later", 3)["outcome"] == "execute"
         office._writer.send(
             f"{prefix}.proposed", {"subject": "gone", "id": "gone1", "action": "refund", "arguments": {"word": GONE}}
         )
@@ -201,9 +201,11 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
             POLICY.replace("    patterns:", "    limits: [{id: own, window: 1h, max_count: 3}]\n    patterns:")
         )
         assert output(office, "policy", "push", policy, "--by", "ann")
-        reasons = [propose(office, subject, "x", f"last-{subject}", 5)["reason"] for subject in ("kept", "gone", "new")]
+        reasons = [
+            propose(office, subject, "x", f"last-{subject}", 5)["reason"] for subject in ("loyal", "gone", "new")
+        ]
         assert reasons == ["limit", "rule_error", "approved"]
-        assert erase(office, "kept").returncode == 0
+        assert erase(office, "loyal").returncode == 0
         assert KEPT not in output(office, "audit", "export") + output(office, "tail", "state", "--no-follow", "--json")
         output(office, "audit", "replay")
 
