@@ -22,10 +22,12 @@ from bench.latency import steady
 from bench.rig import ROUNDS, Rig, Row, model
 from bench.workloads import Workload, refund
 from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.store.state import GATE_KEY
 from secondpass.ops.local import LocalKafka
 from secondpass.schemas.state import Table, identity
-from secondpass.streams.gate.restore import new_barrier
+from secondpass.streams.gate.restore import LOG_KEY, new_barrier
 from secondpass.streams.kafka.reading import read
+from secondpass.streams.views.trail_ends import read_latest
 from tests.support import kafka
 from tests.support.service import start_service
 
@@ -85,6 +87,7 @@ def _fill(rig: Rig, numbers: range) -> None:
     ended, places = (orjson.loads(rows[key]) for key in sorted(rows))
     lasting, now, topic = [until - NOW for _, _, until, _ in places], int(time.time() * 1000), f"{rig.prefix}.state"
     producer = Producer({"bootstrap.servers": rig.broker, "linger.ms": 50, "queue.buffering.max.messages": 500_000})
+    ends = {key: uvloop.run(read_latest(rig.cluster, key)).get(0) for key in (GATE_KEY, LOG_KEY)}
     producer.produce(topic, *reversed(new_barrier()))
     for number in numbers:
         row, noise, at = ended[1], os.urandom(100).hex(), now + number % 60_000
@@ -99,6 +102,8 @@ def _fill(rig: Rig, numbers: range) -> None:
         producer.produce(topic, orjson.dumps(held), Table.PLACES.key(b"%d" % row[0]))
         if number % 100_000 == 99_999:
             producer.flush()
+    for key, value in ends.items():  # As each of the gate's transactions ends.
+        producer.produce(topic, value, key)
     assert not producer.flush()
 
 
