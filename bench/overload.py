@@ -79,8 +79,10 @@ def killed_worker(broker: str) -> Row:
         killed = time.time()
         victim.kill()
         seen = load.result()
-    assert len({partition_of(verdict["subject"], rig.partitions) for latency, verdict in seen if latency > 1}) == 2
-    assert max(datetime.fromisoformat(verdict["decided_at"]).timestamp() for _, verdict in seen) > killed
+    # A new librdkafka producer can hold its first records for half a second or more, on every partition.
+    seen = [each for each in seen if datetime.fromisoformat(each[1]["decided_at"]).timestamp() > killed]
+    slow = Counter(partition_of(verdict["subject"], rig.partitions) for latency, verdict in seen if latency > 1)
+    assert len(slow) == 2, f"only the killed worker's two partitions should have waited, but these did: {slow}"
     worst = max(latency for latency, _ in seen)
     figure = f"slowest verdict {worst:.1f} s, with a 3 s session timeout"
     return Row("a killed worker's partitions", figure, "within 6 s", worst <= 6)
