@@ -161,7 +161,7 @@ class _PartitionReplay:
         return driver.apply(event, at)
 
     def _split(self, record: AuditRecord, event: Event, split: Split, at: Millis) -> Step:
-        if record.partition == split.parent and (self.driver.core.policy or not split.seq):
+        if record.partition == split.parent:
             cores = divided(self.driver.core, split, at)
             self._shares |= {(partition, split.hash): core for partition, core in cores.items()}
         if (core := self._shares.pop((record.partition, split.hash), None)) is None:

@@ -5,6 +5,7 @@ import io
 import json
 from collections import Counter
 from functools import cache
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -18,7 +19,7 @@ from secondpass.ops.audit.backtest import backtest
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.source import FileSource
 from secondpass.ops.audit.verify import verify
-from secondpass.schemas.audit import Settings, Split
+from secondpass.schemas.audit import Configuration, Settings, Split
 from secondpass.schemas.state import Table
 from secondpass.streams.kafka.topics import partition_of
 from tests.agents.simulation.cluster import RULEBOOK, Cluster, Partition
@@ -116,8 +117,10 @@ def test_the_simulation_catches_a_broken_split(fault, monkeypatch):
             GrowingCluster(seed).run(1200)
 
 
-@pytest.mark.parametrize("seed", seeds(3))
-def test_a_backtest_of_the_same_policy_changes_nothing_across_a_split(seed):
+@pytest.mark.parametrize("cut", [False, True])
+@pytest.mark.parametrize("seed", seeds(2))
+def test_a_backtest_of_the_same_policy_changes_nothing_across_a_split(seed, cut):
+    """A trail whose start is cut is begun under today's settings."""
     world = GrowingCluster(seed, grows_after=(6,), unreliable=False)
     for number in range(12):
         world.propose(amount=30 + number, subject=f"s{number % 9}")
@@ -125,7 +128,10 @@ def test_a_backtest_of_the_same_policy_changes_nothing_across_a_split(seed):
             world.work()
             world.commit()
     world.settle()
-    result = asyncio.run(backtest(world.trail(), RULEBOOK))
+    trail, cores = world.trail(), enumerate(each.driver.core for each in world.partitions)
+    today = {at: Configuration(policy=RULEBOOK.policy, settings=core.settings) for at, core in cores}
+    trail.cut, trail.setups = cut, AsyncMock(return_value=today)
+    result = asyncio.run(backtest(trail, RULEBOOK))
     assert (result.actions, result.changes) == (12, [])
     assert world.seen["escalate/limit"] and world.seen["execute/approved"]
 
@@ -138,6 +144,15 @@ def test_a_child_is_not_said_to_replay_or_verify_without_its_parent():
     kinds = Counter(fault.kind for fault in asyncio.run(verify(world.trail([*world.partitions[:3], stranger]))).faults)
     assert kinds["unlinked"], "a child of another trail passed for this one's"
     assert {fault.kind for fault in asyncio.run(verify(world.trail())).faults} == {"no_head"}
+
+
+def test_a_partition_that_no_worker_has_run_replays_through_two_splits():
+    rows, trail, lines = {}, Trail(0), []
+    for before in (1, 2):
+        freeze(rows, Split(parent=0, before=before, partitions=2 * before, seq=trail.seq, hash=trail.hash), START)
+        rows = divide(rows, partition_of)[0]
+        lines.append(trail.append(Step(START, "", Event.of(meta_of(rows).splits[-1]))))
+    assert asyncio.run(replay(FileSource("trail", io.BytesIO(b"\n".join(lines))))).same
 
 
 STAYS, MOVES = (next(name for name in "abcdefgh" if partition_of(name, 2) == at) for at in (0, 1))
