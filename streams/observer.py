@@ -1,17 +1,23 @@
 """How metrics and traces learn what the service does."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from secondpass.agents.engine.events import Step
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.review import Opinion, Review
 
+WhenDurable = Callable[[], None]
+
 
 class Observer:
     """Called on the event loop, so it must neither block nor raise. This one does nothing."""
 
-    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
-        """A transaction of so many seconds has made these steps durable."""
+    def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
+        """These steps may yet be lost, so act only in what is returned. Keep little of them: it slows the gate."""
+        return []
+
+    def committed(self, seconds: float) -> None:
+        """A transaction took so long."""
 
     def took_over(self, partition: int, seconds: float) -> None:
         """The partition is restored and answering."""
@@ -32,9 +38,12 @@ class Observers(Observer):
     def __init__(self, observers: Sequence[Observer]) -> None:
         self._observers = observers
 
-    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+    def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
+        return [act for observer in self._observers for act in observer.decided(partition, steps)]
+
+    def committed(self, seconds: float) -> None:
         for observer in self._observers:
-            observer.committed(partition, steps, seconds)
+            observer.committed(seconds)
 
     def took_over(self, partition: int, seconds: float) -> None:
         for observer in self._observers:

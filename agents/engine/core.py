@@ -139,10 +139,15 @@ class Core:
         state.finding_counts.save()
         state.memory.sweep(state.now)
 
+    def pack(self) -> None:
+        """Does ahead a part of `changes`, while what it reads is in the processor's caches. It changes no decision."""
+        self._state.cases.pack()
+
     def changes(self) -> list[tuple[bytes, bytes | None]]:
         """The state's records since the last call. None deletes a key."""
         if self._state.memory.failure:  # Whoever caught it, a decision may rest on what could not be read.
             raise self._state.memory.failure
+        self.pack()
         self._state.finding_counts.save()
         self._state.changelog.put(GATE_KEY, self._state.meta)
         return self._state.changelog.take()

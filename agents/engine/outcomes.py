@@ -1,5 +1,6 @@
 """The only two ways for a case to get a verdict: it escalates, or it ends."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import orjson
@@ -22,8 +23,8 @@ _ENVELOPE, _TERSE = 1024, 30
 def escalate(state: State, step: Step, case: Case, ruling: Ruling, proposal: Proposal | None, **fields: Any) -> None:
     """Hands the case to people: for the first time, or again with something new to see."""
     queues, now = state.rulebook.policy.queues, state.now
-    asked = ruling.queues or [finding.queue for finding in ruling.findings]
-    names = [name for name in asked if name in queues] or [home_queue(state, case)]
+    asked: Sequence[str | None] = ruling.queues or [finding.queue for finding in ruling.findings]
+    names = [name for name in asked if name and name in queues] or [home_queue(state, case)]
     queue = names[0] if len(names) == 1 else min(names, key=lambda name: queues[name].sla)
     if case.expires_at is None:
         case.escalated_at, case.expires_at = now, now + queues[queue].expires_after

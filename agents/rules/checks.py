@@ -45,8 +45,6 @@ class Inspection:
     claims: list[Claim] = field(default_factory=list)
     shown: dict[str, Any] = field(default_factory=dict)
     """The values of `context.show`, as JSON."""
-    timeless: bool = False
-    """Whether the same proposal under the same policy would give the same at any time."""
 
 
 def inspect(rulebook: Rulebook, proposal: Proposal, now: Millis, history: History | None = None) -> Inspection:
@@ -124,7 +122,7 @@ def _evaluate(
     for index, cause in action.broken.items():
         values[index] = Unknown(cause)
 
-    result = Inspection([], [], {}, action.timeless)
+    result = Inspection([], [], {})
     if action.misread:
         claim = clip(f"Could not be evaluated: {action.misread}.")
         result.findings.append(

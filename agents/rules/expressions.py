@@ -106,7 +106,7 @@ class Expressions:
         cost.current.set(budget)
         if longest:
             budget.too_long = False
-            values = None if python and undecided <= _FEW else _run(self._together.uncounted, given)
+            values: Any = None if python and undecided <= _FEW else _run(self._together.uncounted, given)
             if not budget.too_long and not isinstance(values, list):
                 pairs = zip(found, self._apart, strict=True)
                 values = [_run(each.uncounted, given) if value is UNDECIDED else value for value, each in pairs]

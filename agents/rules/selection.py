@@ -36,8 +36,9 @@ class Selection:
                 entries.append(f"{name}: {display(inner, f'{whole}[{name}]') if inner else f'{whole}[{name}]'}")
             return f"{{{', '.join(entries)}}}"
 
-        self._all_present = eval(f"lambda v: {display(self._shape, 'v')}", keys)
-        return self._all_present
+        select: Callable[[Any], dict[str, Any]] = eval(f"lambda v: {display(self._shape, 'v')}", keys)
+        self._all_present = select
+        return select
 
 
 def _those_present(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The open cases of one partition, their timers, and who waits for whom."""
 
 from collections.abc import Iterator
-from functools import partial
 from heapq import heapify, heappop, heappush
 from typing import Any
 
@@ -31,6 +30,7 @@ class OpenCases:
         self._changelog = changelog
         self._cases: dict[tuple[str, str], Case] = {}
         self._idle: dict[tuple[str, str], tuple[bytes, Escalation]] = {}
+        self._unpacked: dict[tuple[str, str], Case] = {}
         self._bodies: dict[int, bytes] = {}
         self._parsed: dict[int, Proposal] = {}
         self.inspections: dict[int, tuple[object, Inspection]] = {}
@@ -95,12 +95,15 @@ class OpenCases:
         self._changelog.put(_BODY + identity(case.subject, case.id), body)
 
     def save(self, case: Case) -> None:
-        self._changelog.put(_CASE + identity(case.subject, case.id), partial(self._written, case))
+        self._changelog.put(_CASE + identity(case.subject, case.id), case.record)
+        if case.phase == "escalated":
+            self._unpacked[case.subject, case.id] = case
         self._index(case)
 
     def close(self, case: Case) -> None:
         name = identity(case.subject, case.id)
         del self._cases[case.subject, case.id]
+        self._unpacked.pop((case.subject, case.id), None)
         self._changelog.delete(_CASE + name)
         if self._bodies.pop(case.number, None) is not None:
             self._changelog.delete(_BODY + name)
@@ -117,7 +120,14 @@ class OpenCases:
         if body is not None:
             self._bodies[case.number] = body
         self._index(case)
-        self._written(case, record)
+        self._set_aside(case, record)
+
+    def pack(self) -> None:
+        """Writes the records of the escalated cases that were saved. Call it only between steps."""
+        for (subject, id), case in self._unpacked.items():
+            self._changelog.put(_CASE + identity(subject, id), record := case.record())
+            self._set_aside(case, record)
+        self._unpacked.clear()
 
     def next_timer(self) -> tuple[Millis, str, str] | None:
         """When, and for which subject and id. Ties go by arrival, so that a restart or a replay keeps their order."""
@@ -128,12 +138,10 @@ class OpenCases:
             heappop(self._timers)
         return None
 
-    def _written(self, case: Case, record: bytes = b"") -> bytes:
-        record = record or case.record()
+    def _set_aside(self, case: Case, record: bytes) -> None:
         if case.phase == "escalated" and not (case.inquiry or case.places or case.line):
             del self._cases[key := (case.subject, case.id)]
             self._idle[key] = record, _escalation(case)
-        return record
 
     def _index(self, case: Case) -> None:
         number, wake_at = case.number, case.wake_at

@@ -8,6 +8,7 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 from types import SimpleNamespace
@@ -23,11 +24,12 @@ from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.stopwatch import Stopwatch
 from secondpass.schemas.base import Millis, clip
 from secondpass.schemas.policy import Policy
+from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.resolution import Alarm
 from secondpass.schemas.review import Opinion, Review
 from secondpass.schemas.verdict import Result
-from secondpass.streams.observer import Observer
+from secondpass.streams.observer import Observer, WhenDurable
 from secondpass.streams.service import Service
 
 OTHER = "(other)"
@@ -46,6 +48,13 @@ class _Histogram:
     def add(self, seconds: float, times: int = 1) -> None:
         self.counts[bisect_left(_BOUNDS, seconds)] += times
         self.sum += seconds * times
+
+
+def _says_more(step: Step) -> bool:
+    """Whether it may count in other ways than as a proposal's first verdict."""
+    if step.error or step.notice or not (step.event and type(step.event.message) in (Proposal, Opinion)):
+        return True
+    return (verdict := step.verdict) is not None and (verdict.repeat or verdict.flagged or verdict.revision > 1)
 
 
 class Metrics(Observer):
@@ -69,20 +78,22 @@ class Metrics(Observer):
     def count(self, metric: Metric, *labels: str, by: float = 1) -> None:
         self._values[metric][labels] += by
 
-    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+    def committed(self, seconds: float) -> None:
         self._times[Metric.COMMIT_SECONDS][()].add(seconds)
-        now, actions, latency = time.time() * 1000, self._actions, self._times[Metric.VERDICT_SECONDS][()]
+
+    def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
         # A batch has few kinds of verdict, and few moments at which its proposals were written.
-        kinds: Counter[_Kind] = Counter()
-        beginnings = []
-        for first, began in self._stopwatch.first_verdicts(partition, steps):
-            kinds[_described(first), frozenset(map(_check, first.findings))] += 1
-            beginnings.append(began)
+        firsts = list(self._stopwatch.first_verdicts(partition, steps))
+        kinds = Counter([(_described(first), frozenset(map(_check, first.findings))) for first, _ in firsts])
+        beginnings = Counter([began for _, began in firsts if began is not None])
+        return [partial(self._count_batch, kinds, beginnings, list(filter(_says_more, steps)))]
+
+    def _count_batch(self, kinds: Counter[_Kind], beginnings: Counter[Millis], steps: Sequence[Step]) -> None:
+        now, actions = time.time() * 1000, self._actions
         for kind, count in kinds.items():
             self._count_verdicts(kind, count)
-        for began, count in Counter(beginnings).items():
-            if began is not None:
-                latency.add(max(0.0, now - began) / 1000, count)
+        for began, count in beginnings.items():
+            self._times[Metric.VERDICT_SECONDS][()].add(max(0.0, now - began) / 1000, count)
         for step in steps:
             if step.notice is not None and isinstance(step.notice, Alarm):
                 self.count(Metric.ALARMS, step.notice.event, self._queue(step.notice.queue))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
@@ -13,7 +14,8 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from secondpass.agents.engine.events import Step
 from secondpass.ops.monitoring.stopwatch import Stopwatch
 from secondpass.schemas.review import Opinion, Review
-from secondpass.streams.observer import Observer
+from secondpass.schemas.verdict import Verdict
+from secondpass.streams.observer import Observer, WhenDurable
 
 _MILLI = 1_000_000
 
@@ -34,14 +36,16 @@ class Spans(Observer):
     def took_over(self, partition: int, seconds: float) -> None:
         self._stopwatch.forget(partition)
 
-    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
-        for verdict, began in self._stopwatch.first_verdicts(partition, steps):
-            if verdict.traceparent:
-                span = self._start("secondpass.decide", SpanKind.CONSUMER, verdict.traceparent, began)
-                for name in ("id", "action", "outcome", "reason", "queue", "policy"):
-                    if (value := getattr(verdict, name)) is not None:
-                        span.set_attribute(f"secondpass.{name}", str(value))
-                span.end()
+    def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
+        firsts = self._stopwatch.first_verdicts(partition, steps)
+        return [partial(self._decision, each, each.traceparent, began) for each, began in firsts if each.traceparent]
+
+    def _decision(self, verdict: Verdict, traceparent: str, began: int | None) -> None:
+        span = self._start("secondpass.decide", SpanKind.CONSUMER, traceparent, began)
+        for name in ("id", "action", "outcome", "reason", "queue", "policy"):
+            if (value := getattr(verdict, name)) is not None:
+                span.set_attribute(f"secondpass.{name}", str(value))
+        span.end()
 
     def reviewed(self, review: Review, opinion: Opinion) -> None:
         if not review.traceparent:

@@ -107,7 +107,7 @@ class Growth:
             if meta_of(rows).partitions < after:
                 split = Split(parent=parent, before=before, partitions=after, seq=log.seq, hash=log.hash)
                 freeze(rows, split, wall_clock())
-                await writer.commit(self._outbox(parent, meta_of(rows), log).cut([(GATE_KEY, rows[GATE_KEY])])[0])
+                await writer.commit(self._outbox(parent, meta_of(rows), log).cut([(GATE_KEY, rows[GATE_KEY])]))
             elif not meta_of(rows).growing:
                 return
             shares, split = await asyncio.to_thread(divide, rows, partition_of), meta_of(rows).splits[-1]
@@ -148,7 +148,7 @@ class Growth:
         outbox = self._outbox(partition, meta := meta_of(want), log)
         outbox.add([Step(meta.clock, meta.policy, Event.of(meta.splits[-1]), core_version=meta.core_version)])
         changed = [key for key in want if key == GATE_KEY or have.get(key, want[key]) != want[key]]
-        batch, _ = outbox.cut([(key, want[key]) for key in changed])
+        batch = outbox.cut([(key, want[key]) for key in changed])
         if pushes:
             await writer.use_topics(["state", "audit", "policies"])
         for push in pushes:

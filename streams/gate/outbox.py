@@ -39,11 +39,11 @@ class Outbox:
         """How far the inputs have been applied. They are committed with the next batch."""
         self.sealer: Sealer | None = None
         self._batch = Batch()
-        self._steps: list[Step] = []
+        self._steps = 0
 
     @property
     def full(self) -> bool:
-        return len(self._steps) >= _FULL_STEPS or self._batch.size >= _FULL_BYTES
+        return self._steps >= _FULL_STEPS or self._batch.size >= _FULL_BYTES
 
     @property
     def targets(self) -> list[tuple[str, int]]:
@@ -75,7 +75,7 @@ class Outbox:
             for notice in (step.overtaken, step.notice):
                 if notice:
                     self.notify(notice, key)
-        self._steps += steps
+        self._steps += len(steps)
 
     def _announce(self, order: Erasure, step: Step) -> None:
         """`serve` keeps verdicts, and reads only `.feedback`. A shadow answers nothing else, but `erase` waits."""
@@ -91,9 +91,9 @@ class Outbox:
     def reroute(self, event: Event, home: int) -> None:
         self._batch.add("rerouted", home, (event.subject or "").encode(), event.body, rerouting_headers(event))
 
-    def cut(self, changes: list[tuple[bytes, bytes | None]]) -> tuple[Batch, list[Step]]:
+    def cut(self, changes: list[tuple[bytes, bytes | None]]) -> Batch:
         """Closes the batch with the state and the input offsets that belong to its steps."""
-        batch, steps, self._batch, self._steps = self._batch, self._steps, Batch(), []
+        batch, self._batch, self._steps = self._batch, Batch(), 0
         batch.add("state", self._partition, *new_barrier())  # First, since a store on disk resumes from it.
         for key, value in self.sealer.state(changes) if self.sealer else changes:
             batch.add("state", self._partition, key, value)
@@ -106,4 +106,4 @@ class Outbox:
             signature=self.trail.signature,
         )
         batch.add("state", self._partition, LOG_KEY, wire.dumps(log))
-        return batch, steps
+        return batch

@@ -31,7 +31,7 @@ from secondpass.streams.kafka.batch_publisher import BatchPublisher
 from secondpass.streams.kafka.fetcher import PartitionFetcher
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Writer
-from secondpass.streams.observer import Observer
+from secondpass.streams.observer import Observer, WhenDurable
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,7 @@ class PartitionLoop:
         self._partition, self._offsets = core.settings.partition, outbox.offsets
         self.committed_offsets = dict(self._offsets)
         self._steps: list[Step] = []
+        self._notes: list[WhenDurable] = []
         self._driver = Driver(self._steps.append, core, stored=True)
         self._inbox = Inbox(context.critic, context.services, self._partition, core.settings.max_bytes)
         self._urgent, self._has_space, self._timers_moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -193,6 +194,8 @@ class PartitionLoop:
         if not (steps := self._steps):
             return
         self._outbox.add(steps)
+        self._notes += self._context.observer.decided(self._partition, steps)
+        self.core.pack()
         for step in steps:
             if step.brief:
                 self._send_reviews(step.brief, step.reviews)
@@ -232,12 +235,14 @@ class PartitionLoop:
                 if not self._outbox.full:  # What is decided while the transaction opens need not wait for the next.
                     await writer.begin(self._outbox.targets)
                 last, offsets, answers = self._closing, dict(self._offsets), self._inbox.applied
-                batch, steps = self._outbox.cut(self.core.changes())
+                batch, notes, self._notes = self._outbox.cut(self.core.changes()), self._notes, []
                 self._emptied()
                 await writer.commit(batch)
             self.committed_offsets = offsets
             self._inbox.committed(answers)
-            self._context.observer.committed(self._partition, steps, time.monotonic() - started)
+            self._context.observer.committed(time.monotonic() - started)
+            for note in notes:
+                note()
 
     def _emptied(self) -> None:
         if self._linger:

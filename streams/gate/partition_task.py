@@ -150,7 +150,7 @@ class PartitionTask:
             outbox.file_policy = change.file_policy
         if core.unfilled:
             # The trail is read up to this switch's own record. Retention may have deleted every one before it.
-            await writer.commit(outbox.cut(core.changes())[0])
+            await writer.commit(outbox.cut(core.changes()))
             earlier = await self._policies.earlier_actions(
                 rulebook, self.partition, core.splits, core.unfilled, outbox.trail.seq
             )
@@ -159,7 +159,7 @@ class PartitionTask:
             for backfill in earlier.backfills(settings.max_bytes, by_subject=bool(outbox.sealer)):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:
-                    await writer.commit(outbox.cut(core.changes())[0])
+                    await writer.commit(outbox.cut(core.changes()))
         if request:  # Only with its receipt, so that a worker which takes over a switch half done still answers it.
             outbox.offsets[cluster.topics["policies"]] = change.next_offset
             outbox.notify(receipt(request, self.partition, "applied", f"The policy {core.policy} is in force."))

@@ -66,7 +66,7 @@ def test_history_that_is_incomplete_stops_only_a_rule_that_reads_it():
     past["at"] = datetime(1969, 1, 1, tzinfo=UTC)
     histories = ([], [past | {"arguments": {"note": "a\0b"}}], [past], None)
     assert [result(book, {"check": True}, history=each) for each in histories] == [PASSES, STOPS, UNKNOWN, UNKNOWN]
-    assert result(book, {"check": False}) == PASSES and not inspect(book, {"check": False}).timeless
+    assert result(book, {"check": False}) == PASSES
     assert "history was not kept" in inspect(book, {"check": True}).findings[0].claim
 
 

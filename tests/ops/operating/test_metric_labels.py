@@ -12,7 +12,8 @@ class Watched(History):
         super().__init__(book)
 
     def write(self, step):
-        self.metrics.committed(0, [step], 0)
+        for count in self.metrics.decided(0, [step]):
+            count()
         super().write(step)
 
     def series(self, metric):
