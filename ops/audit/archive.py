@@ -32,7 +32,7 @@ from secondpass.streams.gate.restore import LOG_KEY
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.reading import Reader, read
 
-_LEVEL = 1.0
+_QUICK = 3.0
 """A read of `.state` that takes fewer seconds than this has not been overtaken by compaction."""
 
 
@@ -58,9 +58,8 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
         with (draft / RECORDS).open("rb") as file:
             result = await verify(FileSource(RECORDS, file, start=last), key)
         if not result.whole:
-            raise BadArchive(
-                "; ".join(["the trail does not verify, so it is not archived", *map(str, result.faults[:5])])
-            )
+            faults = "; ".join(map(str, result.faults[:5]))
+            raise BadArchive(f"the trail does not verify, so it is not archived: {faults}")
         if last and not result.records:
             return last, 0
         checkpoint = Checkpoint(
@@ -88,12 +87,12 @@ async def delete_archived(cluster: Cluster, folder: Path, key: bytes | None, bef
     async with read(cluster, "audit") as reader:
         found = await reader.consumer.offsets_for_times(dict.fromkeys(reader.starts, max(0, to_millis(before))))
     cuts, needed = {}, set[int]()
+    every = [(index, mark) for index, run in enumerate(runs) for mark in run.checkpoint.partitions]
     for at, start in reader.starts.items():
-        marks = [
-            (i, m) for i, run in enumerate(runs) for m in run.checkpoint.partitions if m.head.partition == at.partition
-        ]
-        if (cut := min(marks[-1][1].offset, (found[at] or marks[-1][1]).offset)) > start:
-            if marks[0][1].after > start:
+        marks = [(index, mark) for index, mark in every if mark.head.partition == at.partition]
+        first, last = marks[0][1], marks[-1][1]
+        if (cut := min(last.offset, (found[at] or last).offset)) > start:
+            if first.after > start:
                 raise BadArchive(f"{folder} has lost its oldest runs, so Kafka has the only copy of their records.")
             cuts[at] = RecordsToDelete(cut)
             needed |= {index for index, mark in marks if mark.offset >= start and mark.after + 1 < cut}
@@ -113,7 +112,7 @@ async def _copy_state(cluster: Cluster, partition: int, out: IO[bytes]) -> None:
                 async for records in reader.to_end():
                     rows = ((each.key, each.value) for each in records if each.key and each.offset < end)
                     latest.executemany("REPLACE INTO state VALUES (?, ?)", rows)
-                if time.monotonic() - began < _LEVEL:
+                if time.monotonic() - began < _QUICK:
                     break
                 # Compaction may have dropped a value in favour of one past that end, so read those too.
                 reader.consumer.seek(*reader.ends, end)
@@ -124,9 +123,8 @@ async def _copy_state(cluster: Cluster, partition: int, out: IO[bytes]) -> None:
 
 async def _copy_records(cluster: Cluster, opening: Opening, last: Run | None, out: IO[bytes]) -> list[Mark]:
     """As an export, from the last run's heads to those in `opening`. Its marks count only once it has verified."""
-    marks = (
-        {each.head.partition: replace(each, after=each.offset) for each in last.checkpoint.partitions} if last else {}
-    )
+    before = last.checkpoint.partitions if last else []
+    marks = {mark.head.partition: replace(mark, after=mark.offset) for mark in before}
     wanted = {end.partition: end for end in opening.heads if not (last and end in last.checkpoint.heads)}
     count = 0
     out.write(wire.dumps(opening) + b"\n")
@@ -137,7 +135,7 @@ async def _copy_records(cluster: Cluster, opening: Opening, last: Run | None, ou
                     continue
                 out.write(one_line(entry.raw) + b"\n")
                 count += 1
-                mark = marks.get(head.partition) or marks.setdefault(head.partition, Mark(head, -1, -1, {}))
+                mark = marks.setdefault(head.partition, Mark(head, offset=-1, after=-1, setup={}))
                 mark.head, mark.offset = head, entry.position
                 if b'"event":"policy"' in entry.raw and entry.record and entry.record.event == "policy":
                     mark.setup = entry.record.input or {}

@@ -1,7 +1,7 @@
 """The trail as an archive has it, from its first record or from a checkpoint, and then as Kafka goes on with it."""
 
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 
 from secondpass.ops.audit.checkpoint import RECORDS, STATE, Run, rows_in, runs_in
 from secondpass.ops.audit.manifest import Closing, Opening
@@ -51,8 +51,9 @@ class ArchiveSource(Source):
 
     async def states(self) -> dict[int, dict[bytes, bytes]]:
         found: dict[int, dict[bytes, bytes]] = {}
+        erasable = {number for number, setup in (await self.setups()).items() if setup.settings.erasable}
         for partition, key, value in rows_in(self.start.checked(STATE)) if self.start else ():
-            if opened := sealed.open_state(await self._key_tree(), key, value) if sealed.MARK in value else value:
+            if opened := sealed.open_state(await self._key_tree(), key, value) if partition in erasable else value:
                 found.setdefault(partition, {})[key] = opened
         return found
 
@@ -77,8 +78,8 @@ async def open_archive(place: Archived, *, with_ends: bool) -> AsyncIterator[Sou
         run.require_topic(every[0].checkpoint.topic)
         if place.public_key and (run.folder / STATE).exists():  # An old state may be removed, but not changed.
             run.checked(STATE)
-    async with AsyncExitStack() as stack:
-        topic = place.cluster and await stack.enter_async_context(
-            open_topic(place.cluster, every[-1], with_ends=with_ends, unseal=place.unseal)
-        )
-        yield ArchiveSource(place, start, runs, topic)
+    if place.cluster:
+        async with open_topic(place.cluster, every[-1], with_ends=with_ends, unseal=place.unseal) as topic:
+            yield ArchiveSource(place, start, runs, topic)
+    else:
+        yield ArchiveSource(place, start, runs, None)

@@ -73,7 +73,7 @@ class Run:
         """`path` is the checkpoint or its folder. Without `public_key`, anyone may have signed it."""
         path = path / CHECKPOINT if path.is_dir() else path
         try:
-            body, signature = path.read_text("utf-8-sig").strip().splitlines()
+            body, signature = map(str.strip, path.read_text("utf-8-sig").strip().split("\n"))
             checkpoint = Checkpoint.model_validate_json(body)
             signer = Ed25519PublicKey.from_public_bytes(bytes.fromhex(checkpoint.public_key))
             signer.verify(bytes.fromhex(signature), body.encode())
@@ -90,7 +90,9 @@ class Run:
         if not (path := self.folder / name).exists():
             raise BadArchive(f"{path} is missing.")
         if sha256_of(path) != self.checkpoint.sha256.get(name):
-            raise BadArchive(f"{path} is not the file that was signed: changed, cut, swapped or saved again.")
+            raise BadArchive(
+                f"{path} is not the file that was signed: changed, cut, swapped, or given other line ends."
+            )
         return path
 
     def require_topic(self, topic: str) -> None:

@@ -61,7 +61,7 @@ class Trail:
             return {(each["subject"], each["id"]): each for each in feedback.values()}
 
     def pay(self, id, subjects="abcdef"):
-        proposal = {"id": id, "action": "pay"}
+        proposal = {"id": id, "action": "pay", "facts": {"sealed": "in name only"}}
         return self.send("proposed", [proposal | {"subject": s, "arguments": {"to": f"secret-{s}"}} for s in subjects])
 
     def stage(self, records, state=None, **head):

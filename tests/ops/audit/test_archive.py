@@ -2,15 +2,23 @@
 
 import json
 import shutil
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
 
+from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.ops.audit import archive as archiving
+from secondpass.ops.audit.backtest import backtest_lately
 from secondpass.ops.audit.checkpoint import BadArchive, Run, public_key_of, rows_in
+from secondpass.ops.audit.follower import following
+from secondpass.ops.console.history import history
 from secondpass.ops.terminal.failure import Failure
+from secondpass.streams.client.policies import send
+from secondpass.streams.client.reviewer import Unanswered
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
 from tests.ops.audit.archives import KEY, Trail
 from tests.ops.audit.history import a_day, resealed
 from tests.support.kafka import create_topics, delete_records, produce, read_all
@@ -18,7 +26,8 @@ from tests.support.service import start_service
 
 
 @pytest.fixture
-def staged(broker, prefix, tmp_path):
+def staged(broker, prefix, tmp_path, monkeypatch):
+    monkeypatch.setattr("secondpass.ops.audit.source._SETTLING", (0.01,))
     create_topics(broker, f"{prefix}.audit", f"{prefix}.state")
     return Trail(broker, prefix, tmp_path, key=None)
 
@@ -159,6 +168,32 @@ def test_other_readers_take_the_archive_or_say_where_the_trail_starts(live):
     assert {fault["kind"] for fault in cut["faults"]} == {"cut_head"} and cut["actions"]
     live.cli("audit", "export", "--archive", live.archive, "-o", export := live.folder / "whole.jsonl")
     assert live.json("audit", "verify", "--from", export)["signed"]
+
+
+async def test_a_pushs_summary_reads_no_older_records_than_can_bear_on_it(live):
+    cluster, book, now = Cluster(live.broker, Topics(live.prefix)), Rulebook.load(live.policy()), datetime.now(UTC)
+    assert (await backtest_lately(cluster, book, now)).records == len(live.records())
+    # Had it read the records, it would have found the start missing.
+    later = await backtest_lately(cluster, book, now + timedelta(days=400))
+    assert (later.faults, later.against) == ([], book.policy.digest)
+
+
+async def test_the_console_says_that_a_subjects_older_actions_are_left_out(live, tmp_path):
+    async with following(Cluster(live.broker, Topics(live.prefix)), tmp_path) as trail:
+        assert await trail.catch_up(60)
+        page = await history(trail, SimpleNamespace(works=lambda queue: True), "b", 50)
+    assert page["recent"] and "have been deleted" in page["caveat"]
+
+
+async def test_a_limit_is_never_filled_from_a_trail_that_was_deleted_after_the_check(broker, prefix, tmp_path):
+    trail = Trail(broker, prefix, tmp_path)
+    with trail.gate(partitions=1) as gate:
+        trail.pay("first")
+        delete_records(broker, f"{prefix}.audit", before=trail.records()[-1].offset)
+        policy = Rulebook.load(trail.policy({"id": "day", "window": "1d", "max_count": 1})).policy
+        with pytest.raises(Unanswered):
+            await send(Cluster(broker, Topics(prefix)), "apply", 0.01, policy=policy, by="ann")
+        assert gate.wait() == 2 and "has just been deleted" in gate.output
 
 
 def test_another_trails_checkpoint_is_refused(live, staged):

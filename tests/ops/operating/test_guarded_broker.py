@@ -122,6 +122,7 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
     stored = b"".join(record.value or b"" for record in read_all(kafka.admin, prefix="secondpass")).decode()
     assert "secret-of" not in said + stored
     assert hook.url not in said + stored
+    as_("archiver", "audit", "archive", kafka.policy.with_name("archive"), "--delete-before", "2999-01-01")
 
 
 def test_a_shadow_starts_under_its_own_acls(kafka):
@@ -138,6 +139,7 @@ def test_a_shadow_starts_under_its_own_acls(kafka):
         ("reviewer", "execute opinions state policies"),
         ("policy-admin", "execute resolutions state"),
         ("auditor", "audit state"),
+        ("archiver", "audit state"),
         ("shadow", "execute feedback"),
         ("gate", "resolutions opinions proposed policies"),
     ],
