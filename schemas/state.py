@@ -159,30 +159,38 @@ class Case:
 
     def record(self) -> bytes:
         """Most fields of most cases are at their defaults, and are left out."""
-        fields = dict(zip(_USUAL, _usual(self), strict=True))
+        fields = self._usual()
         if (rare := _rare(self)) != _DEFAULTS:
             fields.update(compress(zip(_RARE, rare, strict=True), map(ne, rare, _DEFAULTS)))
         return wire.dumps(fields)
 
+    def _usual(self) -> dict[str, Any]:
+        """Always written. A console of the first release needs most of them."""
+        return {
+            "subject": self.subject,
+            "id": self.id,
+            "action": self.action,
+            "agent": self.agent,
+            "content": self.content,
+            "digest": self.digest,
+            "number": self.number,
+            "arrived_at": self.arrived_at,
+            "phase": self.phase,
+            "wake_at": self.wake_at,
+            "proposed_id": self.proposed_id,
+            "escalated_at": self.escalated_at,
+            "changed_at": self.changed_at,
+            "expires_at": self.expires_at,
+            "due_at": self.due_at,
+            "verdict": self.verdict and orjson.Fragment(wire.written(self.verdict)),
+        }
+
 
 CASE = TypeAdapter(Case)
-_USUAL: tuple[str, ...] = (
-    "subject",
-    "id",
-    "action",
-    "agent",
-    "content",
-    "digest",
-    "number",
-    "arrived_at",
-    "phase",
-    "wake_at",
-)
-_USUAL += ("verdict", "escalated_at", "changed_at", "expires_at", "due_at", "proposed_id")
-"""Always written. A console of the first release needs most of them."""
-_RARE = tuple(name for name in Case.__slots__ if name not in _USUAL)
-_usual, _rare = attrgetter(*_USUAL), attrgetter(*_RARE)
-_DEFAULTS = _rare(Case(subject="", id="", action=None, digest="", number=0, arrived_at=0))
+_BLANK = Case(subject="", id="", action=None, digest="", number=0, arrived_at=0)
+_RARE = [name for name in Case.__slots__ if name not in _BLANK._usual()]
+_rare = attrgetter(*_RARE)
+_DEFAULTS = _rare(_BLANK)
 
 
 def stand_in(field_of: Callable[[str], Any]) -> dict[str, Any]:

@@ -106,6 +106,8 @@ class Core:
         state.precomputed_checks = {}
         with suppress(Exception):  # `apply` will meet the same fault, and knows what to do about it.
             for proposal, _ in proposals:
+                _ = proposal.digest
+            for proposal, _ in proposals:
                 _ = proposal.content
             for proposal, body in proposals:
                 action = rulebook.actions.get(proposal.action)
@@ -114,12 +116,12 @@ class Core:
                     state.precomputed_checks[rulebook.policy.digest, body] = inspection
 
     def apply(self, event: Event, now: Millis) -> Step:
-        if isinstance(event.message, Configuration | Split):
+        if type(event.message) in (Configuration, Split):  # A model's `isinstance` is slow.
             raise TypeError("a policy comes into force through configure(), and a split makes new cores")
         if self._state.settings.erasable:
             event = erasure.without_stray_text(event)
-        step = self._begin(event, now)
-        step.subject, step.id = getattr(event.message, "subject", None), getattr(event.message, "id", None)
+        step, fields = self._begin(event, now), vars(event.message)
+        step.subject, step.id = fields.get("subject"), fields.get("id")
         return self._run(step, self._on_event, event)
 
     def tick(self, now: Millis) -> Step | None:

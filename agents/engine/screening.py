@@ -115,9 +115,9 @@ def screen(
 
 def stopped_by(findings: Sequence[Finding]) -> Ruling:
     """Reports every finding, under the reason that comes first in the list of reasons."""
-    ordered = list(findings)
-    if len(ordered) > 1:
-        ordered.sort(key=lambda finding: (finding.then != "deny", _PRECEDENCE[finding.code or Reason.RULE]))
+    if len(findings) == 1 and findings[0].then is None:
+        return Ruling("escalate", findings[0].code or Reason.RULE, findings)
+    ordered = sorted(findings, key=lambda finding: (finding.then != "deny", _PRECEDENCE[finding.code or Reason.RULE]))
     consequences = {finding.then for finding in ordered}
     if "deny" in consequences:
         return Ruling("reject", Reason.RULE, ordered)

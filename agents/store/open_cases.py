@@ -30,7 +30,7 @@ class OpenCases:
         self._changelog = changelog
         self._cases: dict[tuple[str, str], Case] = {}
         self._idle: dict[tuple[str, str], tuple[bytes, Escalation]] = {}
-        self._unpacked: dict[tuple[str, str], Case] = {}
+        self._unpacked: dict[bytes, Case] = {}
         self._bodies: dict[int, bytes] = {}
         self._parsed: dict[int, Proposal] = {}
         self.inspections: dict[int, tuple[object, Inspection]] = {}
@@ -95,15 +95,15 @@ class OpenCases:
         self._changelog.put(_BODY + identity(case.subject, case.id), body)
 
     def save(self, case: Case) -> None:
-        self._changelog.put(_CASE + identity(case.subject, case.id), case.record)
+        self._changelog.put(key := _CASE + identity(case.subject, case.id), case.record)
         if case.phase == "escalated":
-            self._unpacked[case.subject, case.id] = case
+            self._unpacked[key] = case
         self._index(case)
 
     def close(self, case: Case) -> None:
         name = identity(case.subject, case.id)
         del self._cases[case.subject, case.id]
-        self._unpacked.pop((case.subject, case.id), None)
+        self._unpacked.pop(_CASE + name, None)
         self._changelog.delete(_CASE + name)
         if self._bodies.pop(case.number, None) is not None:
             self._changelog.delete(_BODY + name)
@@ -124,8 +124,8 @@ class OpenCases:
 
     def pack(self) -> None:
         """Writes the records of the escalated cases that were saved. Call it only between steps."""
-        for (subject, id), case in self._unpacked.items():
-            self._changelog.put(_CASE + identity(subject, id), record := case.record())
+        for key, case in self._unpacked.items():
+            self._changelog.put(key, record := case.record())
             self._set_aside(case, record)
         self._unpacked.clear()
 

@@ -72,9 +72,10 @@ class Outbox:
                 batch.add("feedback", self._outlet, key, step.feedback_record(), headers)
                 if step.outlet:
                     batch.add(step.outlet, self._outlet, key, step.outlet_record(), headers)
-            for notice in (step.overtaken, step.notice):
-                if notice:
-                    self.notify(notice, key)
+            if step.overtaken:
+                self.notify(step.overtaken, key)
+            if step.notice:
+                self.notify(step.notice, key)
         self._steps += len(steps)
 
     def _announce(self, order: Erasure, step: Step) -> None:
@@ -95,8 +96,8 @@ class Outbox:
         """Closes the batch with the state and the input offsets that belong to its steps."""
         batch, self._batch, self._steps = self._batch, Batch(), 0
         batch.add("state", self._partition, *new_barrier())  # First, since a store on disk resumes from it.
-        for key, value in self.sealer.state(changes) if self.sealer else changes:
-            batch.add("state", self._partition, key, value)
+        changes = self.sealer.state(changes) if self.sealer else changes
+        batch.records["state", self._partition] += [(key, value, ()) for key, value in changes]
         log = LogMeta(
             offsets=self.offsets,
             log_ids=self.log_ids,

@@ -180,7 +180,7 @@ class PartitionLoop:
         return self._partition if subject is None else partition_of(subject, self.core.settings.partitions)
 
     def _apply(self, event: Event, now: Millis) -> None:
-        if isinstance(message := event.message, Opinion) and message.status in ("answered", "truncated"):
+        if type(message := event.message) is Opinion and message.status in ("answered", "truncated"):
             self._context.admission.answered((message.latency_ms or 0) / 1000)
         self._driver.apply(event, now)
 
