@@ -79,6 +79,13 @@ def seal_state(keys: KeyTree, leaf_of: Callable[[str], bytes], key: bytes, value
     return value
 
 
+def is_sealed(key: bytes, value: bytes) -> bool:
+    """Of a value of `.state`. It looks only where an agent's own fields cannot stand."""
+    if key[0] == _EXPERIENCE or key == _GATE:
+        return MARK in value
+    return value.startswith(MARK, value.find(b",") + 1 if key[0] in _EXPIRING else 0)
+
+
 def open_state(keys: KeyTree, key: bytes, value: bytes) -> bytes | None:
     """In a copy from before an erasure, an id stays used, a pause loses its note, and a case becomes a stand-in."""
 
@@ -87,16 +94,16 @@ def open_state(keys: KeyTree, key: bytes, value: bytes) -> bytes | None:
             return orjson.Fragment(opened)
         return part if key == _GATE or "sealed" not in part else None
 
+    if not is_sealed(key, value):
+        return value
     if key[0] in _EXPIRING:
         forget_at, _, rest = value.partition(b",")
-        if not rest.startswith(MARK):
-            return value
         if not (opened := unseal(keys, rest)) and key[0] == ord(Table.ENDED):
             opened = b'[%d,null,null,"reject","erased","","",0,null,{"erased":0}]' % orjson.loads(rest[:-1])["number"]
         return opened and b"%s,%s]" % (forget_at, opened)
     if value.startswith(MARK):
         return unseal(keys, value) or (value if key[0] == _CASE else None)
-    return _each_part(key, value, open_part) if (key[0] == _EXPERIENCE or key == _GATE) and MARK in value else value
+    return _each_part(key, value, open_part)
 
 
 def open_rows(keys: KeyTree, rows: dict[bytes, bytes]) -> dict[bytes, bytes]:

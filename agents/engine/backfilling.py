@@ -92,12 +92,10 @@ class EarlierActions:
     def backfills(self, max_bytes: int, *, by_subject: bool = False) -> Iterator[Backfill]:
         """`by_subject` gives each record one subject, under whose key it can be sealed."""
         actions: list[EarlierAction] = []
-        size = 0
+        size, most = 0, min(max_bytes // 8 if by_subject else max_bytes, _MOST_BYTES)  # Its effects are written too.
         for action in sorted(self._ended, key=lambda action: action.subject) if by_subject else self._ended:
             size += len(wire.dumps(action))
-            if actions and (
-                size > min(max_bytes, _MOST_BYTES) or (by_subject and action.subject != actions[0].subject)
-            ):
+            if actions and (size > most or (by_subject and action.subject != actions[0].subject)):
                 yield Backfill(actions=actions)
                 actions, size = [], len(wire.dumps(action))
             actions.append(action)

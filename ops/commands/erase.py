@@ -33,6 +33,6 @@ def erase(
     if unsealed:
         remark(
             f"NOT all is erased: {unsealed:,} of its records on .audit and .parked were written before --erasable, "
-            "or by an executor that has not been restarted since. They stay readable until they are deleted."
+            "or by an executor without the keys. They stay readable until they are deleted."
         )
         raise typer.Exit(1)

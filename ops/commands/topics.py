@@ -21,6 +21,7 @@ def topics(
     replication: Annotated[
         int | None, option("replication", "By default 3, or as many as there are brokers.", min=1)
     ] = None,
+    erasable: Annotated[bool, option("erasable", "Also make the topic of keys, for `run --erasable`.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print kafka-topics commands; contact nobody.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -35,12 +36,13 @@ def topics(
     from secondpass.agents.rules.rulebook import Rulebook
     from secondpass.streams.admin.durability import hazards
     from secondpass.streams.admin.provision import DEFAULT_PARTITIONS, names, new_topic, provision
+    from secondpass.streams.gate.sealing import make_erasable
 
     loaded = Rulebook.load(policy).policy
     if dry_run:
-        count, replicas = partitions or DEFAULT_PARTITIONS, replication or 3
-        for name in names(loaded):
-            topic = cluster.topics[name]
+        replicas = replication or 3
+        for name in names(loaded) + ["keys"] * erasable:
+            topic, count = cluster.topics[name], 1 if name == "keys" else partitions or DEFAULT_PARTITIONS
             settings = new_topic(topic, name, count, replicas).topic_configs
             words = ["--bootstrap-server", cluster.brokers, "--create", "--if-not-exists", "--topic", topic]
             words += ["--partitions", str(count), "--replication-factor", str(replicas)]
@@ -49,6 +51,8 @@ def topics(
             print(compact(row) if as_json else f'kafka-topics.sh "$@" {shlex.join(words)}')
         return
     count = asyncio.run(provision(cluster, loaded, partitions, replication))
+    if erasable:
+        asyncio.run(make_erasable(cluster, loaded, replication))
     for topic in map(cluster.topics.__getitem__, names(loaded)):
         print(compact({"topic": topic, "partitions": count}) if as_json else topic)
     for hazard in asyncio.run(hazards(cluster, loaded)):

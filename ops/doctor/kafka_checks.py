@@ -27,6 +27,7 @@ _TRUSTED = (
     "state",
     "audit",
     "feedback",
+    "keys",
 )
 """Whoever can write one of these can speak for the gate, the critic, an executor or a person."""
 _IDEMPOTENT_WRITERS = {"agent", "caller", "executor", "reviewer"}
@@ -76,6 +77,8 @@ async def _rights(admin: PatchedAdmin, cluster: Cluster, roles: list[str], polic
     except RightsUnknown:
         fix = "Compare what you granted with `secondpass acls`."
         return [Note("rights", "warning", "this broker does not list our rights, so they are not checked", fix)]
+    if not held.get(topics["keys"]):  # Only an erasable gate has it.
+        held.pop(topics["keys"], None)
     lacking, missing = [], set()
     for grant in needed:
         if grant.kind != "topic":

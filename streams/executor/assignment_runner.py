@@ -20,7 +20,7 @@ from secondpass.streams.executor.progress import Progress
 from secondpass.streams.executor.recovery import Recovery
 from secondpass.streams.executor.subject_queues import SubjectQueues
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.keys import read_keys, read_opened
+from secondpass.streams.kafka.keys import LatestKeys, read_opened
 from secondpass.streams.kafka.logs import retry_logger
 from secondpass.streams.kafka.patches import committed_offsets
 from secondpass.streams.kafka.producer import Producer
@@ -112,7 +112,7 @@ class AssignmentRunner:
 
     async def _run(self) -> None:
         await self._find_positions()
-        self._parked.sealed_on = self._cluster if await read_keys(self._cluster) else None
+        self._parked.keys = LatestKeys(self._cluster)
         async with read_opened(self._cluster, "parked", list(self._sources)) as reader, asyncio.TaskGroup() as tasks:
             await self._parked.load(reader, self._finished())
             for partition, progress in self._progress.items():

@@ -13,7 +13,7 @@ from secondpass.schemas import sealed, wire
 from secondpass.schemas.parked import Parking
 from secondpass.schemas.verdict import Result
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.keys import read_opened, require_keys
+from secondpass.streams.kafka.keys import LatestKeys, read_opened
 from secondpass.streams.kafka.producer import Producer
 from secondpass.streams.kafka.reading import Reader
 
@@ -30,8 +30,7 @@ class ParkedActions:
         self.name, self.topic_id = name, topic_id
         self.held: dict[str, dict[int, Parking]] = {}
         """By subject and offset, oldest first. `event` is that of the latest note on each."""
-        self.sealed_on: Cluster | None = None
-        """Set where the gate is erasable."""
+        self.keys: LatestKeys | None = None
         self.checkpoints: dict[int, Parking] = {}
         self._noted_through: dict[tuple[int, str], int] = {}
         self._results: dict[tuple[int, int], Result] = {}
@@ -99,13 +98,12 @@ class ParkedActions:
 
 
 async def write_note(
-    producer: Producer, about: Parking, event: str, sealed_on: Cluster | None = None, **fields: Any
+    producer: Producer, about: Parking, event: str, latest_keys: LatestKeys | None = None, **fields: Any
 ) -> Parking:
     record = about.record if event in ("parked", "behind") else None
     note = about.model_copy(update={"event": event, "at": datetime.now(UTC), "record": record, "detail": None} | fields)
     value = wire.dumps(note)
-    if sealed_on and (note.record or note.detail or note.result):
-        keys = await require_keys(sealed_on)  # Afresh, since the subject may have been erased and come back.
+    if latest_keys and (note.record or note.detail or note.result) and (keys := await latest_keys()):
         result = note.result and note.result.model_copy(update={"digest": "", "detail": None})
         clear = note.model_copy(update={"record": None, "detail": None, "result": result}).on_wire()
         value = sealed.seal(keys, keys.living(note.subject)[1], value, clear)

@@ -111,7 +111,7 @@ class SubjectQueues:
         return None
 
     async def _note(self, action: Parking, event: str, *, quietly: bool = False, **fields: object) -> None:
-        note = await write_note(self._producer, action, event, self._parked.sealed_on, **fields)
+        note = await write_note(self._producer, action, event, self._parked.keys, **fields)
         self._parked.apply(note)
         if event != "cleared" and not quietly:
             log.error("Parked %r of %r: %s", note.id, note.subject, note.detail)

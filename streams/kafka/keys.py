@@ -5,12 +5,14 @@ before it. Compaction would leave the old one readable until the cleaner came by
 """
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.admin import RecordsToDelete
+from aiokafka.errors import KafkaError
 
 from secondpass.schemas import sealed
 from secondpass.schemas.key_tree import ROW_BYTES, KeyTree
@@ -58,6 +60,26 @@ async def change_keys(cluster: Cluster, change: Callable[[KeyTree | None], KeyTr
             await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offsets[0])})
 
 
+class LatestKeys:
+    """For a writer that is not the gate: only the tree tells it that a subject has been erased and come back."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._reading, self._good_until = cluster, asyncio.Lock(), 0.0
+        self._keys: KeyTree | None = None
+
+    async def __call__(self) -> KeyTree | None:
+        """Calls that overlap share a read. It outlasts an outage, and believes for a minute that there are none."""
+        asked = time.monotonic()
+        async with self._reading:
+            while self._good_until <= asked:
+                try:
+                    began, self._keys = time.monotonic(), await read_keys(self._cluster)
+                    self._good_until = began if self._keys else began + _PATIENCE
+                except (KafkaError, TimeoutError):
+                    await asyncio.sleep(1)
+        return self._keys
+
+
 class Opener:
     """Opens records in place. It reads the keys when it meets the first that is sealed, so other gates pay nothing."""
 
@@ -68,7 +90,7 @@ class Opener:
     async def __call__(self, records: Sequence[ConsumerRecord]) -> None:
         if (name := records[0].topic.rpartition(".")[2]) == "state":
             for record in records:
-                if record.key and record.value and sealed.MARK in record.value:
+                if record.key and record.value and sealed.is_sealed(record.key, record.value):
                     record.value = sealed.open_state(await self._keys(), record.key, record.value)
         elif opens := {"audit": sealed.open_record, "parked": sealed.unseal}.get(name):
             for record in records:

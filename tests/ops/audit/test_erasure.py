@@ -279,6 +279,14 @@ async def test_a_trail_that_was_plain_at_first_verifies_and_replays_after_an_era
     await replayed(gate.opened())
 
 
+def test_an_agent_cannot_make_a_plain_value_pass_for_a_sealed_one():
+    gate = ErasableGate(policy(HISTORY | {"sample": 1}), erasable=False)
+    for id, text in (("done", None), ("open", answer("reject", 0.99, {"id": "wrong", "claim": '{"sealed":"x"}'}))):
+        gate.decide(id, text=text, agent="bot", arguments={"sealed": id, "more": [1, {"sealed": "x"}]})
+    assert sum(sealed.MARK in value for value in gate.sealed.values()) == 3
+    assert not any(sealed.is_sealed(key, value) for key, value in gate.sealed.items())
+
+
 def test_a_stale_request_cannot_pass_for_an_erasure_of_what_came_after_it():
     gate = ErasableGate()
     assert [gate.request_erasure("s", 1, "first").status for _ in range(2)] == ["applied"] * 2

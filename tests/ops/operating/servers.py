@@ -19,7 +19,19 @@ from cryptography.hazmat.primitives import serialization
 from secondpass.ops.local import LocalKafka, free_port
 from secondpass.ops.local.distribution import class_path
 
-USERS = ("gate", "critic", "agent", "caller", "executor", "reviewer", "policy-admin", "auditor", "archiver", "shadow")
+USERS = (
+    "gate",
+    "critic",
+    "agent",
+    "caller",
+    "executor",
+    "reviewer",
+    "policy-admin",
+    "auditor",
+    "eraser",
+    "archiver",
+    "shadow",
+)
 
 
 @contextmanager

@@ -72,9 +72,10 @@ def issue(request):
 async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kafka):
     paid, stop = [], asyncio.Event()
     certificate = ["--tls-cert", kafka.files / "critic.pem", "--tls-key", kafka.files / "critic.key"]
+    assert run_cli("topics", "--policy", kafka.policy, "--broker", kafka.admin, "--erasable").returncode == 0
     with ExitStack() as stack:
         model, hook = stack.enter_context(ModelServer()), stack.enter_context(receiver())
-        run = ["run", "--policy", kafka.policy, "--log-level", "debug", "--critic-timeout", "60s"]
+        run = ["run", "--policy", kafka.policy, "--log-level", "debug", "--critic-timeout", "60s", "--erasable"]
         as_critic = ["--role", "critic", "--broker", kafka.mutual, "--tls-ca", kafka.ca, *certificate, *model.flags]
         workers = [
             start_cli(
@@ -112,6 +113,7 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
             "--by",
             "ann",
         )
+        as_("eraser", "erase", "--subject", large.subject, "--by", "dpo")
         as_("auditor", "audit", "verify")
         assert paid == [{"amount": 98}, {"amount": 97}]
         with ThreadPoolExecutor() as pool:
