@@ -36,5 +36,5 @@ def grow(
         asyncio.run(Growth(cluster, os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, say).run(partitions))
     except (KafkaError, TimeoutError) as error:
         cause = str(error) or "no answer in time"
-        raise Failure(f"Kafka: {cause}. Check the rights and that no gate worker runs, and run this again.") from None
+        raise Failure(f"Kafka: {cause}. Run this again with no worker up, and the gate's rights and Alter.") from None
     say(f"The gate has {partitions} partitions. Start its workers with --partitions {partitions}, or without the flag.")
