@@ -7,7 +7,20 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import backlog, clients, hook, in_process, latency, lookups, memory, overload, sealing, workers, written
+from bench import (
+    backlog,
+    clients,
+    hook,
+    in_process,
+    latency,
+    lookups,
+    memory,
+    overload,
+    quix,
+    sealing,
+    workers,
+    written,
+)
 from bench.publish import line, publish, stolen_seconds
 from secondpass.ops.local import LocalKafka
 
@@ -16,6 +29,7 @@ GROUPS = {
     "overload": overload,
     "memory": memory,
     "backlog": backlog,
+    "quix": quix,
     "sealing": sealing,
     "workers": workers,
     "latency": latency,
