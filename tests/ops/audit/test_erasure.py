@@ -280,7 +280,7 @@ async def test_a_trail_that_was_plain_at_first_verifies_and_replays_after_an_era
 
 
 def test_an_agent_cannot_make_a_plain_value_pass_for_a_sealed_one():
-    gate = ErasableGate(policy(HISTORY | {"sample": 1}), erasable=False)
+    gate = ErasableGate(policy(HISTORY | {"sample": 1}), erasable=False, sample_key="k")
     for id, text in (("done", None), ("open", answer("reject", 0.99, {"id": "wrong", "claim": '{"sealed":"x"}'}))):
         gate.decide(id, text=text, agent="bot", arguments={"sealed": id, "more": [1, {"sealed": "x"}]})
     assert sum(sealed.MARK in value for value in gate.sealed.values()) == 3
