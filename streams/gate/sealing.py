@@ -43,6 +43,8 @@ class Sealer:
         clear = {name: value for name, value in record.items() if name not in _PERSONAL}
         if verdict := record.get("verdict"):
             clear["verdict"] = {name: verdict[name] for name in _CLEAR if name in verdict} | {"digest": ""}
+        if places := [asked for asked in step.asked if asked.kind == "place"]:  # Other partitions' records follow them.
+            clear["asked"] = places
         leaf = sealed.ERASED_LEAF if step.erased else self._keys.living(effects.subject, effects.generation)[1]
         return sealed.seal(self._keys, leaf, body, clear)[:-1]
 

@@ -52,7 +52,7 @@ def _messages(record: AuditRecord) -> tuple[Hashable | None, list[Hashable]]:
     given, action = record.input or {}, identity(record)
     sends: list[Hashable] = [("place_request", each.token) for each in record.asked or () if each.kind == "place"]
     sends += [(action, order) for order in record.sent or ()]
-    if record.event not in ("place_request", "place"):
+    if record.event not in ("place_request", "place") or record.sealed:
         return None, sends
     if token := given.get("token"):
         return (record.event, str(token)), [*sends, *[("place", str(token))] * (record.event == "place_request")]

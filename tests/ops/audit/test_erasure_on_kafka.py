@@ -195,7 +195,8 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
             output(office, "audit", "verify", *place)
             replayed = json.loads(output(office, "audit", "replay", "--json", *place))
             assert replayed["same"] and 0 < replayed["erased"] < replayed["records"]
-        assert json.loads(output(office, "backtest", "--policy", policy, "--json"))["changes"] == []
+        tried = json.loads(output(office, "backtest", "--policy", policy, "--json"))
+        assert tried["changes"] == tried["faults"] == []
 
         policy.write_text(
             POLICY.replace("    patterns:", "    limits: [{id: own, window: 1h, max_count: 3}]\n    patterns:")
