@@ -5,74 +5,83 @@ The product has no hooks for them: all but one are patches to aiokafka and the c
 
 import asyncio
 import gc
+import itertools
 import json
 import os
 import random
 import signal
 import sys
 import time
+from pathlib import Path
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.client import AIOKafkaClient
 from aiokafka.protocol.produce import ProduceRequest
+from aiokafka.record.memory_records import MemoryRecords
 
 
-def _die():
-    os.kill(os.getpid(), signal.SIGKILL)
+def _crash_at(when, is_fatal):
+    """Dies `before` or `after` it sends the first request for which `is_fatal(client, request)`."""
+    send = AIOKafkaClient.send
+
+    async def sending(self, node_id, request, **options):
+        if not is_fatal(self, request):
+            return await send(self, node_id, request, **options)
+        if when == "after":
+            await send(self, node_id, request, **options)
+        print("crashing", flush=True)
+        return os.kill(os.getpid(), signal.SIGKILL)
+
+    AIOKafkaClient.send = sending
+
+
+def _written(request, topic):
+    """The record batches that it takes to this topic."""
+    topics = request._topics if isinstance(request, ProduceRequest) else ()
+    return [pack for name, partitions in topics if name.endswith(f".{topic}") for _, pack in partitions]
 
 
 def crash(when, kind, nth):
     """Dies `before` or `after` a transactional producer's nth request of a kind, such as EndTxn."""
-    send, seen = AIOKafkaClient.send, 0
+    numbers = itertools.count(1)
 
-    async def sending(self, node_id, request, **options):
-        nonlocal seen
+    def is_fatal(_, request):
         counts = type(request).__name__.startswith(kind) and getattr(request, "_transactional_id", None)
-        seen += bool(counts)
-        fatal = counts and seen == int(nth)
-        if fatal and when == "before":
-            _die()
-        response = await send(self, node_id, request, **options)
-        if fatal:
-            _die()
-        return response
+        return counts and next(numbers) == int(nth)
 
-    AIOKafkaClient.send = sending
+    _crash_at(when, is_fatal)
 
 
 def crash_half_written():
     """Dies once the broker has a batch's executions, and not the state that remembers them."""
-    send = AIOKafkaClient.send
 
-    async def sending(self, node_id, request, **options):
-        topics = request._topics if isinstance(request, ProduceRequest) else []
-        if fatal := any(topic.endswith(".execute") for topic, _ in topics):
-            request._topics = [each for each in topics if not each[0].endswith(".state")]
-        response = await send(self, node_id, request, **options)
-        if fatal:
-            _die()
-        return response
+    def is_fatal(_, request):
+        if fatal := _written(request, "execute"):
+            request._topics = [each for each in request._topics if not each[0].endswith(".state")]
+        return fatal
 
-    AIOKafkaClient.send = sending
+    _crash_at("after", is_fatal)
 
 
 def crash_carrying(when, word):
     """Dies `before` or `after` it commits a message to another partition that has this word in it, such as reserve."""
-    send, carrying = AIOKafkaClient.send, set()
+    carrying = set()
 
-    async def sending(self, node_id, request, **options):
-        for topic, partitions in request._topics if isinstance(request, ProduceRequest) else ():
-            if topic.endswith(".rerouted") and any(f'"{word}"'.encode() in pack for _, pack in partitions):
-                carrying.add(self)
-        fatal = self in carrying and type(request).__name__.startswith("EndTxn")
-        if fatal and when == "before":
-            _die()
-        response = await send(self, node_id, request, **options)
-        if fatal:
-            _die()
-        return response
+    def is_fatal(client, request):
+        if any(f'"{word}"'.encode() in value for pack in _written(request, "rerouted") for value in _values(pack)):
+            carrying.add(client)
+        return client in carrying and type(request).__name__.startswith("EndTxn")
 
-    AIOKafkaClient.send = sending
+    _crash_at(when, is_fatal)
+
+
+def _values(pack):
+    return [record.value for record in MemoryRecords(bytes(pack)).next_batch()]
+
+
+def on_signal(path):
+    """At SIGUSR1, takes on the faults that are named in this file."""
+    signal.signal(signal.SIGUSR1, lambda *_: _take_on(Path(path).read_text()))
 
 
 def slow_partition(number):
@@ -148,10 +157,14 @@ def census():
     signal.signal(signal.SIGUSR2, lambda *_: asyncio.get_running_loop().call_soon_threadsafe(count))
 
 
-if __name__ == "__main__":
-    for fault in sys.argv.pop(1).split(","):
+def _take_on(faults):
+    for fault in faults.split(","):
         function, *arguments = fault.split(":")
         globals()[function](*arguments)
+
+
+if __name__ == "__main__":
+    _take_on(sys.argv.pop(1))
 
     from secondpass.ops.cli import main
 

@@ -1,114 +1,58 @@
-"""The long run, which pytest collects only when it is named: `pytest tests/faults/long.py -s`.
+"""The long runs, which pytest collects only when this file is named: `pytest tests/faults/long.py -s`.
 
-Three brokers, and every fault of process and broker in a seeded order. FAULT_SEEDS=4,5,6 chooses other seeds.
-Then one broker, stopped for longer than any timeout of the clients.
+FAULT_PROPOSALS sets the storm's size, and the number of faults follows it. FAULT_SEED chooses other draws.
 """
 
+import json
+import math
 import os
-import signal
-import time
-from collections import Counter
+import shutil
 
 import pytest
-from confluent_kafka import Producer
 
-from secondpass.ops.local import LocalCluster, LocalKafka
+from secondpass.ops.local import LocalKafka
 from tests.faults.outage import everything_comes_back
-from tests.faults.rig import Rig
-from tests.faults.scenarios import PLACE_STEPS, STEPS, crash_at_each_step, freeze, kill_at_random, start_all
-from tests.support.kafka import admin
-from tests.support.processes import wait_for
+from tests.faults.storm.run import Plan, Storm
 
-pytestmark = [pytest.mark.kafka, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.kafka, pytest.mark.timeout(7200)]
 
-
-@pytest.fixture(scope="module")
-def cluster():
-    with LocalCluster() as cluster:
-        yield cluster
-
-
-class Storm:
-    """Each public method is one fault, and leaves two gates, a critic and three brokers running."""
-
-    def __init__(self, rig, cluster):
-        self._rig, self._cluster = rig, cluster
-        self._critic, *self._gates = start_all(rig, "critic", "gate", "all")
-
-    def kill_gate(self):
-        self._gates.append(kill_at_random(self._rig, self._gates.pop(0), self._either_role()))
-
-    def kill_critic(self):
-        self._critic = kill_at_random(self._rig, self._critic, "critic")
-
-    def freeze_gate(self):
-        freeze(self._rig, *self._gates)
-
-    def replace_gate(self):
-        self._gates.append(self._rig.start(self._either_role()))
-        assert self._gates.pop(0).stop(signal.SIGTERM) == 0
-
-    def crash_at_each_step(self):
-        assert [gate.stop() for gate in self._gates] == [0, 0]
-        crash_at_each_step(self._rig, STEPS + PLACE_STEPS)
-        self._gates = start_all(self._rig, "gate", "all")
-
-    def lose_leader(self):
-        self._lose(self._partitions("state")[0].leader)
-
-    def lose_group_coordinator(self):
-        client, group = admin(self._rig.broker), self._rig.topic("gate")
-        self._lose(client.describe_consumer_groups([group])[group].result(60).coordinator.id)
-
-    def lose_transaction_coordinator(self):
-        # It is the leader of the partition that Java's hash of the transactional id picks.
-        hashed = 0
-        for character in self._rig.topic("gate.0"):
-            hashed = (31 * hashed + ord(character)) % 2**32
-        partitions = self._topics()["__transaction_state"].partitions
-        self._lose(partitions[min(hashed, 2**32 - hashed) % len(partitions)].leader)
-
-    def _either_role(self):
-        """So that opinions come both through Kafka and from a critic in the gate's own process."""
-        return self._rig.random.choice(["gate", "all"])
-
-    def _topics(self):
-        return Producer({"bootstrap.servers": self._rig.broker, "log_level": 0}).list_topics(timeout=60).topics
-
-    def _partitions(self, short):
-        return self._topics()[self._rig.topic(short)].partitions
-
-    def _lose(self, node_id):
-        node = self._cluster.nodes[node_id]
-        node.kill()
-        self._rig.wait_for_progress()  # On two brokers.
-        node.start()
-
-        def whole():
-            time.sleep(0.5)
-            return all(len(each.isrs) == 3 for topic in self._topics().values() for each in topic.partitions.values())
-
-        wait_for(whole, 180, "every replica to catch up")
+FAULTS_IN_A_MILLION = {
+    "kill_gate": 26,
+    "kill_both_gates": 2,
+    "kill_one_of_several_workers": 2,
+    "stop_gate": 3,
+    "freeze_gate": 5,
+    "crash_around_a_commit": 42,
+    "second_writer": 3,
+    "delete_state": 3,
+    "corrupt_state": 3,
+    "roll_back_state": 3,
+    "kill_executor": 22,
+    "freeze_executor": 6,
+    "kill_client": 22,
+    "kill_critic": 8,
+    "model_outage": 10,
+    "service_outage": 10,
+    "cut_a_commit": 30,
+    "cut_all_connections": 8,
+    "kill_broker": 6,
+    "freeze_broker": 2,
+    "push_policy": 16,
+}
 
 
-@pytest.mark.parametrize("seed", [int(seed) for seed in os.environ.get("FAULT_SEEDS", "1,2,3").split(",")])
-def test_one_verdict_through_every_fault_on_three_brokers(cluster, prefix, tmp_path, seed):
-    with Rig(cluster.address, prefix, tmp_path, partitions=3, seed=seed) as rig:
-        rig.share_limits()
-        storm = Storm(rig, cluster)
-        faults = [name for name in vars(Storm) if not name.startswith("_")] + ["kill_gate"] * 2
-        rig.random.shuffle(faults)
-        with rig.traffic(rate=20):
-            for fault in faults:
-                print(time.strftime("%X"), fault, flush=True)
-                getattr(storm, fault)()
-                rig.wait_for_progress()
-        history = rig.check()
-    endings = Counter(f"{ending['outcome']}/{ending['reason']}" for ending in history.endings)
-    print(
-        f"seed {seed}: {len(history.verdicts)} proposals, {len(history['resolutions'])} resolutions, "
-        f"{len(history['audit'])} audit records, {len(history.open_cases)} open, endings {dict(endings)}, no violation"
-    )
+def test_the_guarantee_holds_through_every_fault_on_three_brokers(tmp_path):
+    proposals, seed = int(os.environ.get("FAULT_PROPOSALS", 1_000_000)), int(os.environ.get("FAULT_SEED", 1))
+    faults = {kind: math.ceil(count * proposals / 1_000_000) for kind, count in FAULTS_IN_A_MILLION.items()}
+    # A replay decides everything again, which for a million would take longer than all the other checks together.
+    commands = ("verify", "replay") if proposals <= 100_000 else ("verify",)
+    print(f"\nThe logs and data are in {(folder := tmp_path / 'storm')}, and stay there if it fails.")
+    report = Storm(Plan(proposals, faults, rate=1000, seed=seed, audit_commands=commands), folder).run()
+    print(json.dumps(report | {"violations": report["violations"][:50]}, indent=1))
+    assert (report["failures"], len(report["violations"])) == ([], 0)
+    assert report["mix"]["proposals"] >= proposals
+    assert report["faults"].keys() == faults.keys() and sum(report["faults"].values()) >= 0.97 * sum(faults.values())
+    shutil.rmtree(folder)
 
 
 @pytest.mark.parametrize("how", ["stop", "kill"])

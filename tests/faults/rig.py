@@ -1,12 +1,14 @@
 """One gate under test: its workers, its model, the agents and people around it, and the checker at the end."""
 
 import itertools
+import json
 import random
+import re
 import signal
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from secondpass.testing.mock_model import Reply
-from tests.faults.checker import History, millis, name, places, violations
+from tests.faults.checker import History, millis, name, violations
 from tests.faults.orders import OrderService
 from tests.support import kafka
 from tests.support.model import ModelServer, approval, rejection
@@ -37,14 +39,14 @@ class Rig:
         self.gate_broker = broker
         """Where workers connect, if not where the test does."""
         self.policy = yaml.safe_load((_HERE / "policy.yaml").read_text())
-        self.random, self.proposals, self.workers = random.Random(seed), [], []
+        self.random, self.proposals, self.workers, self._served = random.Random(seed), [], [], []
         self.directory, self._seed, self._numbers, self._stack = directory, seed, itertools.count(), ExitStack()
 
     def __enter__(self):
         self.model = self._stack.enter_context(ModelServer())
         self.answer_at_random()
         self._reader = self._stack.enter_context(self._read(r"(?!reviews|proposed|rerouted).+"))
-        self.orders = self._stack.enter_context(OrderService(self._seed))
+        self.orders = self._stack.enter_context(OrderService(self._seed, self._served.append))
         self.reconnect()
         return self
 
@@ -154,7 +156,11 @@ class Rig:
 
     @property
     def history(self):
-        return History(self.prefix, self._reader.records, self.model.answered, self.orders.served)
+        topics = defaultdict(list)
+        for record in self._reader.records:
+            topics[record.topic.removeprefix(self.prefix + ".")].append(record)
+        answers = [model_entry(*each) for each in list(self.model.answered) if isinstance(each[1], dict)]
+        return History(topics, {"sent": list(self.proposals), "model": answers, "service": list(self._served)})
 
     @contextmanager
     def traffic(self, rate=30):
@@ -191,7 +197,7 @@ class Rig:
         self._writer.flush()
         self.verdicts_on(self.proposals)
         self._reader.read_to_end()
-        self.wait_until(lambda history: _nothing_is_owed(history) and not any(places(history, self.policy)))
+        self.wait_until(lambda history: _nothing_is_owed(history) and not self._places_are_on_their_way())
         self.stop_workers()
 
     def stop_workers(self):
@@ -202,7 +208,7 @@ class Rig:
         self._reader.read_to_end()
 
     def violations(self):
-        return violations(self.history, self.policy, self.proposals)
+        return violations(self.history, self.policy)
 
     def check(self, *, replay=True):
         """The end of every run. Returns the history. `replay` has the product check its own trail too."""
@@ -215,6 +221,9 @@ class Rig:
                 done = run_cli("audit", command, *where, timeout=300)
                 assert done.returncode == 0, done.stdout + done.stderr
         return self.history
+
+    def _places_are_on_their_way(self):
+        return any(found.startswith("place ") for found in self.violations())
 
     def _trail_of(self, violation):
         return "\n".join(str(record) for record in self.history["audit"] if f"{record.get('id')!r})" in violation)
@@ -243,6 +252,16 @@ class Rig:
                     for by in draw.choices(["first", "second", "third"], k=draw.choice([0, 0, 2, 3])):
                         choice = random.Random(f"{by}{verdict['id']}").choice(["approve", "reject"])
                         self.resolve(verdict, choice, by, writer)
+
+
+def model_entry(request, answer):
+    """For the model's own log."""
+    order = request.evidence["arguments"]["order_id"]
+    return {
+        "order_id": order,
+        "answer": json.dumps(answer),
+        "checklist": re.findall("The amount is.*", request.system)[0],
+    }
 
 
 def _nothing_is_owed(history):

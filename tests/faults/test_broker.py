@@ -26,7 +26,7 @@ def proxied():
     forgetful = {"producer.id.expiration.ms": 1000, "producer.id.expiration.check.interval.ms": 200}
     with (
         LocalKafka(advertised_port=port, properties=FAST_CLEANING | forgetful) as node,
-        Proxy(port, node.port) as proxy,
+        Proxy({port: node.port}) as proxy,
     ):
         yield node, proxy, f"127.0.0.1:{port}"
 

@@ -105,10 +105,10 @@ def inflate(executed):
 def test_a_doctored_history_is_caught(duel, topic, doctor, kind):
     history = duel.history
     history.topics[topic] = [each for record in history.topics[topic] for each in doctor(record)]
-    assert kind in kinds(violations(history, duel.policy, duel.proposals))
+    assert kind in kinds(violations(history, duel.policy))
 
 
 def test_an_approval_that_the_model_never_gave_is_caught(duel):
     history = duel.history
-    history.answered = []
-    assert "no approval in time" in kinds(violations(history, duel.policy, duel.proposals))
+    history.logs["model"] = []
+    assert "no approval in time" in kinds(violations(history, duel.policy))

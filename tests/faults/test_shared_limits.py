@@ -58,7 +58,7 @@ def at_once(executed):
 def test_a_doctored_history_is_caught(storm, topic, doctor, breach):
     history = storm.history
     history.topics[topic] = [each for record in history.topics[topic] for each in doctor(record)]
-    assert any(found.startswith(breach) for found in violations(history, storm.policy, storm.proposals))
+    assert any(found.startswith(breach) for found in violations(history, storm.policy))
 
 
 def only_shared_limits(rig, *limits):
@@ -82,7 +82,7 @@ def test_ten_payments_of_30000_for_ten_subjects_under_a_cap_of_100000_execute_th
     assert rig.decide(1, amount=10_000) == Counter(approved=1), "those that did not fit hold a place"
     history = rig.check()
     history.topics["state"] = [record for record in history.topics["state"] if not record.key.startswith(b"p/")]
-    assert "place lost" in kinds(violations(history, rig.policy, rig.proposals))
+    assert "place lost" in kinds(violations(history, rig.policy))
 
 
 def test_two_limits_on_different_partitions_never_wait_for_each_other(rig):
