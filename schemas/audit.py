@@ -102,7 +102,7 @@ class Split(Message):
     hash: str
     """The parent's last record before this one."""
     cases: int | None = None
-    """Only in the state: the last case number that the parent had given."""
+    """The last case number that the parent had given."""
 
     @property
     def family(self) -> range:
