@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import tempfile
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def _option(name: str, help: str, **more: int) -> typer.models.OptionInfo:
+    """Unlike `options.option`, it leaves a switch its `--no-` form."""
     option: typer.models.OptionInfo = typer.Option(envvar=f"SECONDPASS_{name}", help=help, min=more.get("min"))
     return option
 
@@ -159,6 +161,8 @@ def run(
 
 
 def _usable(state_dir: Path) -> Path:
+    if sys.platform == "win32":
+        raise Failure("--state-dir needs Linux or macOS; on Windows, run it under WSL")
     os.umask(0o077)  # RocksDB's files hold personal data, and it has no setting for their mode.
     try:
         state_dir.mkdir(parents=True, exist_ok=True)

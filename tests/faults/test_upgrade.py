@@ -35,7 +35,7 @@ def test_a_shared_limit_becomes_exact_and_keeps_its_window(rig):
     assert rig.decide(1, amount=400) == Counter(limit=1), "the first release gave each partition a share"
 
     # As in a rolling update. Side by side, the old one would drop what the new one sends it.
-    new = rig.start(timeout="1m")
+    new = rig.start("all", "--workers", 2, "--state-dir", rig.directory / "state", timeout="1m")
     assert rig.decide(4, amount=400) == Counter(limit=4)
     assert takeovers(new) == 0 and "standing by" in new.output
     old.stop()
