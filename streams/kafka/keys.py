@@ -6,6 +6,7 @@ before it. Compaction would leave the old one readable until the cleaner came by
 
 import asyncio
 import time
+from base64 import b64decode, b64encode
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,8 +15,8 @@ from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.admin import RecordsToDelete
 from aiokafka.errors import KafkaError
 
-from secondpass.schemas import sealed
-from secondpass.schemas.key_tree import ROW_BYTES, KeyTree
+from secondpass.schemas import sealed, wire
+from secondpass.schemas.key_tree import KeyTree
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
 from secondpass.streams.kafka.reading import Reader, read
 
@@ -31,8 +32,7 @@ async def read_keys(cluster: Cluster) -> KeyTree | None:
                 async with read(cluster, "keys") as reader:
                     async for records in reader.to_end():
                         for record in records:
-                            starts = range(0, len(record.value), ROW_BYTES)
-                            trees[int(record.key)].update(record.value[at : at + ROW_BYTES] for at in starts)
+                            trees[int(record.key)].update(map(b64decode, wire.loads(record.value)["rows"]))
                 if trees and len(trees[max(trees)]) == max(trees):
                     return KeyTree(list(trees[max(trees)]))
                 if not (trees or any(reader.starts.values())):
@@ -54,7 +54,9 @@ async def change_keys(cluster: Cluster, change: Callable[[KeyTree | None], KeyTr
         size, offsets = len(tree.rows), []
         async with producer.transaction():
             for at in range(0, size, _ROWS_IN_A_RECORD):
-                value = b"".join(tree.rows[at : at + _ROWS_IN_A_RECORD])
+                value = wire.dumps(
+                    {"rows": [b64encode(row).decode() for row in tree.rows[at : at + _ROWS_IN_A_RECORD]]}
+                )
                 offsets.append((await producer.send_and_wait(topic, value, b"%d" % size, 0)).offset)
         if before:
             await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offsets[0])})

@@ -1,6 +1,7 @@
 """`run --erasable` and `erase` as an operator uses them, with a search for the subject's words everywhere."""
 
 import asyncio
+import base64
 import json
 import sys
 import urllib.error
@@ -292,11 +293,11 @@ async def test_a_replaced_tree_is_not_served_and_leaves_the_brokers_disk(tmp_pat
         def on_disk():
             return b"".join(path.read_bytes() for path in tmp_path.rglob("secondpass.keys-0/*.log*"))
 
-        assert first.rows[0] in on_disk()
+        assert (root := base64.b64encode(first.rows[0])) in on_disk()
         many = first
         for number in range(520):  # More than one record holds.
             many = many.without(many.leaf(f"s{number}", 0))
         await change_keys(cluster, lambda _: many)
         assert (await read_keys(cluster)).rows == many.rows
-        assert not any(first.rows[0] in record.value for record in read_all(kafka.address, "secondpass.keys"))
-        wait_for(lambda: first.rows[0] not in on_disk())
+        assert not any(root in record.value for record in read_all(kafka.address, "secondpass.keys"))
+        wait_for(lambda: root not in on_disk())

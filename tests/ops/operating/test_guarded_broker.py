@@ -113,6 +113,7 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
             "--by",
             "ann",
         )
+        opened = as_("auditor", "audit", "export")
         as_("eraser", "erase", "--subject", large.subject, "--by", "dpo")
         as_("auditor", "audit", "verify")
         assert paid == [{"amount": 98}, {"amount": 97}]
@@ -121,7 +122,7 @@ async def test_the_whole_flow_works_with_each_role_holding_only_its_own_acls(kaf
         said = "".join(worker.output for worker in workers)
     assert "Authorization" not in said
     assert "unsafe for production: every topic: a replication factor of 1" in said
-    stored = b"".join(record.value or b"" for record in read_all(kafka.admin, prefix="secondpass")).decode()
+    stored = b"".join(record.value or b"" for record in read_all(kafka.admin, prefix="secondpass")).decode() + opened
     assert "secret-of" not in said + stored
     assert hook.url not in said + stored
     as_("archiver", "audit", "archive", kafka.policy.with_name("archive"), "--delete-before", "2999-01-01")
