@@ -293,7 +293,8 @@ async def test_a_replaced_tree_is_not_served_and_leaves_the_brokers_disk(tmp_pat
         def on_disk():
             return b"".join(path.read_bytes() for path in tmp_path.rglob("secondpass.keys-0/*.log*"))
 
-        assert (root := base64.b64encode(first.rows[0])) in on_disk()
+        root = base64.b64encode(first.rows[0])
+        assert root in on_disk()
         many = first
         for number in range(520):  # More than one record holds.
             many = many.without(many.leaf(f"s{number}", 0))
