@@ -38,7 +38,7 @@ def answer(state: State, step: Step, caller: str | None, *, runs: bool) -> None:
     step.note = "A repeat." if verdict else "A repeat of a proposal under review, whose verdict answers both."
     if verdict and caller:
         reply = _collect(state, step, verdict, caller if runs else None)
-        step.verdict = verdict.model_copy(update={"caller": caller} | reply)
+        step.verdict = None if reply is None else verdict.model_copy(update=reply | {"caller": caller})
 
 
 def on_collection(state: State, step: Step, collection: Collection) -> None:
@@ -101,20 +101,21 @@ def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
     _list(state, action)
 
 
-def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> dict[str, Any]:
-    """What a caller's reply adds to the standing verdict."""
+def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> dict[str, Any] | None:
+    """What a caller's reply adds to the standing verdict. None while the reply waits for look-ups."""
     if verdict.executed_by != "caller" or verdict.runner:
         return {}
     action = unfinished(state, verdict.subject, verdict.id)
     if action is None or verdict.result:  # Version 1 approved it, or a person has cleared it. Nobody else may run it.
         return {"runner": SENDER}
     found: list[Finding] | None = []
-    if caller and action.case:
-        displaced = None if action.case.caller == caller else action.case.caller
+    if caller and action.case and late_collection.is_taken(state, action.case, caller):
+        caller = None
+    elif caller and action.case:
         found = late_collection.check(state, step, action, verdict, caller)
         _list(state, action)
-        if found is None:  # The reply to this caller follows. The one that was waiting is told that nobody runs it yet.
-            return {"caller": displaced}
+        if found is None:
+            return None
     if action.expires_at is not None and state.now >= action.expires_at:
         return {"reason": Reason.EXPIRED, "detail": "It was approved, but has expired since."}
     if pause := next(screening.pauses(state, action), None):

@@ -8,37 +8,38 @@ from secondpass.agents.engine import lookups, questions
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules import checks
 from secondpass.agents.store.state import State
-from secondpass.schemas import wire
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.state import Case, StoredUnfinished
 from secondpass.schemas.verdict import Finding, Verdict
 
 
+def is_taken(state: State, case: Case, caller: str) -> bool:
+    """Whether another caller waits for facts. It keeps its place, or two could each put the other off."""
+    return case.caller not in (None, caller) and not questions.overdue(state, case)
+
+
 def check(state: State, step: Step, approved: StoredUnfinished, verdict: Verdict, caller: str) -> list[Finding] | None:
-    """What holds the approval back. None while `caller` waits for look-ups, in place of whoever did before."""
+    """What holds the approval back. None while `caller` waits for look-ups."""
     case, action, policy = approved.case, state.rulebook.actions.get(approved.action), state.rulebook.policy
-    if not (case and action and (case.inquiry or lookups.are_stale(state, case, action))):
+    if not case or (action and not (case.inquiry or lookups.are_stale(state, case, action))):
         return []
-    proposal, abandoned = (
-        Proposal.model_validate(approved.proposal),
-        caller != case.caller and questions.overdue(state, case),
-    )
-    if not case.inquiry or case.inquiry.policy != policy.digest or abandoned:
+    if not case.inquiry or case.inquiry.policy != policy.digest or caller != case.caller:
         case.inquiry, case.asked, case.expires_at = None, [], state.now + state.settings.timeout
-    inquiry, case.caller = questions.inquiry(state, case), caller
-    if not lookups.gather(state, step, case, action, proposal):
+    proposal, inquiry, case.caller = Proposal.model_validate(approved.proposal), questions.inquiry(state, case), caller
+    if action and action.lookups and not lookups.gather(state, step, case, action, proposal):
         return None
     case.inquiry, case.asked, case.caller = None, [], None
-    proposal, _ = lookups.with_facts(wire.dumps(approved.proposal), lookups.merged(inquiry, proposal))
+    proposal = proposal.model_copy(update={"facts": lookups.merged(inquiry, proposal)})
     history = state.history.whole(case, policy.history, state.now) if policy.history else None
     others = history and [past for past in history if past["id"] != case.id]
     looked_up, seen = list(inquiry.lookups.values()), {finding.key for finding in verdict.findings}
     findings = checks.inspect(state.rulebook, proposal, state.now, others).findings
-    found = lookups.failures(looked_up, action.queue) or [finding for finding in findings if finding.key not in seen]
-    if not found:
-        case.lookups = looked_up
-    return found
+    for group in (lookups.failures(looked_up, policy.default_queue), findings):
+        if unseen := [finding for finding in group if finding.key not in seen]:
+            return unseen
+    case.lookups = looked_up
+    return []
 
 
 def accept(state: State, case: Case, answer: LookupAnswer) -> bool:

@@ -15,7 +15,6 @@ from secondpass.schemas import wire
 from secondpass.schemas.audit import Origin
 from secondpass.schemas.proposal import Proposal, Withdrawal
 from secondpass.schemas.verdict import Verdict
-from secondpass.streams.client.exchange import awaits_its_caller
 from secondpass.streams.kafka.cluster import MAX_MESSAGE_BYTES, Cluster, running
 from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.topics import partition_of
@@ -42,8 +41,6 @@ class Sent:
         """For a verdict on this identity. One on other content under the same id is another proposal's."""
         if self.caller and verdict.caller == self.caller:  # A caller's repeat may come with other evidence.
             return True
-        if self.caller and verdict.repeat and awaits_its_caller(verdict) and not (verdict.caller or verdict.runner):
-            return False  # The gate is looking its facts up again, and the reply follows.
         return verdict.final if self.withdrawal else bool(self.content) and verdict.content in (self.content, None)
 
 

@@ -1,12 +1,13 @@
 """A caller that comes back for an approval, on real Kafka and with a real service."""
 
 import asyncio
+from itertools import islice
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from secondpass import AsyncClient, Cluster, Guard, Stopped, Topics
+from secondpass import AsyncClient, Cluster, Guard, Repeated, Stopped, Topics
 from tests.adoption.shop import approve
 from tests.support.service import service
 
@@ -30,9 +31,11 @@ actions:
 
 async def test_a_guarded_tool_runs_late_only_on_facts_that_are_still_true(broker, prefix, tmp_path):
     payee, paid, cluster = {"blocked": False}, [], Cluster(broker, Topics(prefix))
+    (answering := asyncio.Event()).set()
     (policy := tmp_path / "policy.yaml").write_text(POLICY)
 
     async def answer(_):
+        await answering.wait()
         return web.json_response(payee) if payee else web.Response(status=403)
 
     app = web.Application()
@@ -56,5 +59,11 @@ async def test_a_guarded_tool_runs_late_only_on_facts_that_are_still_true(broker
                 payee.clear()
                 assert (await stopped()).pending and paid == []
                 payee["blocked"] = False
-                await asyncio.gather(*(pay(500) for _ in range(3)), return_exceptions=True)
+                answering.clear()  # The service is slow, so that the three calls meet.
+                calls = [asyncio.create_task(pay(500)) for _ in range(3)]
+                for put_off in islice(asyncio.as_completed(calls), 2):
+                    with pytest.raises(Repeated):
+                        await put_off
+                answering.set()
+                await asyncio.wait(calls)
     assert paid == [500]

@@ -127,8 +127,7 @@ def test_an_approval_on_fresh_facts_is_collected_with_no_look_up(approved):
 
 def test_a_late_caller_runs_it_only_once_the_rules_have_passed_new_facts(approved):
     approved.wait(HOUR)
-    waiting = approved.propose(amount=500, caller=SECOND)
-    assert (waiting.caller, waiting.runner) == (None, None)
+    assert approved.propose(amount=500, caller=SECOND) is None
     approved.restart()
     reply = approved.look_up(OPEN).verdict
     assert (reply.caller, reply.runner, reply.reason) == (SECOND, SECOND, "human")
@@ -150,11 +149,12 @@ def test_a_new_finding_or_a_failed_look_up_holds_a_late_approval_back_and_loses_
     assert approved.look_up(OPEN).verdict.runner == THIRD
 
 
-def test_of_two_late_callers_both_get_a_reply_and_the_later_runs_it(approved):
+def test_of_two_late_callers_the_first_runs_it_however_often_they_ask(approved):
     approved.wait(HOUR)
-    collect(approved, SECOND)
-    replies = [collect(approved, THIRD), approved.look_up(OPEN).verdict]
-    assert [(each.caller, each.runner) for each in replies] == [(SECOND, None), (THIRD, THIRD)]
+    replies = [collect(approved, caller) for caller in (SECOND, THIRD, SECOND, THIRD)]
+    collect(approved, THIRD, collect=False)
+    replies.append(approved.look_up(OPEN).verdict)
+    assert [(each.caller, each.runner) for each in replies if each] == [(THIRD, None), (THIRD, None), (SECOND, SECOND)]
 
 
 def test_a_late_caller_that_has_stopped_waiting_is_not_named(approved):
@@ -187,3 +187,27 @@ def test_a_change_of_policy_during_a_late_look_up_asks_anew(approved):
     approved.restart(with_look_ups(votes=2))
     approved.apply(Event.of(LookupAnswer.to(approved.lookups.pop(), "found", value=OPEN["/order"])))
     assert approved.look_up(CLOSED).verdict.reason == "stale"
+
+
+def test_a_late_approval_is_not_stuck_when_the_policy_drops_its_look_ups_meanwhile(approved):
+    approved.wait(HOUR)
+    collect(approved, SECOND)
+    approved.restart(policy(executed_by="caller", critic="none"))
+    assert approved.look_up(OPEN).verdict.runner == SECOND
+
+
+def test_an_action_that_the_policy_has_dropped_does_not_run_on_its_old_facts(approved):
+    approved.wait(HOUR)
+    approved.restart(policy({"actions": {"other": {"criticality": "low", "critic": "none"}}}))
+    reply = collect(approved, SECOND)
+    assert (reply.runner, reply.reason) == (None, "stale")
+    assert "The policy does not list 'refund'" in reply.detail
+
+
+def test_a_failed_look_up_that_a_person_approved_past_does_not_hold_it_back_for_ever():
+    order = {"order": {"service": "shop", "path": "/order/{args.order}"}}
+    gate = Gate(policy(executed_by="caller", lookups=order))
+    assert said(gate.propose(caller=FIRST)) == ("escalate", "lookup_failed")
+    assert gate.resolve("approve").status == "applied"
+    gate.wait(HOUR)
+    assert collect(gate, SECOND).runner == SECOND

@@ -194,7 +194,9 @@ def store(stored, changes, settings):
 def check_outputs(step, audit, settings):
     if step.error:
         raise step.error
-    assert AuditRecord.model_validate_json(_fitting(audit, settings)).verdict == step.verdict
+    validated = AuditRecord.model_validate_json(_fitting(audit, settings)).verdict
+    assert validated == step.verdict
+    assert wire.dumps(validated) == wire.dumps(step.verdict), "the gate's own verdict is not what validation gives"
     if step.outlet:
         Verdict.model_validate_json(_fitting(step.outlet_record(), settings))
     if step.notice:
