@@ -49,9 +49,9 @@ def open_record(keys: KeyTree, stored: bytes) -> bytes:
 def as_stored(opened: bytes) -> bytes:
     """Seals an opened record again, to the very bytes that its hash covers."""
     body, _, rest = opened.rpartition(_PROOF_FIELD)
-    text, _, ending = rest.partition(b'"')
+    text, _, ending = rest.rpartition(b'"' + HASH_FIELD)  # A field after the proof would override an opened one.
     proof, clear_at = b64decode(text, validate=True), _HEAD + KEY_BYTES
-    return _envelope(proof[:_HEAD], proof[_HEAD:clear_at], body, proof[clear_at:]) + ending
+    return _envelope(proof[:_HEAD], proof[_HEAD:clear_at], body, proof[clear_at:]) + HASH_FIELD + ending
 
 
 def leaf_in(proof: str) -> bytes:

@@ -18,7 +18,8 @@ def erase(
     """Make one subject's data unreadable, for good.
 
     The gate must run with --erasable. It exits 0 once the subject's key is destroyed, and 1 if some of its records
-    were written unsealed, before that flag was set. It is safe to run again.
+    were written unsealed, before that flag was set. It is safe to run again. Check the name: one that the gate has
+    never seen exits 0 too.
 
     Example: secondpass erase --subject customer-77 --by dana
     """

@@ -10,6 +10,7 @@ from secondpass.schemas.sealed import MARK
 from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.keys import change_keys, read_keys
+from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.kafka.reading import read
 
 
@@ -19,6 +20,7 @@ class NotErased(Exception):
 
 async def erase(cluster: Cluster, subject: str, by: str, timeout: float = 30) -> int:
     """Returns how many of its records were never sealed, and so stay readable. After an error, run it again."""
+    asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
     if (keys := await read_keys(cluster)) is None:
         raise NotErased(f"The gate must run with --erasable: {cluster.topics['keys']} is missing or hidden from us.")
     unsealed = await _check_parked(cluster, subject)

@@ -5,6 +5,7 @@ before it. Compaction would leave the old one readable until the cleaner came by
 """
 
 import asyncio
+import random
 import time
 from base64 import b64decode, b64encode
 from collections import defaultdict
@@ -13,14 +14,14 @@ from contextlib import asynccontextmanager, suppress
 
 from aiokafka import ConsumerRecord, TopicPartition
 from aiokafka.admin import RecordsToDelete
-from aiokafka.errors import KafkaError
+from aiokafka.errors import IllegalOperation, InvalidProducerEpoch, InvalidTxnState, KafkaError, ProducerFenced
 
 from secondpass.schemas import sealed, wire
 from secondpass.schemas.key_tree import KeyTree
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
 from secondpass.streams.kafka.reading import Reader, read
 
-_ROWS_IN_A_RECORD, _PATIENCE = 500, 60
+_ROWS_IN_A_RECORD, _PATIENCE = 64, 60
 
 
 async def read_keys(cluster: Cluster) -> KeyTree | None:
@@ -47,17 +48,23 @@ async def require_keys(cluster: Cluster) -> KeyTree:
 
 
 async def change_keys(cluster: Cluster, change: Callable[[KeyTree | None], KeyTree]) -> None:
-    """Returns once no broker gives out an earlier tree. A second writer fences the first, which then raises."""
+    """Returns once no broker gives out an earlier tree. Writers fence each other, and the loser starts again."""
+    async with asyncio.timeout(_PATIENCE):
+        while True:
+            with suppress(ProducerFenced, InvalidProducerEpoch, InvalidTxnState, IllegalOperation, AssertionError):
+                return await _replace_tree(cluster, change)
+            await asyncio.sleep(random.uniform(0.1, 2))
+
+
+async def _replace_tree(cluster: Cluster, change: Callable[[KeyTree | None], KeyTree]) -> None:
     topic, producer = cluster.topics["keys"], cluster.producer(transactional_id=cluster.topics["gate.keys"])
-    async with asyncio.timeout(_PATIENCE), running(producer), running(cluster.admin()) as admin:
+    async with running(producer), running(cluster.admin()) as admin:
         tree = change(before := await read_keys(cluster))
-        size, offsets = len(tree.rows), []
+        rows, offsets = [b64encode(row).decode() for row in tree.rows], []
         async with producer.transaction():
-            for at in range(0, size, _ROWS_IN_A_RECORD):
-                value = wire.dumps(
-                    {"rows": [b64encode(row).decode() for row in tree.rows[at : at + _ROWS_IN_A_RECORD]]}
-                )
-                offsets.append((await producer.send_and_wait(topic, value, b"%d" % size, 0)).offset)
+            for at in range(0, len(rows), _ROWS_IN_A_RECORD):
+                value = wire.dumps({"rows": rows[at : at + _ROWS_IN_A_RECORD]})
+                offsets.append((await producer.send_and_wait(topic, value, b"%d" % len(rows), 0)).offset)
         if before:
             await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offsets[0])})
 

@@ -310,6 +310,17 @@ async def test_any_change_to_an_opened_or_an_erased_record_shows():
         assert await faults_in(records) == {"changed"}
 
 
+async def test_an_export_cannot_put_the_clear_fields_in_place_of_the_opened_ones():
+    gate = ErasableGate()
+    gate.decide("a")
+    *records, last = gate.opened()
+    proof = json.loads(last)["unsealed"].encode()
+    secret, clear = base64.b64decode(proof)[:40], base64.b64decode(proof)[40:]
+    forged = last.replace(proof + b'"', base64.b64encode(secret) + b'"' + clear)
+    assert json.loads(forged)["verdict"]["digest"] == ""
+    assert await faults_in([*records, forged]) == {"changed"}
+
+
 class SealingPartition(cluster.Partition):
     def start(self):
         self.settings = self.settings.model_copy(update={"erasable": True})

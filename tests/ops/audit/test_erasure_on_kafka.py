@@ -21,6 +21,7 @@ from secondpass.streams.executor import parked, release
 from secondpass.streams.gate.sealing import make_erasable
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.keys import change_keys, read_keys
+from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.kafka.topics import Topics
 from tests.ops.people.office import Office, access_file, naming
 from tests.support.kafka import FAST_CLEANING, Reader, Writer, admin, delete_topic, read_all
@@ -296,9 +297,23 @@ async def test_a_replaced_tree_is_not_served_and_leaves_the_brokers_disk(tmp_pat
         root = base64.b64encode(first.rows[0])
         assert root in on_disk()
         many = first
-        for number in range(520):  # More than one record holds.
+        for number in range(70):  # More than one record holds.
             many = many.without(many.leaf(f"s{number}", 0))
         await change_keys(cluster, lambda _: many)
         assert (await read_keys(cluster)).rows == many.rows
         assert not any(root in record.value for record in read_all(kafka.address, "secondpass.keys"))
         wait_for(lambda: root not in on_disk())
+
+
+async def test_erasures_at_the_same_time_all_take_effect_and_none_undoes_another(broker, prefix):
+    cluster, subjects = Cluster(broker, Topics(prefix)), ("a", "b", "c")
+    asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
+    async with running(cluster.admin()) as client:
+        await create_keys_topic(client, cluster, 1)
+
+    def erasing(subject):
+        return lambda tree: (tree := tree or KeyTree()).without(tree.leaf(subject, 0))
+
+    await asyncio.gather(*(change_keys(cluster, erasing(subject)) for subject in subjects))
+    keys = await read_keys(cluster)
+    assert [keys.living(subject)[0] for subject in (*subjects, "d")] == [1, 1, 1, 0]
