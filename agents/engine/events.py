@@ -109,11 +109,10 @@ class Event:
         """Whose partition must see it. None: whichever it is on."""
         if type(message := self.message) is Proposal:
             return message.subject
-        if isinstance(message, Unreadable):
-            if message.channel != "proposed":
-                return None
-            return message.subject or (self.origin.position if self.origin else None)
-        return None if isinstance(message, Brake | Erasure | PlaceRequest) else getattr(message, "subject", None)
+        subject: str | None = getattr(message, "subject", None)
+        if isinstance(message, Gap) or (isinstance(message, Unreadable) and message.channel == "proposed"):
+            return subject or (self.origin.position if self.origin else None)  # Its case is named so.
+        return None if isinstance(message, Unreadable | Brake | Erasure | PlaceRequest) else subject
 
 
 @dataclass(slots=True)

@@ -47,8 +47,7 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
         case = _case(state, event, record.subject, record.id, record.action, record.sha256, record.content)
         reason = Reason.TOO_LARGE
     else:
-        position = _position(state, event, record.subject)
-        case = _case(state, event, record.subject or position, position, record.action, record.sha256, None)
+        case = _nameless_case(state, event, record.subject, record.action, record.sha256)
         case.proposed_id, reason = record.id, Reason.MALFORMED
     text = base64.b64decode(record.base64[:4000]).decode(errors="replace") if record.base64 else record.text
     case.raw = text and text[: min(2000, state.settings.max_bytes // 8)]
@@ -59,8 +58,7 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
 
 def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
     """Nobody can answer proposals that nobody read, so the loss itself becomes a case."""
-    position = _position(state, event, None)
-    case = _case(state, event, position, position, None, wire.digest(gap), None)
+    case = _nameless_case(state, event, None, None, wire.digest(gap))
     _open(state, step, case, None, None)
     detail = (
         f"{gap.topic} {_GAPS[gap.cause]} The gate had read to offset {gap.expected}, and went on from {gap.resumed}."
@@ -125,6 +123,12 @@ def _case(
         arrived_at=state.now,
         traceparent=event.origin.traceparent if event.origin else None,
     )
+
+
+def _nameless_case(state: State, event: Event, subject: str | None, action: str | None, digest: str) -> Case:
+    """Its subject is the one that it was routed by, or no resolution would reach it."""
+    position, routed_by = _position(state, event, subject), None if state.first_version else event.subject
+    return _case(state, event, subject or routed_by or position, position, action, digest, None)
 
 
 def _open(state: State, step: Step, case: Case, proposal: Proposal | None, body: bytes | None) -> None:

@@ -33,7 +33,7 @@ def grow(
 
     cluster = replace(cluster, topics=replace(cluster.topics, shadow=shadow))
     try:
-        asyncio.run(Growth(cluster, os.environb.get(b"SECONDPASS_AUDIT_KEY") or None, say).run(partitions))
+        asyncio.run(Growth(cluster, os.fsencode(os.getenv("SECONDPASS_AUDIT_KEY", "")) or None, say).run(partitions))
     except (KafkaError, TimeoutError) as error:
         cause = str(error) or "no answer in time"
         raise Failure(f"Kafka: {cause}. Run this again with no worker up, and the gate's rights and Alter.") from None

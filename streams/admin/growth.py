@@ -22,7 +22,7 @@ from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Split
 from secondpass.schemas.base import wall_clock
-from secondpass.schemas.state import GateMeta, LogMeta, Table
+from secondpass.schemas.state import LogMeta, Table
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.gate.restore import LOG_KEY, restore
@@ -42,7 +42,6 @@ class Growth:
 
     async def run(self, partitions: int) -> None:
         """Raises Incompatible, before it changes anything, for what an operator must put right first."""
-        await self._cluster.partitions("state")
         metas = await read_gate_metas(self._cluster)
         # They differ only after an interruption.
         counts = {meta.partitions for meta in metas.values()}
@@ -73,14 +72,13 @@ class Growth:
                     )
 
     async def _require_the_trails_key(self, partition: int) -> None:
-        """One record signed with another key, or with none, would fail `audit verify` for good."""
+        """One record that is not signed as the others are would fail `audit verify` for good."""
         async with read(self._cluster, "audit", [partition]) as reader:
             [(source, first)] = reader.starts.items()
             reader.consumer.seek(source, max(first, reader.ends[source] - _TAIL))
             for last in [records[-1].value async for records in reader.to_end()][-1:]:
-                record = wire.loads(last)
-                if record["signed"] and seal(last.rpartition(HASH_FIELD)[0], self._key) != record["hash"]:
-                    raise Incompatible("The audit trail is signed. Set SECONDPASS_AUDIT_KEY to the workers' key.")
+                if seal(last.rpartition(HASH_FIELD)[0], self._key) != wire.loads(last)["hash"]:
+                    raise Incompatible("Set SECONDPASS_AUDIT_KEY to the workers' key, or unset it if they have none.")
 
     async def _add_partitions(self, admin: Any, partitions: int) -> None:
         topics = self._cluster.topics
@@ -107,7 +105,7 @@ class Growth:
             if meta_of(rows).partitions < after:
                 split = Split(parent=parent, before=before, partitions=after, seq=log.seq, hash=log.hash)
                 freeze(rows, split, wall_clock())
-                await writer.commit(self._outbox(parent, meta_of(rows), log).cut([(GATE_KEY, rows[GATE_KEY])]))
+                await writer.commit(Outbox(parent, after, log, self._key).cut([(GATE_KEY, rows[GATE_KEY])]))
             elif not meta_of(rows).growing:
                 return
             shares, split = await asyncio.to_thread(divide, rows, partition_of), meta_of(rows).splits[-1]
@@ -145,7 +143,7 @@ class Growth:
                 batch = Batch()
         if batch.records:
             await writer.commit(batch)
-        outbox = self._outbox(partition, meta := meta_of(want), log)
+        outbox = Outbox(partition, (meta := meta_of(want)).partitions, log, self._key)
         outbox.add([Step(meta.clock, meta.policy, Event.of(meta.splits[-1]), core_version=meta.core_version)])
         changed = [key for key in want if key == GATE_KEY or have.get(key, want[key]) != want[key]]
         batch = outbox.cut([(key, want[key]) for key in changed])
@@ -154,11 +152,6 @@ class Growth:
         for push in pushes:
             batch.add("policies", partition, None, push)
         await writer.commit(batch)
-
-    def _outbox(self, partition: int, meta: GateMeta, log: LogMeta) -> Outbox:
-        return Outbox(
-            partition, meta.partitions, log, self._key, shadow=self._cluster.topics.shadow, splits=meta.splits
-        )
 
     @asynccontextmanager
     async def _taken_over(self, partition: int) -> AsyncIterator[tuple[Writer, Rows, LogMeta | None]]:

@@ -66,7 +66,7 @@ def events_in(record: ConsumerRecord, lead: int, max_bytes: int) -> list[Event]:
     try:
         kind = headers["event"].decode()
         origin = Origin.model_validate_json(headers["origin"]) if "origin" in headers else origin
-        if kind in ("unreadable", "place_request", "place"):  # Only a gate makes these.
+        if kind in ("unreadable", "gap", "place_request", "place"):  # Only a gate makes these.
             return [Event.of(MODELS[kind].model_validate_json(record.value), origin)]
     except (KeyError, ValueError, TypeError, AttributeError):
         kind = "proposal"  # Not written by a gate. As a proposal it gets no more trust than an agent's.

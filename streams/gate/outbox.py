@@ -25,14 +25,14 @@ class Outbox:
         stored: LogMeta,
         key: bytes | None,
         *,
-        shadow: bool,
+        shadow: bool = False,
         splits: Sequence[Split] = (),
     ) -> None:
         self._partition, self._partitions, self._shadow = partition, partitions, shadow
-        first = splits[0].before if splits else partitions
-        self._outlet = partition % first
+        self._outlet = partition % splits[0].before if splits else partition
         """Outputs stay where they were before any split: they keep their order, and no reader need look elsewhere."""
-        self._children = range(partition + first, partitions, first) if partition < first else ()
+        self._children = [child for split in splits if split.parent == partition for child in split.family[1:]]
+        """Each passes an order on to its own, so one that was on its way during a later split reaches those too."""
         self.trail = Trail(partition, stored.seq, stored.hash, key)
         self.trail.unsigned_head = bool(key and stored.seq) and stored.signature != self.trail.signature
         self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy

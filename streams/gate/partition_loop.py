@@ -102,7 +102,8 @@ class PartitionLoop:
             await self._take_all(name, records)
             if gap:
                 origin = Origin(topic=gap.topic, partition=self._partition, offset=gap.expected)
-                self._driver.submit(Event.of(gap, origin), self._clock())
+                self._driver.catch_up(now := self._clock())
+                self._route(Event.of(gap, origin), now)
                 self._flush()
             if fetcher.position != self._offsets.get(fetcher.topic, 0):
                 self._offsets[fetcher.topic] = fetcher.position
@@ -156,7 +157,7 @@ class PartitionLoop:
     def _take(self, records: Sequence[ConsumerRecord], parsed: list[list[Event]]) -> int:
         """How many it took: all, unless many timers fell due. Each stage runs for all before the next begins."""
         own = [event for events in parsed for event in events if self._home(event) == self._partition]
-        all_own = len(own) == sum(map(len, parsed))
+        take = self._apply if len(own) == sum(map(len, parsed)) else self._route
         self.core.prepare(own)
         arriving, taken = sum(type(event.message) is Proposal for event in own), 0
         for record, events in zip(records, parsed, strict=True):
@@ -165,11 +166,7 @@ class PartitionLoop:
             if arriving and not taken:
                 self._pace(arriving, now)
             for event in events:
-                if all_own or (home := self._home(event)) == self._partition:
-                    self._apply(event, now)
-                else:
-                    self._outbox.reroute(event, home)
-                    self._filled(urgent=True)
+                take(event, now)
             self._offsets[record.topic] = record.offset + 1
             taken += 1
         self._flush()
@@ -178,6 +175,13 @@ class PartitionLoop:
     def _home(self, event: Event) -> int:
         subject = event.subject
         return self._partition if subject is None else partition_of(subject, self.core.settings.partitions)
+
+    def _route(self, event: Event, now: Millis) -> None:
+        if (home := self._home(event)) == self._partition:
+            self._apply(event, now)
+        else:
+            self._outbox.reroute(event, home)
+            self._filled(urgent=True)
 
     def _apply(self, event: Event, now: Millis) -> None:
         if type(message := event.message) is Opinion and message.status in ("answered", "truncated"):

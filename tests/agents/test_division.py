@@ -20,7 +20,9 @@ from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.source import FileSource
 from secondpass.ops.audit.verify import verify
 from secondpass.schemas.audit import Configuration, Settings, Split
-from secondpass.schemas.state import Table
+from secondpass.schemas.resolution import Brake
+from secondpass.schemas.state import LogMeta, Table
+from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.kafka.topics import partition_of
 from tests.agents.simulation.cluster import RULEBOOK, Cluster, Partition
 from tests.support.core import DAY, START, seeds
@@ -153,6 +155,18 @@ def test_a_partition_that_no_worker_has_run_replays_through_two_splits():
         rows = divide(rows, partition_of)[0]
         lines.append(trail.append(Step(START, "", Event.of(meta_of(rows).splits[-1]))))
     assert asyncio.run(replay(FileSource("trail", io.BytesIO(b"\n".join(lines))))).same
+
+
+def test_a_pause_that_is_on_its_way_during_a_second_split_reaches_every_partition_once():
+    def passed_on(partition, *befores):
+        splits = [Split(parent=partition % each, before=each, partitions=2 * each, seq=0, hash="") for each in befores]
+        outbox = Outbox(partition, 2 * befores[-1], LogMeta(), None, splits=splits)
+        outbox.add([Step(START, "", Event.of(Brake(request_id="one", brake="pause", by="ann")))])
+        return [at for topic, at in outbox.targets if topic == "rerouted"]
+
+    assert passed_on(0, 1) == [1]
+    assert passed_on(1, 1, 2) == [3], "it reads the pause only now, and 3 has its state from before"
+    assert sorted(at for partition in range(4) for at in passed_on(partition, 1, 2)) == [1, 2, 3]
 
 
 STAYS, MOVES = (next(name for name in "abcdefgh" if partition_of(name, 2) == at) for at in (0, 1))

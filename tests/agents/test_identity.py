@@ -171,3 +171,4 @@ def test_a_position_that_comes_twice_gets_two_cases():
     assert (lost.verdict.reason, lost.notice.event) == ("input_lost", "input_lost")
     assert (bad.reason, bad.repeat, found(bad)) == ("malformed", False, [])
     assert bad.id != lost.verdict.id
+    assert bad.subject == lost.verdict.subject == origin.position, "both are on the partition of that subject"

@@ -173,6 +173,7 @@ def test_programs_go_on_a_frozen_worker_decides_nothing_and_partitions_added_by_
     assert story.index("record 0:") < story.index("record 1:")
     assert "Stop every `secondpass run` first" in refused(rig, "grow", "--partitions", 6)
     rig.stop_workers()
+    assert "unset it" in refused(rig, "grow", "--partitions", 6, env={"SECONDPASS_AUDIT_KEY": "another gate's"})
     assert "only to a multiple of 3" in refused(rig, "grow", "--partitions", 4)
     assert max(count for topic, count in partition_counts(rig.broker).items() if topic.startswith(rig.prefix)) == 3
     succeeds(rig, "audit", "replay")

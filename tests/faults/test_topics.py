@@ -1,10 +1,12 @@
 """Topics that are too small, lose input, gain partitions or vanish."""
 
 from collections import Counter
+from itertools import product
 
 import pytest
 from confluent_kafka.admin import NewPartitions
 
+from secondpass.streams.kafka.topics import partition_of
 from tests.faults.scenarios import takeovers
 from tests.support.kafka import admin, create_topics, delete_records, delete_topic, partition_counts, produce, read_all
 from tests.support.processes import wait_for
@@ -44,6 +46,20 @@ def test_input_that_expired_unread_raises_an_alarm(rig):
     assert rig.reasons(kept) == Counter(approved=3)
     [alarm] = [event for event in rig.check()["events"] if event["event"] == "input_lost"]
     assert "had read to offset 0, and went on from 7" in alarm["verdict"]["detail"]
+
+
+def test_a_case_about_lost_input_can_be_dismissed_whichever_partition_lost_it(rig):
+    rig.partitions = 3
+    rig.start("gate").stop()
+    places = product(("proposed", "results", "opinions", "resolutions", "rerouted"), range(3))
+    topic, at = next((name, at) for name, at in places if partition_of(f"@{rig.topic(name)}:{at}:0", 3) != at)
+    produce(rig.broker, rig.topic(topic), [{}], partition=at)
+    delete_records(rig.broker, rig.topic(topic), partition=at)
+    rig.start("gate")
+    rig.wait_until(lambda history: history["events"])
+    rig.resolve(rig.history["events"][0]["verdict"], "reject")
+    rig.wait_until(lambda history: len(history["events"]) == 2)
+    assert [event["status"] for event in rig.history["events"] if "status" in event] == ["applied"]
 
 
 def test_an_input_topic_made_anew_raises_an_alarm_each_time_and_none_of_it_is_skipped(rig):
