@@ -45,11 +45,6 @@ class Statistics:
     def pauses(self) -> int:
         return len(self._state.meta.pauses)
 
-    @property
-    def remembered(self) -> int:
-        """Ended cases, history, and holders of places."""
-        return len(self._state.memory)
-
     def escalated(self) -> Counter[tuple[str | None, bool]]:
         """By queue, and by whether its SLA is breached. This walks every open case."""
         return Counter((queue, breached) for queue, breached, _ in self._state.cases.escalations())

@@ -53,8 +53,7 @@ class Header:
     """Written with every batch."""
 
     checkpoint: tuple[int, bytes] | None = None
-    """The offset and value of the last barrier that it has. None while it is being brought up to date."""
-    records: int = 0
+    """The offset and value of the last barrier that it has. None while it has only a part of what follows that."""
     totals: dict[str, Totals] = field(default_factory=dict)
     must_purge: int = 0
     """How many erasures may have left old values in the files."""
@@ -81,10 +80,6 @@ class DiskStore(ExpiringStore):
         with self._guarded():
             self._db = open_database(path)
             self.header = _HEADER.validate_json(self._db.get(_HEADER_KEY) or b"{}")
-
-    def __len__(self) -> int:
-        unsaved = ((stored is not None) - (self._saved[key] is not None) for key, stored in self._values.items())
-        return self.header.records + sum(unsaved)
 
     def restore(self, stored: dict[bytes, bytes]) -> None:
         self._totals = {group: replace(totals) for group, totals in self.header.totals.items()}
@@ -157,6 +152,11 @@ class DiskStore(ExpiringStore):
         with self._flushing, suppress(Exception):
             self._db.close()
 
+    def _before(self, key: bytes) -> bytes | None:
+        """Not opened, so that a record whose key is destroyed can still be deleted."""
+        stored: bytes | None = self._values[key] if key in self._values else self._get(key)
+        return stored
+
     def _replace(self, key: bytes, before: bytes | None, stored: bytes | None, unlisted: Sequence[Listing]) -> None:
         if key in self._values:
             self._groups.remove(unlisted)
@@ -184,7 +184,6 @@ class DiskStore(ExpiringStore):
             self._gained[group] = gained = self._gained.get(group, 0) + 1
             if gained % _LARGE == 0 and group != _EXPIRY and group not in self.header.totals:
                 self._growing.add(group)
-        self.header.records += (stored is not None) - (before is not None)
         if self.header.totals:
             adjust(self.header.totals, unlisted, listings)
         return listings

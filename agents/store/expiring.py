@@ -36,9 +36,6 @@ class ExpiringStore:
         self._buckets: dict[int, list[bytes]] = {}
         self._order: list[int] = []
 
-    def __len__(self) -> int:
-        return len(self._values)
-
     def restore(self, stored: dict[bytes, bytes]) -> None:
         """Keeps `stored` as its own."""
         self._values = stored
@@ -64,9 +61,11 @@ class ExpiringStore:
         """As it is on the state topic, even if it has expired."""
         return self._values.get(key)
 
+    _before = read
+
     def write(self, key: bytes, stored: bytes | None, forget_at: Millis, listings: Sequence[Listing]) -> None:
         """The last two are what `describe` would say of it."""
-        if (before := self.read(key)) == stored:
+        if (before := self._before(key)) == stored:
             return
         filed_for, unlisted = (FOREVER, ()) if before is None else describe(key, before)
         self.changelog.put(key, stored)

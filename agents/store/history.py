@@ -39,7 +39,8 @@ class History:
         self._memory.put(_key(subject, number), action, action.at + kept_for)
         while self._memory.totals(group := _group(subject)).count > most:
             forget_at, _, oldest, _, _ = next(self._memory.entries(group))
-            self._memory.put(Table.DROPPED.key(subject.encode()), self._memory.get(oldest, 0)["at"], forget_at)
+            if dropped := self._memory.get(oldest, 0):  # A store on disk also lists what an erased key has sealed.
+                self._memory.put(Table.DROPPED.key(subject.encode()), dropped["at"], forget_at)
             self._memory.delete(oldest)
 
     def set_result(self, subject: str, number: int, status: str, now: Millis) -> None:

@@ -8,6 +8,7 @@ import time
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from operator import attrgetter
@@ -20,6 +21,7 @@ from prometheus_client.core import Metric as Family
 
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules.families import Families
+from secondpass.agents.store.disk import StoreFailed
 from secondpass.ops.monitoring.catalogue import Metric
 from secondpass.ops.monitoring.stopwatch import Stopwatch
 from secondpass.schemas.base import Millis, clip
@@ -200,11 +202,12 @@ class Metrics(Observer):
                 self.count(Metric.OVERDUE_CASES, self._queue(name), by=count * breached)
             for name, at in each.oldest_escalations().items():
                 self._raise_to(Metric.OLDEST_CASE, (self._queue(name),), time.time() - at / 1000)
-            for owner, limit, used in each.shared_limits():
-                self._raise_to(Metric.LIMIT_USED, (owner, limit), used)
-            for action in each.unfinished():
-                state = "uncollected" if action.collected_at is None else "unreported"
-                unfinished[state].append(action.collected_at or action.approved_at)
+            with suppress(StoreFailed):  # The partition's own loop deals with it.
+                for owner, limit, used in each.shared_limits():
+                    self._raise_to(Metric.LIMIT_USED, (owner, limit), used)
+                for action in each.unfinished():
+                    state = "uncollected" if action.collected_at is None else "unreported"
+                    unfinished[state].append(action.collected_at or action.approved_at)
         for state, since in unfinished.items():
             self.count(Metric.UNFINISHED, state, by=len(since))
             self.count(Metric.UNFINISHED_SECONDS, state, by=max(0, time.time() - min(since) / 1000) if since else 0)

@@ -51,7 +51,6 @@ class WorkerContext:
     reviews: BatchPublisher[Brief]
     observer: Observer
     commits: asyncio.Semaphore
-    shadow: bool
     critic: InProcessCritic | None = None
     services: LooksUp | None = None
 

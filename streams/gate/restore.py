@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import sys
+from collections.abc import AsyncIterator
 from functools import partial
 from uuid import uuid4
 
@@ -10,7 +11,7 @@ from aiokafka import ConsumerRecord
 from aiokafka.errors import KafkaError
 
 from secondpass.agents.engine.core import Incompatible
-from secondpass.agents.store.disk import DiskStore
+from secondpass.agents.store.disk import Change, DiskStore
 from secondpass.schemas import wire
 from secondpass.schemas.state import Table
 from secondpass.streams.kafka.cluster import Cluster
@@ -21,8 +22,8 @@ from secondpass.streams.views.trail_ends import read_latest
 LOG_KEY = Table.META.key(b"log")
 _BARRIER_KEY = Table.META.key(b"barrier")
 _STALLED = 30
-_AT_ONCE = 2000
-"""Records written to disk before other tasks get a turn."""
+_AT_ONCE, _AT_MOST = 2000, 10_000
+"""Records written to disk before other tasks get a turn: from the first number on, as soon as a barrier comes."""
 
 
 def new_barrier() -> tuple[bytes, bytes]:
@@ -42,27 +43,34 @@ async def restore(
     end = await writer.commit(batch)
     stored: dict[bytes, bytes] = {}
     async with asyncio.timeout(_STALLED) as patience, read(cluster, "state", [partition]) as reader:
-        if disk is not None and disk.header.checkpoint:
-            await _resume(reader, disk, *disk.header.checkpoint)
-        async for fetched in reader.follow():
-            # What follows our barrier is a rival's, who has fenced us in turn.
-            records = [record for record in fetched if record.offset <= end]
-            if disk is not None:
-                await _catch_up(disk, records, end)
-            else:
+        if disk is None:
+            async for records in _up_to(end, barrier, reader, patience):
                 for record in records:
                     if record.value is None:
                         stored.pop(record.key, None)
                     else:
                         stored[record.key] = record.value
-            if records and (records[-1].key, records[-1].value) == barrier:
-                break
-            patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
-    if disk is not None:
-        stored, writer.on_commit = disk.not_expiring(), partial(_save, disk, partition)
+        else:
+            if disk.header.checkpoint:
+                await _resume(reader, disk, *disk.header.checkpoint)
+            await _catch_up(disk, _up_to(end, barrier, reader, patience))
+            stored, writer.on_commit = disk.not_expiring(), partial(_save, disk, partition)
     if LOG_KEY not in stored:
         await _require_no_history(cluster, partition)
     return stored
+
+
+async def _up_to(
+    end: int, barrier: Change, reader: Reader, patience: asyncio.Timeout
+) -> AsyncIterator[list[ConsumerRecord]]:
+    """What follows our barrier is a rival's, who has fenced us in turn."""
+    async for fetched in reader.follow():
+        yield (records := [record for record in fetched if record.offset <= end])
+        if records and (records[-1].key, records[-1].value) == barrier:
+            return
+        if len(records) < len(fetched):
+            raise KafkaError("our barrier is gone, so another worker has taken the partition over")
+        patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
 
 
 async def _resume(reader: Reader, disk: DiskStore, offset: int, barrier: bytes) -> None:
@@ -79,12 +87,21 @@ async def _resume(reader: Reader, disk: DiskStore, offset: int, barrier: bytes) 
     raise disk.fail(f"it is of another log than {source.topic}, or too old for it")
 
 
-async def _catch_up(disk: DiskStore, records: list[ConsumerRecord], end: int) -> None:
-    """A store that is left half way has no checkpoint, and is not resumed."""
-    for start in range(0, len(records), _AT_ONCE):
-        await asyncio.sleep(0)
-        last = (part := records[start : start + _AT_ONCE])[-1]
-        disk.save([(record.key, record.value) for record in part], (end, last.value) if last.offset == end else None)
+async def _catch_up(disk: DiskStore, fetched: AsyncIterator[list[ConsumerRecord]]) -> None:
+    """A barrier is a checkpoint once all is saved up to the next, so a rebalance that ends this early loses little."""
+    part: list[Change] = []
+    checkpoint = disk.header.checkpoint
+    async for records in fetched:
+        for record in records:
+            at_barrier = record.key == _BARRIER_KEY
+            if len(part) >= (_AT_ONCE if at_barrier else _AT_MOST):
+                disk.save(part, checkpoint if at_barrier else None)
+                part = []
+                await asyncio.sleep(0)
+            part.append((record.key, record.value))
+            if at_barrier:
+                checkpoint = record.offset, record.value
+    disk.save(part, checkpoint)
 
 
 def _save(disk: DiskStore, partition: int, batch: Batch, offset: int) -> None:

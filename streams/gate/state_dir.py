@@ -20,6 +20,7 @@ from secondpass.agents.store.disk import DiskStore, StoreFailed
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"(?P<topic>.+\.state)-(?P<partition>\d+)\.[0-9a-f]{32}")
+_USABLE = os.R_OK | os.W_OK | os.X_OK
 _HAND_OVER = 5
 """Seconds to wait for another process to drain the partition. One that is frozen would keep its lock for ever."""
 _FLUSH_EVERY, _UNUSED_FOR = 10, 3600
@@ -44,19 +45,20 @@ async def open_store(directory: Path | None, topic: str, partition: int) -> Asyn
         finally:
             upkeep.cancel()
     finally:
+        failed = store is None or store.failure  # Before closing, which makes a purge under way fail.
         if store is not None:
             store.close()
-        if store is None or store.failure:
+        if failed:
             shutil.rmtree(folder, ignore_errors=True)
         os.close(lock)
 
 
 def stores(directory: Path, topic: str | None = None) -> list[tuple[int, Path]]:
-    """Each one's partition and folder, the last used first."""
+    """Each one's partition and folder, the last used first. Another user's could be neither opened nor removed."""
     found = []
     for path in directory.glob("*.state-*"):
-        with suppress(FileNotFoundError):
-            if (name := _NAME.fullmatch(path.name)) and topic in (None, name["topic"]):
+        with suppress(OSError):
+            if (name := _NAME.fullmatch(path.name)) and topic in (None, name["topic"]) and os.access(path, _USABLE):
                 found.append((path.stat().st_mtime, int(name["partition"]), path))
     return [(partition, path) for _, partition, path in sorted(found, reverse=True)]
 

@@ -87,9 +87,7 @@ class GateWorker:
             asyncio.TaskGroup() as tasks,
         ):
             commits = asyncio.Semaphore(_CONCURRENT_COMMITS)
-            context = WorkerContext(
-                admission, reviews, self._observer, commits, cluster.topics.shadow, self._critic, options.services
-            )
+            context = WorkerContext(admission, reviews, self._observer, commits, self._critic, options.services)
             chores = [
                 tasks.create_task(self._follow_group(tasks, context)),
                 tasks.create_task(self._keep_membership(member)),

@@ -5,6 +5,7 @@ import random
 import shutil
 from decimal import Decimal
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,10 +14,12 @@ from secondpass.agents.engine.events import read_record
 from secondpass.agents.store import disk, expiring, groups
 from secondpass.agents.store.disk import DiskStore, StoreFailed
 from secondpass.agents.store.expiring import ExpiringStore
+from secondpass.agents.store.history import History
 from secondpass.agents.store.limits import Limits, Place
 from secondpass.agents.store.state import GATE_KEY
+from secondpass.ops.monitoring.metrics import Metrics
 from secondpass.schemas.audit import Origin, Settings
-from secondpass.schemas.state import GATE_META
+from secondpass.schemas.state import GATE_META, PastAction
 from tests.agents.simulation import cluster, world
 from tests.support.core import START, policy, seeds
 
@@ -176,6 +179,31 @@ def test_damage_met_while_deciding_is_no_escalation_and_nothing_more_can_be_comm
         core.apply(*read_record("proposed", proposal, Origin(topic="t", partition=0, offset=0)), START)
     with pytest.raises(StoreFailed):
         core.changes()
+
+
+def test_damage_met_by_a_scrape_ends_the_partition_and_not_the_worker(tmp_path):
+    store = DiskStore(tmp_path)
+    store.save([(b'u/["s","%d"]' % number, b"[%d,{}]" % (START + 9)) for number in range(5000)], CHECKPOINT)
+    store.flush()
+    (core := Core({}, store)).configure(rulebook := policy(), Settings(), START)
+    os.truncate(*tmp_path.glob("*.sst"), 0)
+    gate = SimpleNamespace(partitions=1, statistics=lambda: [core.statistics])
+    assert Metrics(rulebook.policy, "gate").read(SimpleNamespace(ready=True, critic=None, gate=gate))
+    with pytest.raises(StoreFailed):
+        core.sweep(START)
+
+
+def test_history_whose_key_is_destroyed_takes_no_space_and_is_swept(tmp_path):
+    """As in a state topic that was restored from before an erasure. In memory such records are never loaded."""
+    store, erased = DiskStore(tmp_path), b'[50,{"sealed":""}]'
+    store.open = lambda key, value: None if value == erased else value
+    store.save([(b'h/["%s",1]' % subject, erased) for subject in (b"back", b"gone")], CHECKPOINT)
+    action = PastAction(id="a", action="refund", arguments={}, agent=None, outcome="execute", result=None, at=1)
+    History(store, None).add("back", 2, action, kept_for=100, most=1)
+    store.sweep(60)
+    store.save(store.changelog.take(), CHECKPOINT)
+    store.open = None
+    assert [key for key, _ in store.items(b"")] == [b'h/["back",2]']
 
 
 def test_a_crash_goes_back_to_a_whole_batch_and_its_checkpoint(tmp_path):

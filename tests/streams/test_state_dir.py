@@ -13,8 +13,9 @@ from itertools import count
 import psutil
 import pytest
 
-from secondpass.agents.store.disk import StoreFailed
+from secondpass.agents.store.disk import DiskStore, StoreFailed
 from secondpass.ops.local import LocalKafka
+from secondpass.streams.gate import restore as restoring
 from secondpass.streams.gate import state_dir
 from secondpass.streams.gate.restore import LOG_KEY, new_barrier, restore
 from secondpass.streams.kafka.cluster import Cluster
@@ -73,7 +74,42 @@ async def test_a_kept_store_is_resumed_and_gains_what_another_worker_did(cluster
         await other.commit(a=None, b="two", c="two")
     async with take_over(cluster, tmp_path / "ours") as again:
         assert again.store.path == first.store.path
-        assert (again.ended, len(again.store)) == ({"b": "two", "c": "two"}, 2)
+        assert again.ended == {"b": "two", "c": "two"}
+
+
+@pytest.mark.parametrize("saves", [1, 2, 3])
+async def test_a_catch_up_that_a_rebalance_ends_goes_on_from_a_whole_transaction(saves, cluster, tmp_path, monkeypatch):
+    def save_until_cancelled(store, changes, checkpoint):
+        assert dict(changes).keys() >= {LOG_KEY} or len(changes) == 1
+        save(store, changes, checkpoint)
+        if next(saved) == saves:
+            asyncio.current_task().cancel()
+
+    async with take_over(cluster, tmp_path / "ours") as first:
+        await first.commit(a="one", b="one")
+    async with take_over(cluster, tmp_path / "theirs") as other:
+        await other.commit(a=None, c="two")
+        await other.commit(b=None, d="three")
+    with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+        save, saved = DiskStore.save, count(1)
+        patch.setattr(restoring, "_AT_ONCE", 1)
+        patch.setattr(DiskStore, "save", save_until_cancelled)
+        await asyncio.create_task(take_over(cluster, tmp_path / "ours").__aenter__())
+    async with take_over(cluster, tmp_path / "ours") as again:
+        assert (again.store.path, again.ended) == (first.store.path, {"c": "two", "d": "three"})
+
+
+async def test_a_stop_during_a_purge_keeps_the_store(cluster, tmp_path, monkeypatch):
+    async with take_over(cluster, tmp_path) as owner:
+        close = owner.store.close
+        monkeypatch.setattr(owner.store, "close", lambda: (close(), owner.store.fail("Shutdown in progress")))
+    assert state_dir.stores(tmp_path) == [(0, owner.store.path)]
+
+
+async def test_what_has_a_stores_name_but_cannot_be_used_is_left_alone(cluster, tmp_path):
+    (foreign := tmp_path / f"{cluster.topics['state']}-0.{'0' * 32}").touch()
+    async with take_over(cluster, tmp_path) as owner:
+        assert set(tmp_path.iterdir()) == {foreign, owner.store.path}
 
 
 @pytest.mark.parametrize("commits", [0, 1, 3], ids=["shorter", "as long", "longer"])

@@ -227,10 +227,5 @@ class World:
         self.model.check_all_have_ended()
         left = self.core.statistics
         assert {key[:2] for key in self.stored} == {b"m/"}, "the state topic does not drain"
-        assert (left.open_cases, left.remembered, left.waiting, left.reviewing, self.core.next_timer) == (
-            0,
-            0,
-            0,
-            0,
-            None,
-        )
+        assert (left.open_cases, left.waiting, left.reviewing, self.core.next_timer) == (0, 0, 0, None)
+        assert {key[:2] for key in self.core.rows()} == {b"m/"}

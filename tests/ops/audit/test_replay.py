@@ -103,8 +103,8 @@ async def test_replay_keeps_only_what_the_gate_keeps():
     for number in range(600):
         history.propose(refund(f"r{number}"))
         history.wait(43_200)
-    partition = module._PartitionReplay(module.Replay(), {}, None)
+    partition = module._PartitionReplay(module.Replay(), {}, None, {})
     async for record in history.source().records(""):
         partition.follow(record)
-    assert partition.driver.core.statistics.remembered < 250
+    assert len(partition.driver.core.rows()) < 250
     assert len(partition.driver.core.changes()) < 600
