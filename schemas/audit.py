@@ -223,7 +223,7 @@ class AuditRecord(Message):
     unsealed: str | None = None
     """In a record that has been opened: what is needed to seal it again, and so to check its hash."""
     unsigned_head: bool | None = None
-    """The gate took over from a head that it had not signed. Only after a record of core version 1 is that sound."""
+    """No signed head came before it. That is sound only at a trail's start, and after an upgrade."""
     signed: bool = False
     prev: str
     hash: str

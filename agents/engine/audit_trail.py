@@ -26,10 +26,12 @@ def sign_head(partition: int, seq: int, hash: str, key: bytes | None) -> str | N
 class Trail:
     """Writes what `schemas.audit.AuditRecord` reads. The model is not built here, since this runs for every input."""
 
-    def __init__(self, partition: int, seq: int = 0, hash: str = "", key: bytes | None = None) -> None:
+    def __init__(
+        self, partition: int, seq: int = 0, hash: str = "", key: bytes | None = None, signature: str | None = None
+    ) -> None:
         self.partition, self.seq, self.hash, self._key = partition, seq, hash, key
-        self.unsigned_head = False
-        """It goes on from a head that the gate did not sign. The next record says so, or a restart would hide a cut."""
+        self.unsigned_head = bool(key) and signature != sign_head(partition, seq, hash, key)
+        """It does not go on from a signed head. The next record says so, or a restart would hide a cut."""
 
     @property
     def signature(self) -> str | None:

@@ -43,7 +43,7 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
     last = Run.read(found[-1], files.public_key_of(key)) if (found := files.numbered(folder)) else None
     number = last.checkpoint.number + 1 if last else 1
     with TemporaryDirectory(prefix=f"partial-{number}-", dir=folder) as temporary:
-        (draft := Path(temporary, "run")).mkdir()
+        (draft := Path(temporary, "run")).mkdir(0o700)
         with _durably(draft / STATE) as out:
             for partition in range(partitions):
                 await _copy_state(cluster, partition, out)
@@ -85,13 +85,13 @@ async def delete_archived(cluster: Cluster, folder: Path, key: bytes | None, bef
     """Call it after `archive`, which shows that the folder is this trail's. Each chain's last archived record stays."""
     runs = files.runs_in(folder, files.public_key_of(key))
     async with read(cluster, "audit") as reader:
-        found = await reader.consumer.offsets_for_times(dict.fromkeys(reader.starts, max(0, to_millis(before))))
+        kept = await reader.offsets_at(to_millis(before))
     cuts, needed = {}, set[int]()
     every = [(index, mark) for index, run in enumerate(runs) for mark in run.checkpoint.partitions]
     for at, start in reader.starts.items():
         marks = [(index, mark) for index, mark in every if mark.head.partition == at.partition]
         first, last = marks[0][1], marks[-1][1]
-        if (cut := min(last.offset, (found[at] or last).offset)) > start:
+        if (cut := min(last.offset, kept[at])) > start:
             if first.after > start:
                 raise BadArchive(f"{folder} has lost its oldest runs, so Kafka has the only copy of their records.")
             cuts[at] = RecordsToDelete(cut)

@@ -15,7 +15,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from secondpass.ops.audit.manifest import TrailEnd
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Configuration
 from secondpass.schemas.base import Message, SchemaVersion
 
 RECORDS, STATE, CHECKPOINT = "records.jsonl", "state.jsonl", "checkpoint"
@@ -36,10 +35,6 @@ class Mark:
     """The same in the run before, or -1."""
     setup: dict[str, Any]
     """The input of the last `policy` record."""
-
-    @property
-    def configuration(self) -> Configuration:
-        return Configuration.model_validate(self.setup)
 
 
 class Checkpoint(Message):
@@ -82,17 +77,14 @@ class Run:
         except (ValueError, InvalidSignature):
             raise BadArchive(f"{path} is not a checkpoint, or has been changed since it was signed.") from None
         if public_key not in (None, checkpoint.public_key):
-            given = "SECONDPASS_AUDIT_KEY is not set" if public_key == public_key_of(None) else "it is not ours"
-            raise BadArchive(f"{path} was signed with another key: {given}.")
+            raise BadArchive(f"{path} was signed with another key. Check SECONDPASS_AUDIT_KEY, or --public-key.")
         return cls(path.parent, checkpoint)
 
     def checked(self, name: str) -> Path:
         if not (path := self.folder / name).exists():
             raise BadArchive(f"{path} is missing.")
         if sha256_of(path) != self.checkpoint.sha256.get(name):
-            raise BadArchive(
-                f"{path} is not the file that was signed: changed, cut, swapped, or given other line ends."
-            )
+            raise BadArchive(f"{path} is not the file that was signed. Even other line ends are a change.")
         return path
 
     def require_topic(self, topic: str) -> None:

@@ -48,7 +48,6 @@ class Archived(NamedTuple):
     checkpoint: Path | None = None
     public_key: str | None = None
     """Whose signature the checkpoints must have."""
-    unseal: bool = True
 
 
 class Entry:
@@ -195,8 +194,7 @@ class TopicSource(Source):
 
     async def skip_to(self, time: Millis) -> set[int]:
         """Leaves out the records before that time, and says which partitions have some."""
-        found = await self._reader.consumer.offsets_for_times(dict.fromkeys(self._starts, max(0, time)))
-        self._starts = {at: each.offset if each else self._reader.ends[at] for at, each in found.items()}
+        self._starts = await self._reader.offsets_at(time)
         self.cut = any(self._starts.values())
         return {at.partition for at, first in self._reader.starts.items() if self._starts[at] > first}
 
@@ -216,7 +214,7 @@ class TopicSource(Source):
         starts = self._starts
         with progress(description, sum(self._reader.ends.values()) - sum(starts.values())) as advance:
             for pause in (*_SETTLING, None):
-                async for batch in self._between(starts, self._reader.ends):
+                async for batch in self._from(starts):
                     yield batch
                     advance(len(batch))
                 if pause is None or all(self._reached(end.partition) >= end.seq for end in self._ends):
@@ -225,16 +223,12 @@ class TopicSource(Source):
                 starts = self._reader.ends
                 self._reader.ends = await self._reader.consumer.end_offsets(list(starts))
 
-    async def _between(self, starts: dict[object, int], ends: dict[object, int]) -> AsyncIterator[list[Entry]]:
-        from secondpass.streams.kafka.reading import Reader
-
+    async def _from(self, starts: dict[object, int]) -> AsyncIterator[list[Entry]]:
         for partition, offset in starts.items():
             self._reader.consumer.seek(partition, offset)
-        reader = Reader(self._reader.consumer, starts, ends)
-        reader.opener = self._reader.opener
-        async for records in reader.to_end_in_order():
+        async for records in self._reader.to_end_in_order():
             number = records[0].partition
-            end = ends[self.name, number]
+            end = self._reader.ends[self.name, number]
             if batch := [
                 Entry(record.value or b"", record.offset, number) for record in records if record.offset < end
             ]:
@@ -274,18 +268,24 @@ def _seekable(path: Path) -> Iterator[IO[bytes]]:
 
 
 @asynccontextmanager
-async def open_trail(place: "Cluster | Path | Archived", *, with_ends: bool = False) -> AsyncIterator[Source]:
+async def open_trail(
+    place: "Cluster | Path | Archived", *, with_ends: bool = False, unseal: bool = True
+) -> AsyncIterator[Source]:
     """A path is an export, or `-` for stdin. `with_ends` also reads `.state`, to learn where the topic's chains end."""
     if isinstance(place, Path):
         with _seekable(place) as file:
             yield FileSource(str(place), file)
     elif isinstance(place, Archived):
-        from secondpass.ops.audit.archive_source import open_archive
+        from secondpass.ops.audit.archive_source import ArchiveSource
 
-        async with open_archive(place, with_ends=with_ends) as archive:
+        archive = ArchiveSource(place, unseal=unseal)
+        if place.cluster is None:
             yield archive
+        else:
+            async with open_topic(place.cluster, archive.last, with_ends=with_ends, unseal=unseal) as topic:
+                yield archive.followed_by(topic)
     else:
-        async with open_topic(place, with_ends=with_ends) as topic:
+        async with open_topic(place, with_ends=with_ends, unseal=unseal) as topic:
             yield topic
 
 

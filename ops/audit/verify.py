@@ -43,7 +43,7 @@ MEANINGS = {
 START_GONE = ("cut_head", "unlinked")
 """The faults of a sound trail that is read from the middle."""
 _MOST_FAULTS = 1000
-_FIRST_VERSION = "The first release signs no heads, so a tail that was cut together with its head would not show."
+_NO_SIGNED_HEADS = "An earlier version wrote the last records and signed no head, so a cut tail might not show."
 
 
 @dataclass
@@ -81,8 +81,8 @@ class _Chain:
     seq: int = 0
     hash: str = ""
     where: str | None = None
-    first_version: int = 0
-    """The last record of core version 1, which signed no heads."""
+    signs_heads: bool = False
+    """The gate that wrote its last record does. Earlier versions did not."""
     damaged: int = 0
     """Entries since the last sound one. Each may stand for a record whose number cannot be believed."""
     gaps: list[range] = field(default_factory=list)
@@ -105,9 +105,8 @@ class Verifier:
         for end in self._known:
             self._hashes.setdefault((end.partition, end.seq), set()).add(end.hash)
         self._chains = {partition: _Chain() for partition in range(opening.partitions if opening else 0)}
-        for mark in start.checkpoint.partitions if start else ():
-            head, old = mark.head, mark.configuration.core_version == 1
-            self._chains[head.partition] = _Chain(head.seq, head.hash, "the checkpoint", head.seq if old else 0)
+        for head in start.checkpoint.heads if start else ():
+            self._chains[head.partition] = _Chain(head.seq, head.hash, "the checkpoint", head.signature is not None)
         self._splits: list[dict[str, object]] = []
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
@@ -153,7 +152,7 @@ class Verifier:
             heads=[TrailEnd(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
             faults=self._faults,
             faults_left_out=self._left_out,
-            caveats=[_FIRST_VERSION] * any(0 < c.seq == c.first_version for c in self._chains.values() if self._key),
+            caveats=[_NO_SIGNED_HEADS] if self._key and not all(c.signs_heads for c in self._chains.values()) else [],
         )
 
     def _flaw(self, raw: bytes, record: AuditRecord) -> str | None:
@@ -187,13 +186,12 @@ class Verifier:
         if seq == chain.seq + 1 and record.prev != chain.hash:
             self._fault("replaced", partition, chain.seq or seq, where=chain.where or where)
         if self._key:
-            if record.unsigned_head and chain.seq > chain.first_version:
+            if record.unsigned_head and chain.signs_heads:
                 self._fault("unsigned_head", partition, seq - 1)
-            if record.event == "policy" and self._opening:  # Or an export could lose whole partitions unnoticed.
+            if record.event == "policy":  # Or an export could lose whole partitions unnoticed.
                 for number in range((record.input or {}).get("settings", {}).get("partitions", 0) * record.signed):
                     self._chains.setdefault(number, _Chain())
-        if record.core_version == 1:
-            chain.first_version = seq
+        chain.signs_heads = record.core_version > 1 and (chain.signs_heads or bool(record.unsigned_head))
         if gap := range(chain.seq + 1 + chain.damaged, seq):
             chain.gaps.append(gap)
         chain.seq, chain.hash, chain.where, chain.damaged = seq, record.hash, where, 0
@@ -218,17 +216,11 @@ class Verifier:
             self._fault("appended", partition, last.seq + 1, chain.seq)
         elif chain.seq == last.seq and chain.hash != last.hash:
             self._fault("replaced", partition, chain.seq, where=chain.where)
-        elif (
-            self._key
-            and self._opening
-            and chain.seq > chain.first_version
-            and ("unsigned", partition) not in self._latest
-        ):
-            # The closing head may lie past the records, as a live gate's does. So one must lie within them.
-            heads = [end for end in (*self._opening.heads, last) if end.partition == partition]
-            heads = [end for end in heads if end.seq > chain.first_version]
-            forged = (end for end in heads if end.signature != sign_head(partition, end.seq, end.hash, self._key))
-            if any(forged) or (not least and last.seq > reached):
+        elif self._key and chain.signs_heads:
+            # The closing head may lie past the records, as a live gate's does. So one must also lie within them.
+            heads = (end for end in (*self._known, last) if end.partition == partition)
+            signed = [end for end in heads if end.signature == sign_head(partition, end.seq, end.hash, self._key)]
+            if last not in signed or all(end.seq > reached for end in signed):
                 self._fault("unsigned_head", partition, reached)
 
     def _fault(

@@ -32,6 +32,7 @@ from secondpass.ops.terminal.output import compact, print_json, remark, say
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.manifest import TrailEnd
+    from secondpass.ops.audit.source import Archived
 
 audit = typer.Typer(no_args_is_help=True, help="Read, export, archive, verify and replay the audit trail.")
 
@@ -168,10 +169,16 @@ def _key() -> bytes | None:
     return os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None
 
 
-def _signer(public_key: str | None) -> str:
+def _signed(place: "Cluster | Path | Archived", public_key: str | None) -> "Cluster | Path | Archived":
+    """An archive's checkpoints must then have that key's signature, or else the audit key's."""
     from secondpass.ops.audit.checkpoint import public_key_of
+    from secondpass.ops.audit.source import Archived
 
-    return public_key.strip().lower() if public_key else public_key_of(_key())
+    if isinstance(place, Archived):
+        return place._replace(public_key=public_key.strip().lower() if public_key else public_key_of(_key()))
+    if public_key:
+        raise Failure("--public-key checks only an archive. An export, or the topic, needs SECONDPASS_AUDIT_KEY.")
+    return place
 
 
 def _anchor(text: str) -> "TrailEnd":
@@ -204,7 +211,7 @@ def verify(
     """
     from secondpass.ops.audit.verify_place import verify_place
 
-    place = place_of(cluster, file, archive, checkpoint, public_key=_signer(public_key), unseal=False)
+    place = _signed(place_of(cluster, file, archive, checkpoint), public_key)
     result = asyncio.run(verify_place(place, _key(), [_anchor(text) for text in anchor or ()]))
     if as_json:
         print_json(result)
@@ -248,7 +255,7 @@ def replay(
     from secondpass.ops.audit.source import on_trail
 
     rulebook = Rulebook.load(policy) if policy else None
-    place = place_of(cluster, file, archive, checkpoint, public_key=checkpoint and _signer(public_key))
+    place = _signed(place_of(cluster, file, archive, checkpoint), public_key)
     result = on_trail(place, lambda trail: replay_under(trail, rulebook), with_ends=True)
     if as_json:
         print_json({"same": result.same, **vars(result)})

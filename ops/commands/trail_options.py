@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -26,18 +26,16 @@ IndexDir = Annotated[Path | None, option("index-dir", _INDEX_DIR, file_okay=Fals
 
 
 def place_of(
-    cluster: "Cluster", file: Path | None, archive: Path | None, checkpoint: Path | None = None, **more: Any
+    cluster: "Cluster", file: Path | None, archive: Path | None, checkpoint: Path | None = None
 ) -> "Cluster | Path | Archived":
-    """Where those options say that the trail is. `more` are further fields of `Archived`."""
+    """Where those options say that the trail is."""
     from secondpass.ops.audit.source import Archived
 
     if file and (archive or (checkpoint and not file.is_dir())):
-        raise typer.BadParameter(
-            "it goes with --checkpoint only if it is an archive, and never with --archive", param_hint="--from"
-        )
+        raise typer.BadParameter("it takes no --archive, and --checkpoint only if it is a folder", param_hint="--from")
     if file:
-        return Archived(file, None, checkpoint, **more) if file.is_dir() else file
-    return Archived(archive, cluster, checkpoint, **more) if archive or checkpoint else cluster
+        return Archived(file, None, checkpoint) if file.is_dir() else file
+    return Archived(archive, cluster, checkpoint) if archive or checkpoint else cluster
 
 
 def _time(text: str) -> datetime:

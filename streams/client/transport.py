@@ -94,10 +94,8 @@ class KafkaTransport:
         return self._producer.trouble or self._reader.trouble
 
     async def _replay(self, reader: Reader, on_verdict: OnVerdict) -> None:
-        since = max(0, int((time.time() - self._history) * 1000))
-        for partition, found in (await reader.consumer.offsets_for_times(dict.fromkeys(reader.ends, since))).items():
-            end = reader.ends[partition]
-            reader.consumer.seek(partition, min(found.offset, end) if found else end)
+        for partition, offset in (await reader.offsets_at(int((time.time() - self._history) * 1000))).items():
+            reader.consumer.seek(partition, offset)
         async for records in reader.to_end():
             _pass_on(records, on_verdict)
 

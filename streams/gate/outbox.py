@@ -33,8 +33,7 @@ class Outbox:
         """Outputs stay where they were before any split: they keep their order, and no reader need look elsewhere."""
         self._children = [child for split in splits if split.parent == partition for child in split.family[1:]]
         """Each passes an order on to its own, so one that was on its way during a later split reaches those too."""
-        self.trail = Trail(partition, stored.seq, stored.hash, key)
-        self.trail.unsigned_head = bool(key and stored.seq) and stored.signature != self.trail.signature
+        self.trail = Trail(partition, stored.seq, stored.hash, key, stored.signature)
         self.offsets, self.log_ids, self.file_policy = dict(stored.offsets), dict(stored.log_ids), stored.file_policy
         """How far the inputs have been applied. They are committed with the next batch."""
         self.sealer: Sealer | None = None

@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 
 import orjson
@@ -20,7 +19,7 @@ from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Configuration, Split
-from secondpass.schemas.base import Millis, to_millis, wall_clock
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.policy_file import read_policy
@@ -28,7 +27,6 @@ from secondpass.schemas.state import GateMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.kafka.keys import read_opened
-from secondpass.streams.kafka.reading import read
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.observer import Observer
 from secondpass.streams.views.trail_ends import read_gate_metas, read_trail_ends
@@ -144,8 +142,7 @@ class Policies:
         ):
             [source], began = reader.starts, offset or 0
             if offset is None:
-                found = (await reader.consumer.offsets_for_times({source: max(0, earlier.read_from)}))[source]
-                offset = found.offset if found else reader.ends[source]
+                offset = (await reader.offsets_at(earlier.read_from))[source]
             reader.consumer.seek(source, offset)
             batches = reader.to_end() if until_seq is None else reader.follow()
             while earlier.seq < (until_seq or earlier.seq + 1) and (records := await anext(batches, None)):
@@ -157,17 +154,11 @@ class Policies:
                 offset = records[-1].offset + 1
                 patience.reschedule(asyncio.get_running_loop().time() + _STALLED)
                 await asyncio.sleep(0)
-        # Afterwards, since a reader passes without a word over records that are deleted in front of it.
-        earlier.deleted |= await self._starts_after(partition, began, earlier.since)
+            # Afterwards, since a reader passes without a word over records that are deleted in front of it.
+            since = (await reader.offsets_at(earlier.since))[source]
+            start = (await reader.consumer.beginning_offsets([source]))[source]
+        earlier.deleted |= start > began and start >= since
         return offset
-
-    async def _starts_after(self, partition: int, offset: int, time: Millis) -> bool:
-        """Whether records that are later than both may have been deleted."""
-        async with asyncio.timeout(_STALLED), read(self.options.cluster, "audit", [partition]) as reader:
-            if max(reader.starts.values()) <= offset:
-                return False
-            records = await anext(reader.to_end(), None)
-        return not records or to_millis(datetime.fromisoformat(orjson.loads(records[0].value)["at"])) > time
 
     async def watch_file(self) -> None:
         """An edit that cannot be used is logged, and the policy in force stays."""

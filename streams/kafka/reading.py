@@ -29,6 +29,11 @@ class Reader:
         """Why no broker can be reached at the moment, or None. For health checks."""
         return client_of(self.consumer).trouble
 
+    async def offsets_at(self, time: int) -> dict[Any, int]:
+        """By partition, where the records of that time or later begin, which is its end if there are none."""
+        found = await self.consumer.offsets_for_times(dict.fromkeys(self.ends, max(0, time)))
+        return {at: min(found[at].offset, end) if found[at] else end for at, end in self.ends.items()}
+
     async def to_end(self) -> AsyncIterator[list[ConsumerRecord]]:
         """Batches, each of one partition, until those ends are reached. The last may run past them."""
         while self.done < self.total:

@@ -92,8 +92,23 @@ def test_an_auditor_verifies_with_the_public_key_and_cannot_sign(live):
     assert live.json("audit", "verify", "--from", live.archive, *public, key=None)["signed"]
     assert live.json("audit", "replay", "--checkpoint", live.checkpoint(3), *public, key=None)["same"]
     assert live.kinds("--archive", live.archive, *public, key=None) == {"needs_key"}
-    assert "is not set" in live.faults("--from", live.archive, key=None)[0]["detail"]
-    assert "another key" in live.faults("--from", live.archive, key="another")[0]["detail"]
+    for key in (None, "another"):
+        assert "another key" in live.faults("--from", live.archive, key=key)[0]["detail"]
+
+
+def test_a_public_key_is_never_ignored(live, tmp_path):
+    public = ("--public-key", public_key_of(b"another"))
+    with pytest.raises(Failure, match="checks only an archive"):
+        live.cli("audit", "verify", "--from", a_day().save(tmp_path), *public, key=None)
+    with pytest.raises(BadArchive, match="another key"):
+        live.cli("audit", "replay", "--from", live.archive, *public)
+
+
+def test_only_its_user_can_read_a_run_although_others_may_list_the_archive(staged):
+    staged.stage(a_day().records)
+    staged.archive.mkdir(0o755)
+    staged.cli("audit", "archive", staged.archive)
+    assert (staged.archive / "000001").stat().st_mode & 0o077 == 0
 
 
 def change(path, old, new):

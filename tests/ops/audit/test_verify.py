@@ -3,11 +3,12 @@ import random
 
 import pytest
 
+from secondpass.agents.engine.audit_trail import Trail
 from secondpass.ops.audit.manifest import TrailEnd
 from secondpass.ops.audit.verify import verify
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas import wire
-from tests.ops.audit.history import History, a_day, resealed, source
+from tests.ops.audit.history import History, a_day, refund, resealed, source
 
 KEY = b"a key"
 # Line 0 opens the export, so line N is record N.
@@ -91,6 +92,26 @@ async def test_a_tail_that_was_cut_together_with_its_head_shows(signature):
 async def test_a_signed_head_past_the_records_does_not_vouch_for_them():
     opening = wire.dumps(json.loads(SIGNED[0]) | {"heads": []})
     assert await faults([opening, *SIGNED[1:10], SIGNED[-1]], KEY) == [("unsigned_head", 9, 9)]
+
+
+async def test_a_cut_tail_shows_although_the_opening_line_is_gone_too():
+    assert await faults(cut(SIGNED, 9)[1:], KEY) == [("unsigned_head", 9, 9)]
+
+
+async def test_a_trail_of_a_gate_that_signed_no_heads_verifies_and_is_guarded_from_its_upgrade_on():
+    history = History(key=KEY)
+    history.records, history.trail = [], Trail(0, key=KEY)
+    history.trail.unsigned_head = False
+    history.propose(refund("before"))
+    old = cut(history.lines(), 2)
+    result = await verify(source(old), KEY)
+    assert result.whole and "signed no head" in result.caveats[0]
+    history.trail = Trail(0, 2, history.trail.hash, KEY)
+    history.propose(refund("after"))
+    result = await verify(source(lines := history.lines()), KEY)
+    assert (result.whole, result.caveats) == (True, [])
+    assert await faults(cut(lines, 3), KEY) == [("unsigned_head", 3, 3)]
+    assert await faults([old[0], *lines[1:4], lines[-1]], KEY) == [("unsigned_head", 3, 3)]
 
 
 async def test_an_export_cannot_lose_a_whole_partition():
