@@ -1,16 +1,20 @@
 """`secondpass grow` on real Kafka: killed at each stage, beside a frozen worker, and under running programs."""
 
 import asyncio
+import itertools
+import os
 import signal
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 import yaml
 
-from secondpass import AsyncClient
+from secondpass import AsyncClient, Executor
 from secondpass.ops.audit.follower import following
 from secondpass.schemas.resolution import Brake, Resolution
 from secondpass.streams.client.reviewer import ReviewerClient
@@ -20,6 +24,7 @@ from secondpass.streams.views.following import snapshot, watch
 from tests.faults.test_topics import grow as add_partitions
 from tests.support.kafka import partition_counts, produce, read_all
 from tests.support.processes import Process, run_cli, wait_for
+from tests.support.released import released
 from tests.support.service import READY
 
 pytestmark = pytest.mark.timeout(600)
@@ -224,3 +229,63 @@ def test_a_signed_sealed_and_archived_trail_a_disk_a_shadow_and_an_unread_push_a
     signed("audit", "archive", archive, "--delete-before", "1s")
     for command in ("verify", "replay"):
         signed("audit", command, "--archive", archive)
+
+
+OLD_AGENT = """
+import sys
+from secondpass.streams.client import Client
+
+with Client(sys.argv[1], prefix=sys.argv[2]) as client:
+    for line in sys.stdin:
+        proposal = {"id": line.split()[0], "subject": line.split()[1], "action": "refund"}
+        print(client.propose(proposal | {"arguments": {"order_id": "1", "amount": 1}}, timeout=90).reason, flush=True)
+"""
+
+
+def test_old_agents_an_executor_and_a_checkpoint_go_through_two_moves_and_a_new_queue(rig):
+    rig.partitions, names, ids, done = 1, subjects(4), itertools.count(), []
+    shared = {"id": "company", "scope": "all", "window": "1h", "max_count": 15, "queue": "finance"}
+    rig.policy["actions"]["refund"] |= {"critic": "none", "criticality": "low", "patterns": [], "limits": [shared]}
+
+    def old_agent():
+        command, pipes = (
+            [sys.executable, "-P", "-c", OLD_AGENT, rig.broker, rig.prefix],
+            {"stdin": PIPE, "stdout": PIPE},
+        )
+        return stack.enter_context(Popen(command, env=os.environ | {"PYTHONPATH": str(released())}, text=True, **pipes))
+
+    def reasons(agent):
+        print(*(f"{next(ids)} {name}" for name in names), sep="\n", file=agent.stdin, flush=True)
+        return [agent.stdout.readline().strip() for _ in names]
+
+    def use():
+        before = old_agent()
+        assert reasons(before) == ["rules_passed"] * 4
+        succeeds(rig, "audit", "archive", archive := rig.directory / "archive")
+        for rig.partitions in (2, 4):
+            rig.stop_workers()
+            succeeds(rig, "grow", "--partitions", rig.partitions)
+            rig.start("gate")
+            assert reasons(before) == ["rules_passed"] * 4
+        rig.policy["queues"]["later"], shared["queue"] = rig.policy["queues"]["finance"], "later"
+        (path := rig.directory / "pushed.yaml").write_text(yaml.safe_dump(rig.policy))
+        succeeds(rig, "policy", "push", path, "--by", "ann")
+        assert reasons(old_agent()) == ["rules_passed"] * 3 + ["limit"]
+        assert [each.partition for each in read_all(rig.broker, rig.topic("escalate.later"))] == [0]
+        wait_for(lambda: len(done) == 15)
+        for command in ("verify", "replay"):
+            succeeds(rig, "audit", command, "--checkpoint", archive / "000001")
+
+    async def beside_an_executor():
+        executor = Executor(
+            rig.broker, {"refund": lambda action: done.append(int(action.verdict.id))}, prefix=rig.prefix
+        )
+        serving = asyncio.create_task(executor.serve(stop := asyncio.Event()))
+        await asyncio.to_thread(use)
+        stop.set()
+        await serving
+
+    rig.start("gate")
+    with ExitStack() as stack:
+        asyncio.run(beside_an_executor())
+    assert sorted(done) == list(range(15))
