@@ -1,6 +1,6 @@
 """What metrics and admission may know of a core. Reading it changes nothing."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 
 from secondpass.agents.engine import callers
@@ -45,16 +45,12 @@ class Statistics:
     def pauses(self) -> int:
         return len(self._state.meta.pauses)
 
-    def escalated(self) -> Counter[tuple[str | None, bool]]:
-        """By queue, and by whether its SLA is breached. This walks every open case."""
-        return Counter((queue, breached) for queue, breached, _ in self._state.cases.escalations())
-
-    def oldest_escalations(self) -> dict[str | None, Millis]:
-        """By queue, when its oldest case first escalated. This walks every open case."""
-        oldest: dict[str | None, Millis] = {}
-        for queue, _, at in self._state.cases.escalations():
-            oldest[queue] = min(at, oldest.get(queue, at))
-        return oldest
+    def escalations(self) -> dict[tuple[str | None, bool], list[Millis]]:
+        """By queue, and by whether its SLA is breached, when each case first escalated. This walks every open case."""
+        times = defaultdict(list)
+        for queue, breached, at in self._state.cases.escalations():
+            times[queue, breached].append(at)
+        return times
 
     def shared_limits(self) -> Iterator[tuple[str, str, float]]:
         """For each window counted here: its action, unless it has several, its limit, and the share that is taken."""

@@ -92,8 +92,7 @@ class DiskStore(ExpiringStore):
         return dict(chain.from_iterable(self._records(bytes([table])) for table in NOT_EXPIRING))
 
     def read(self, key: bytes) -> bytes | None:
-        stored: bytes | None = self._values[key] if key in self._values else self._opened(key, self._get(key))
-        return stored
+        return self._values.get(key) if key in self._values else self._opened(key, self._before(key))
 
     def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         saved = ((key, self._opened(key, value)) for key, value in self._records(prefix) if key not in self._values)
@@ -121,7 +120,7 @@ class DiskStore(ExpiringStore):
                     del self._values[key], self._saved[key]
                     self._groups.remove(listings)
             elif key[0] not in NOT_EXPIRING:
-                self._index(batch, key, self._get(key), stored)
+                self._index(batch, key, self._before(key), stored)
             elif key == _ERASED_KEY:
                 header.must_purge += 1
             if stored is None:
@@ -154,7 +153,10 @@ class DiskStore(ExpiringStore):
 
     def _before(self, key: bytes) -> bytes | None:
         """Not opened, so that a record whose key is destroyed can still be deleted."""
-        stored: bytes | None = self._values[key] if key in self._values else self._get(key)
+        try:
+            stored: bytes | None = self._values[key] if key in self._values else self._db.get(key)
+        except Exception as error:
+            raise self.fail(error) from error
         return stored
 
     def _replace(self, key: bytes, before: bytes | None, stored: bytes | None, unlisted: Sequence[Listing]) -> None:
@@ -204,12 +206,6 @@ class DiskStore(ExpiringStore):
         try:
             return self.open(key, stored) if stored and self.open else stored
         except ValueError as error:
-            raise self.fail(error) from error
-
-    def _get(self, key: bytes) -> Any:
-        try:
-            return self._db.get(key)
-        except Exception as error:
             raise self.fail(error) from error
 
     def _listed(self, group: str, after: Millis, reverse: bool) -> Iterator[Entry]:

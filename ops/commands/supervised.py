@@ -1,11 +1,9 @@
 """One process of `run --workers`: the same command with the same options, and a link to its supervisor."""
 
 import ctypes
-import multiprocessing
 import os
 import signal
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from typing import Any
@@ -19,11 +17,10 @@ _PR_SET_PDEATHSIG = 1
 
 
 def run_worker(options: dict[str, Any], link: Link) -> None:
-    if sys.platform == "linux":  # This also ends a worker that is suspended, or stuck where no thread can run.
+    if sys.platform == "linux":  # The pipe's closing ends a worker with its supervisor, but not one that is stuck.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    threading.Thread(target=_end_with_supervisor, daemon=True).start()
     os.environ.pop("PYTHONSAFEPATH", None)  # It was for our own start, not for what a service's function starts.
-    with suppress(KeyboardInterrupt):  # Ctrl-C before it has anything to drain.
+    with suppress(KeyboardInterrupt, ConnectionError):  # Ctrl-C before it has anything to drain, or no supervisor.
         from aiokafka.errors import KafkaError
 
         try:
@@ -34,10 +31,3 @@ def run_worker(options: dict[str, Any], link: Link) -> None:
         except Exception as error:
             message, outage = explain(error), ExceptionGroup("", [error]).subgroup((KafkaError, OSError))
             link.pipe.send(Failed(message or traceback.format_exc().rstrip(), refusal=bool(message and not outage)))
-
-
-def _end_with_supervisor() -> None:
-    """At once, as a lone worker would have ended. It is safe at any moment."""
-    if supervisor := multiprocessing.parent_process():
-        supervisor.join()
-        os._exit(1)

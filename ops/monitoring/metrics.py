@@ -197,11 +197,10 @@ class Metrics(Observer):
             self.count(Metric.OLDEST_CASE, queue, by=0)
         unfinished: dict[str, list[Millis]] = {"uncollected": [], "unreported": []}
         for each in partitions:
-            for (name, breached), count in each.escalated().items():
-                self.count(Metric.OPEN_CASES, self._queue(name), by=count)
-                self.count(Metric.OVERDUE_CASES, self._queue(name), by=count * breached)
-            for name, at in each.oldest_escalations().items():
-                self._raise_to(Metric.OLDEST_CASE, (self._queue(name),), time.time() - at / 1000)
+            for (name, breached), times in each.escalations().items():
+                self.count(Metric.OPEN_CASES, self._queue(name), by=len(times))
+                self.count(Metric.OVERDUE_CASES, self._queue(name), by=len(times) * breached)
+                self._raise_to(Metric.OLDEST_CASE, (self._queue(name),), time.time() - min(times) / 1000)
             with suppress(StoreFailed):  # The partition's own loop deals with it.
                 for owner, limit, used in each.shared_limits():
                     self._raise_to(Metric.LIMIT_USED, (owner, limit), used)
