@@ -21,7 +21,7 @@ _MOST_ITERATIONS = 2000
 """In all. It is well within the library's limit, which therefore never has to be copied."""
 _EXACT_AS_DOUBLE = 2**53
 _KINDS = (str, int, float, bool, type(None), list, dict)
-_UTC = re.compile(r"[1-9]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{6})?\+00:00", re.ASCII)
+_UTC = re.compile(r"[1-9]\d{3}-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d(\.\d{6})?\+00:00", re.ASCII)
 _UNSIGNED = b"\x20"
 """How the encoding of a constant such as `1u` begins."""
 
@@ -77,6 +77,8 @@ class PythonProgram:
     def _code(self, node: Expr, local: Mapping[str, str]) -> str:
         if isinstance(node, Loop):
             return self._loop(node, local)
+        if is_call(node, "_==_", "_!=_"):
+            return f"({'not ' * is_call(node, '_!=_')}({self._equality(node.operands, local)}))"
         parts = [self._code(operand, local) for operand in node.operands]
         match node:
             case Constant() if _is_plain(node):
@@ -91,10 +93,10 @@ class PythonProgram:
             case MapOf():
                 return self._map(node, parts, local)
             case Call():
-                return self._call(node, parts, local)
+                return self._call(node, parts)
         return "give_up()"
 
-    def _call(self, node: Call, parts: list[str], local: Mapping[str, str]) -> str:
+    def _call(self, node: Call, parts: list[str]) -> str:
         function, operands = node.function, node.operands
         if function in ("_&&_", "_||_"):
             return f"({(' and ' if function == '_&&_' else ' or ').join(map(_as_test, operands, parts))})"
@@ -102,16 +104,15 @@ class PythonProgram:
             return f"(not {_as_test(operands[0], parts[0])})"
         if function == "_?_:_":
             return f"({parts[1]} if {_as_test(operands[0], parts[0])} else {parts[2]})"
-        if function in ("_==_", "_!=_"):
-            if all(is_call(each, "type") and len(each.operands) == 1 for each in operands):
-                equal = " is ".join(self._type(each.operands[0], local) for each in operands)
-            elif any(isinstance(each, Constant) and type(each.value) is str for each in operands):
-                equal = " == ".join(parts)
-            else:
-                equal = f"equal({', '.join(parts)})"
-            return f"({'not ' * (function == '_!=_')}({equal}))"
         known = (_METHODS if node.method else _GLOBAL).get(function, _give_up)
         return f"{self._named(known)}({', '.join(parts)})"
+
+    def _equality(self, operands: tuple[Expr, ...], local: Mapping[str, str]) -> str:
+        if all(is_call(each, "type") and len(each.operands) == 1 for each in operands):
+            return " is ".join(self._type(each.operands[0], local) for each in operands)
+        one, other = (self._code(each, local) for each in operands)
+        with_text = any(isinstance(each, Constant) and type(each.value) is str for each in operands)
+        return f"{one} == {other}" if with_text else f"equal({one}, {other})"
 
     def _type(self, node: Expr, local: Mapping[str, str]) -> str:
         unsigned = isinstance(node, Constant) and node.encoded.startswith(_UNSIGNED)
@@ -121,11 +122,9 @@ class PythonProgram:
         keys = {key.value for key in node.operands[::2] if isinstance(key, Constant) and type(key.value) is str}
         if len(keys) != len(node.optional):
             return "give_up()"
-        entries = []
-        for key, value, source, optional in zip(
-            parts[::2], parts[1::2], node.operands[1::2], node.optional, strict=True
-        ):
-            if optional and is_call(source, "_?._"):
+        entries, sources = [], node.operands[1::2]
+        for key, value, source, optional in zip(parts[::2], parts[1::2], sources, node.optional, strict=True):
+            if optional and is_call(source, "_?._") and isinstance(source.operands[0], Name):  # It is written twice.
                 whole, field = (self._code(each, local) for each in source.operands)
                 entries.append(f"**({{{key}: {whole}[{field}]}} if has({whole}, {field}) else {{}})")
             else:
@@ -202,7 +201,8 @@ def _ordered(compare: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
 def _within(value: Any, whole: Any) -> bool:
     if type(value) is str and type(whole) in (list, dict):
         return value in whole
-    return any(_equal(value, item) for item in whole) if type(whole) is list else _give_up()
+    is_short = type(whole) is list and len(whole) <= 30  # The library searches a longer one faster.
+    return any(_equal(value, item) for item in whole) if is_short else _give_up()
 
 
 def _index(whole: Any, key: Any) -> Any:

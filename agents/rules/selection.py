@@ -1,6 +1,7 @@
 """The parts of the variables that some expressions read."""
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 from secondpass.agents.rules.cel_tree import Reference
@@ -17,15 +18,15 @@ class Selection:
                 node = self._shape
                 for key in reference:
                     node = node.setdefault(key, {})
-        self._all_present: Callable[[Any], dict[str, Any]] | None = None
 
     def of(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return (self._all_present or self._compile())(variables)
+            return self._all_present(variables)
         except (KeyError, TypeError):
             return _those_present(variables, self._shape)
 
-    def _compile(self) -> Callable[[Any], dict[str, Any]]:
+    @cached_property
+    def _all_present(self) -> Callable[[Any], dict[str, Any]]:
         """One display of nested objects, which takes a fifth of the time of a walk. Keys are named by number."""
         keys: dict[str, str] = {}
 
@@ -36,9 +37,7 @@ class Selection:
                 entries.append(f"{name}: {display(inner, f'{whole}[{name}]') if inner else f'{whole}[{name}]'}")
             return f"{{{', '.join(entries)}}}"
 
-        select: Callable[[Any], dict[str, Any]] = eval(f"lambda v: {display(self._shape, 'v')}", keys)
-        self._all_present = select
-        return select
+        return eval(f"lambda v: {display(self._shape, 'v')}", keys)  # type: ignore[no-any-return]
 
 
 def _those_present(value: Mapping[str, Any], shape: _Shape) -> dict[str, Any]:

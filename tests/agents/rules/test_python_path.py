@@ -7,7 +7,11 @@ import pytest
 
 from secondpass.agents.rules.cel_python import UNDECIDED, PythonProgram
 from secondpass.agents.rules.expressions import Expressions, Unknown
-from tests.support.core import seeds
+from secondpass.agents.rules.rulebook import Rulebook
+from secondpass.agents.rules.variables import values_of
+from secondpass.schemas.proposal import Proposal
+from tests.support.core import START, seeds
+from tests.support.data import ROOT, tau_proposals
 
 LEAVES = [
     *(0, 1, 2, -1, 98, 2**53 + 1, 2**63 - 1, 2**63, -(2**63), 0.0, -0.0, 1.0, 0.1, 98.0, 98.5, 2.0**53, 2.0**63, 1e300),
@@ -100,3 +104,36 @@ def test_a_policys_words_are_never_run_as_python():
     assert Expressions([f'args["{key}"] == "{key}"'], {}).evaluate({"args": {key: key}}) == [True]
     [found] = Expressions(["args.__class__", "give_up"], {}).evaluate({"args": {}})[:1]
     assert isinstance(found, Unknown)
+
+
+@pytest.mark.parametrize("name", ["type", "int", "list", "map", "math", "lists", "now", "history"])
+def test_a_loops_variable_hides_the_same_names_both_ways(name):
+    ours, reference = both_ways([f"args.items.filter({name}, {name}.size() == 1)"], {})
+    given = {"args": {"items": ["a", "bc"]}}
+    assert ours.evaluate(given) == reference.evaluate(given) == [["a"]]
+
+
+@pytest.mark.parametrize("around", ["type({}) == type(true)", "{{?'a': {}.?a}}"])
+def test_nesting_does_not_double_the_generated_code_at_each_level(around):
+    def names_at(depth):
+        source = "facts"
+        for _ in range(depth):
+            source = around.format(source)
+        return len(Expressions([source], {})._in_python._names)
+
+    assert names_at(12) <= 2 * names_at(6)
+
+
+@pytest.mark.parametrize("domain", ["retail", "airline"])
+def test_the_example_policies_say_the_same_of_real_calls_both_ways(domain):
+    proposals = [Proposal.model_validate(each) for each in tau_proposals(domain)]
+    ours, reference = (Rulebook.load(ROOT / "examples" / domain / "policy.yaml") for _ in range(2))
+    for action in reference.actions.values():
+        action.checks.__dict__["_in_python"] = None
+    found = []
+    for proposal in proposals:
+        one, other = ours.actions[proposal.action], reference.actions[proposal.action]
+        given = values_of(ours.policy, one.variables, proposal, START, [])
+        found += (values := one.checks.evaluate(given))
+        assert exactly(values) == exactly(other.checks.evaluate(given)), proposal.id
+    assert {"True", "False"} <= set(map(repr, found))
