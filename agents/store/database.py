@@ -8,7 +8,7 @@ import rocksdict
 GROUP_BYTES = 13
 """The start of an index key, which names its group. The Bloom filters know these as well as whole keys."""
 UNLOGGED, ONE_GROUP, IN_ORDER = rocksdict.WriteOptions(), rocksdict.ReadOptions(), rocksdict.ReadOptions()
-UNLOGGED.disable_wal = True
+UNLOGGED.disable_wal = True  # type: ignore[method-assign, assignment]  # A property, which the stub calls a method.
 ONE_GROUP.set_prefix_same_as_start(True)
 IN_ORDER.set_total_order_seek(True)
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from sortedcontainers import SortedList
@@ -106,6 +106,6 @@ class Groups(dict[str, Any]):
     def entries(self, name: str, after: Millis, reverse: bool) -> Iterator[Entry]:
         group, first = self.get(name, []), (after + 1,)
         if type(group) is not list:
-            return iter(group.irange(first, reverse=reverse))
+            return cast("Iterator[Entry]", group.irange(first, reverse=reverse))
         indexes = range(bisect_left(group, first), len(group))
         return map(group.__getitem__, reversed(indexes) if reverse else indexes)
