@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from aiokafka import ConsumerRecord
@@ -68,6 +68,9 @@ class PartitionLoop:
         self._inbox = Inbox(context.critic, context.services, self._partition, core.settings.max_bytes)
         self._urgent, self._has_space, self._timers_moved = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._has_space.set()
+        self._rerouted = asyncio.Lock()
+        """Held while a fetch of `.rerouted` is applied. With only an equal share of the turns, the partition that
+        counts a busy shared limit would fall ever further behind the requests of all the others."""
         self._linger: asyncio.TimerHandle | None = None
         self._armed_for = 0
         self._closing = False
@@ -98,7 +101,8 @@ class PartitionLoop:
     async def _read(self, name: str, fetcher: PartitionFetcher) -> None:
         while True:
             records, gap = await poll(fetcher, to_the_end=name == "resolutions")
-            await self._take_all(name, records)
+            async with self._rerouted if name == "rerouted" else nullcontext():
+                await self._take_all(name, records)
             if gap:
                 origin = Origin(topic=gap.topic, partition=self._partition, offset=gap.expected)
                 self._driver.catch_up(now := self._clock())
@@ -113,6 +117,8 @@ class PartitionLoop:
         done = 0
         while done < len(records):
             if name == "proposed":  # The other inputs end work, or are awaited by other partitions.
+                async with self._rerouted:
+                    pass
                 await self._context.admission.ready_for_more()
             await self._has_space.wait()
             few = first_few(records[done : done + _SLICE])

@@ -161,7 +161,8 @@ class GateWorker:
             }
             if offsets and offsets != reported:
                 with suppress(KafkaError, TimeoutError):
-                    await asyncio.wait_for(member.commit(offsets), 5)
+                    async with asyncio.timeout(5):  # wait_for loses a cancellation that comes as its work ends.
+                        await member.commit(offsets)
                     reported = offsets
 
 

@@ -142,7 +142,7 @@ class Deployment:
     def _worker(self, name, fault):
         program = [sys.executable, "-P", _HERE.parent / "launcher.py", fault] if fault else CLI
         where = ["--broker", self._through_proxy, "--prefix", PREFIX, "--partitions", PARTITIONS]
-        times = ["--session-timeout", "3s", "--critic-timeout", "5s"]
+        times = ["--session-timeout", "3s"]
         outside = [*self.model.flags, "--service", f"orders={self.orders.url}"]
         return [*program, "run", "--policy", self._policy, *where, *times, *outside]
 

@@ -292,7 +292,7 @@ class OtherFaults(_Lane):
     def _last_a_while(self, noticed):
         """Less than the gate's deadline, or more."""
         happens(noticed, 30)
-        time.sleep(self._draw.choice([0.5, 2, 6]))
+        time.sleep(self._draw.choice([0.5, 0.5, 2, 2, 11]))
 
     def _kill_at_work(self, name, log):
         working = self._is_working(name, log)
