@@ -84,6 +84,18 @@ def on_signal(path):
     signal.signal(signal.SIGUSR1, lambda *_: _take_on(Path(path).read_text()))
 
 
+def sigterm_as_a_commit_ends():
+    """Its first commit of the group's offsets returns in the very turn in which the worker cancels it."""
+
+    async def committing(*_):
+        [asking] = (task for task in asyncio.all_tasks() if task.get_coro().__name__ == "_keep_membership")
+        os.kill(os.getpid(), signal.SIGTERM)
+        while not asking.cancelling():
+            await asyncio.sleep(0)
+
+    AIOKafkaConsumer.commit = committing
+
+
 def slow_partition(number):
     """Takes three seconds longer to become that partition's writer."""
     start = AIOKafkaProducer.start

@@ -98,6 +98,20 @@ def test_two_limits_on_different_partitions_never_wait_for_each_other(rig):
     assert len({record["partition"] for record in history["audit"] if record["event"] == "place_request"}) > 1
 
 
+def test_what_other_partitions_have_sent_goes_before_a_backlog_of_proposals(rig):
+    rig.partitions = 1
+    rig.policy["actions"]["refund"]["rules"][0] = {"id": "large", "when": "args.amount > 200", "then": "deny"}
+    rig.start("gate").stop()
+    backlog, passed_on = ([rig.refund(amount=250) for _ in range(count)] for count in (3000, 1000))
+    produce(rig.broker, rig.topic("rerouted"), passed_on)
+    rig.send(backlog)
+    rig.start("gate")
+    rig.verdicts_on(backlog + passed_on)
+    ids = {each["id"] for each in passed_on}
+    turns = [turn for turn, verdict in enumerate(rig.history.verdicts) if verdict["id"] in ids]
+    assert turns[-1] - turns[0] < 1200, "they took only every other turn"
+
+
 def test_a_silent_model_and_a_silent_service_hold_up_neither_rule_only_actions_nor_withdrawals(rig):
     rig.policy["actions"] |= {
         "note": {"criticality": "low", "critic": "none"},

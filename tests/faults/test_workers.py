@@ -56,6 +56,10 @@ def test_sigterm_hands_over_at_once_and_slow_reviews_survive_it(rig):
     rig.check()
 
 
+def test_sigterm_ends_a_worker_even_as_it_commits_the_groups_offsets(rig):
+    assert rig.start("gate", fault="sigterm_as_a_commit_ends").wait() == 0
+
+
 def test_ten_refunds_of_90_under_a_cap_of_500_execute_five_even_across_a_kill(rig):
     rig.model.hang()
     worker = rig.start(timeout="2m")

@@ -119,7 +119,8 @@ class GuardedTools:
         async def keep_host_informed() -> None:
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), PROGRESS_EVERY)
+                    async with asyncio.timeout(PROGRESS_EVERY):
+                        await changed.wait()
                 changed.clear()
                 await exchange.waiting(status)
 

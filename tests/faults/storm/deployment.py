@@ -119,8 +119,7 @@ class Deployment:
             command = [sys.executable, "-P", _HERE / "programs.py", kind, self.broker, PREFIX, self.logs, name]
         else:
             command = self._worker(name, fault) + list(flags)
-        self.programs[name] = Program(command, self.folder / "programs" / f"{next(self._starts):04}-{name}.log")
-        return self.programs[name]
+        return self._launch(name, command)
 
     def push(self):
         """Returns the running command."""
@@ -137,7 +136,11 @@ class Deployment:
             "--timeout",
             "5m",
         ]
-        return Program(command, self.folder / "programs" / f"{next(self._starts):04}-push.log")
+        return self._launch("push", command)
+
+    def _launch(self, name, command):
+        self.programs[name] = Program(command, self.folder / "programs" / f"{next(self._starts):04}-{name}.log")
+        return self.programs[name]
 
     def _worker(self, name, fault):
         program = [sys.executable, "-P", _HERE.parent / "launcher.py", fault] if fault else CLI
