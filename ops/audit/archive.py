@@ -115,7 +115,6 @@ async def _copy_state(cluster: Cluster, partition: int, out: IO[bytes]) -> None:
                 if time.monotonic() - began < _QUICK:
                     break
                 # Compaction may have dropped a value in favour of one past that end, so read those too.
-                reader.consumer.seek(*reader.ends, end)
                 reader = Reader(reader.consumer, reader.ends, await reader.consumer.end_offsets(list(reader.ends)))
         for name, value in latest.execute("SELECT * FROM state WHERE value IS NOT NULL"):
             out.write(files.row_line(partition, name, value))

@@ -9,13 +9,13 @@ another cluster's, or was recreated or truncated, and the index is built anew.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError, OffsetOutOfRangeError
 
 from secondpass.ops.audit.index import AuditIndex, LastRecord, NameKind, Page
@@ -25,10 +25,11 @@ from secondpass.ops.audit.summary import ActionSummary
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import progress
 from secondpass.schemas.audit import AuditRecord
+from secondpass.streams.background import in_background
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
 from secondpass.streams.kafka.keys import Opener, read_keys
 from secondpass.streams.kafka.logs import retry_logger
-from secondpass.streams.kafka.reading import new_partitions
+from secondpass.streams.kafka.reading import Reader
 
 log = retry_logger(__name__)
 _INTERVAL, _RETRY_INTERVAL, _STALLED = 1.0, 3.0, 20.0
@@ -47,7 +48,7 @@ class IndexFollower:
         self.long_read = asyncio.Lock()
         """Held while a report is counted, so that many at once cannot take every thread from short reads."""
         self._cluster, self._connection = cluster, AsyncExitStack()
-        self._consumer: AIOKafkaConsumer | None = None
+        self._reader: Reader | None = None
         self._opener = Opener(cluster)
         self._checked: dict[int, tuple[int, int, LastRecord | None]] = {}
         """By partition, its start, its end and the index's last record, as of the last update."""
@@ -73,10 +74,10 @@ class IndexFollower:
     async def records_of(self, id: str, subject: str | None) -> list[AuditRecord]:
         """Read from the topic, where the index says that they stand. Not while following in the background."""
         found = []
-        async with self._connected() as consumer:
+        async with self._connected() as reader:
             for partition, offset in await asyncio.to_thread(self.index.positions, id, subject):
-                async for _, entries in self._read(consumer, {partition: range(offset, offset + 1)}):
-                    found += [entry.record for entry in entries if entry.record]
+                async for records in reader.between({partition: range(offset, offset + 1)}, _STALLED):
+                    found += [entry.record for entry in Entry.all_of(records) if entry.record]
         return found
 
     def caveats(self, since: datetime | None = None) -> list[str]:
@@ -118,8 +119,8 @@ class IndexFollower:
         """Adds all that was committed before this call."""
         for attempts_left in reversed(range(_ATTEMPTS)):
             try:
-                async with self._connected() as consumer:
-                    return await self._update(consumer, advance)
+                async with self._connected() as reader:
+                    return await self._update(reader, advance)
             except (IndexLost, OffsetOutOfRangeError):
                 self.as_of, self._checked = None, {}
                 if not attempts_left:
@@ -127,34 +128,33 @@ class IndexFollower:
         return None
 
     async def close(self) -> None:
-        self._consumer = None
+        self._reader = None
         await self._connection.aclose()
 
     @asynccontextmanager
-    async def _connected(self) -> AsyncIterator[AIOKafkaConsumer]:
+    async def _connected(self) -> AsyncIterator[Reader]:
         """After any error it connects anew, since a recreated topic may have other partitions."""
         try:
-            if self._consumer and await asyncio.wait_for(new_partitions(self._consumer), _STALLED):
-                await self.close()  # The gate has grown.
-            if self._consumer is None:
+            if self._reader is None:
                 count = await self._cluster.partitions("audit")
-                self.index.keys = self._opener.keys = await read_keys(self._cluster)
+                self._opener.keys = await read_keys(self._cluster)
                 # A fetch that waits for new records holds up the next request on its connection.
                 consumer = self._cluster.consumer(auto_offset_reset="none", fetch_max_wait_ms=20)
-                self._consumer = await self._connection.enter_async_context(running(consumer))
-                consumer.assign([TopicPartition(self.name, number) for number in range(count)])
-                consumer.pause(*consumer.assignment())
-                for partition in consumer.assignment():
-                    consumer.seek(partition, 0)
-            yield self._consumer
+                await self._connection.enter_async_context(running(consumer))
+                consumer.assign(list(starts := {TopicPartition(self.name, number): 0 for number in range(count)}))
+                self._reader = Reader(consumer, starts, starts)
+                self._reader.opener, self.index.keys = self._opener, self._opener.keys
+                consumer.pause(*starts)
+            await asyncio.wait_for(self._reader.take_in_new_partitions(), _STALLED)
+            yield self._reader
         except Exception as error:
             await self.close()
             if isinstance(error, TimeoutError):
                 raise Failure(f"Kafka has not answered for {self.name} in {_STALLED:.0f} s.") from None
             raise
 
-    async def _update(self, consumer: AIOKafkaConsumer, advance: Callable[[int], None]) -> None:
-        began, partitions = datetime.now(UTC), list(consumer.assignment())
+    async def _update(self, reader: Reader, advance: Callable[[int], None]) -> None:
+        began, consumer, partitions = datetime.now(UTC), reader.consumer, list(reader.ends)
         last = await asyncio.to_thread(self.index.last_records)  # First, since another process may be adding to it.
         async with asyncio.timeout(_STALLED):
             starts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
@@ -170,7 +170,8 @@ class IndexFollower:
         spans = {n: range(last[n].offset if n in last else start, end) for n, (start, end, _) in changed.items()}
         unconfirmed = spans.keys() & last.keys()
         self.done, self.total = 0, sum(map(len, spans.values()))
-        async for number, entries in self._read(consumer, spans):
+        async for records in reader.between(spans, _STALLED):
+            number, entries, self.index.keys = records[0].partition, Entry.all_of(records), self._opener.keys
             if number in unconfirmed and LastRecord.of(entries[0]) != last[number]:
                 break
             unconfirmed.discard(number)
@@ -187,24 +188,6 @@ class IndexFollower:
     async def _start_over(self) -> None:
         await asyncio.to_thread(self.index.clear)
         raise IndexLost(f"{self.name} is not the topic that the audit index was built from.")
-
-    async def _read(
-        self, consumer: AIOKafkaConsumer, spans: Mapping[int, range]
-    ) -> AsyncIterator[tuple[int, list[Entry]]]:
-        """The records at these offsets, one partition after another, so that a parent's come before its children's."""
-        for number, span in sorted(spans.items()):
-            consumer.seek(partition := TopicPartition(self.name, number), at := span.start)
-            consumer.resume(partition)
-            while (before := at) < span.stop:
-                async with asyncio.timeout(_STALLED):
-                    while at == before:  # The position also moves over aborted records and transactions' markers.
-                        records = (await consumer.getmany(partition, timeout_ms=50)).get(partition, ())
-                        at = await consumer.position(partition)
-                if wanted := [record for record in records if record.offset in span]:
-                    await self._opener(wanted)
-                    self.index.keys = self._opener.keys
-                    yield number, [Entry(record.value or b"", record.offset, number) for record in wanted]
-            consumer.pause(partition)
 
 
 @asynccontextmanager
@@ -227,13 +210,8 @@ async def _opened(cluster: Cluster, folder: Path | None) -> AsyncIterator[IndexF
 @asynccontextmanager
 async def following(cluster: Cluster, folder: Path | None = None) -> AsyncIterator[IndexFollower]:
     """Follows the topic in the background. It outlives any failure, which `trouble` names."""
-    async with _opened(cluster, folder) as follower:
-        task = asyncio.create_task(follower.follow())
-        try:
-            yield follower
-        finally:
-            task.cancel()
-            await asyncio.wait([task])
+    async with _opened(cluster, folder) as follower, in_background(follower.follow()):
+        yield follower
 
 
 @asynccontextmanager

@@ -33,7 +33,7 @@ from secondpass.schemas.base import Millis
 if TYPE_CHECKING:
     from secondpass.ops.audit.checkpoint import Run
     from secondpass.streams.kafka.cluster import Cluster
-    from secondpass.streams.kafka.reading import Reader
+    from secondpass.streams.kafka.reading import Reader, Records
 
 Result = TypeVar("Result")
 _SETTLING = (0.1, 0.4, 1.5)
@@ -57,6 +57,10 @@ class Entry:
 
     def __init__(self, raw: bytes, position: int, partition: int | None = None) -> None:
         self.raw, self.position, self.partition = raw, position, partition
+
+    @classmethod
+    def all_of(cls, records: "Records") -> list["Entry"]:
+        return [cls(record.value or b"", record.offset, record.partition) for record in records]
 
     @property
     def where(self) -> str:
@@ -214,7 +218,10 @@ class TopicSource(Source):
         starts = self._starts
         with progress(description, sum(self._reader.ends.values()) - sum(starts.values())) as advance:
             for pause in (*_SETTLING, None):
-                async for batch in self._from(starts):
+                spans = {at.partition: range(starts[at], end) for at, end in self._reader.ends.items()}
+                async for records in self._reader.between(spans):
+                    batch = Entry.all_of(records)
+                    self._count, self._last[records[0].partition] = self._count + len(batch), batch[-1]
                     yield batch
                     advance(len(batch))
                 if pause is None or all(self._reached(end.partition) >= end.seq for end in self._ends):
@@ -222,18 +229,6 @@ class TopicSource(Source):
                 await asyncio.sleep(pause)
                 starts = self._reader.ends
                 self._reader.ends = await self._reader.consumer.end_offsets(list(starts))
-
-    async def _from(self, starts: dict[object, int]) -> AsyncIterator[list[Entry]]:
-        for partition, offset in starts.items():
-            self._reader.consumer.seek(partition, offset)
-        async for records in self._reader.to_end_in_order():
-            number = records[0].partition
-            end = self._reader.ends[self.name, number]
-            if batch := [
-                Entry(record.value or b"", record.offset, number) for record in records if record.offset < end
-            ]:
-                self._count, self._last[number] = self._count + len(batch), batch[-1]
-                yield batch
 
     def _reached(self, partition: int) -> int:
         last, mark = self._last.get(partition), self._marks.get(partition)

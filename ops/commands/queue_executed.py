@@ -118,13 +118,11 @@ def draw(
 
     Example: secondpass queue draw 500 --since 7d --by ana
     """
-    from secondpass.agents.store.state import GATE_KEY
     from secondpass.ops.audit.follower import updated
     from secondpass.ops.cases.spot_checks import choose, resolution_for
     from secondpass.schemas.resolution import Draw, request_id
-    from secondpass.schemas.state import GATE_META
     from secondpass.streams.client.reviewer import ReviewerClient
-    from secondpass.streams.views.trail_ends import read_latest
+    from secondpass.streams.views.trail_ends import read_gate_metas
 
     async def send() -> None:
         now = to_time(wall_clock())  # The period ends before the index is read, so nothing joins it after the draw.
@@ -133,7 +131,7 @@ def draw(
             chosen, among = choose(trail.index, order, now)
             if not chosen:
                 raise Failure("There is nothing to draw: that period has no automatic execution outside the sample.")
-            metas = map(GATE_META.validate_json, filter(None, (await read_latest(cluster, GATE_KEY)).values()))
+            metas = (await read_gate_metas(cluster)).values()
             most = min((meta.settings.max_bytes for meta in metas if meta.settings), default=0)
             with progress("Drawing", len(chosen)) as advance:
                 resolutions = []

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from secondpass.ops.audit.follower import IndexFollower, following
 from secondpass.ops.console.options import Options
+from secondpass.streams.background import in_background
 from secondpass.streams.client.reviewer import ReviewerClient
 from secondpass.streams.kafka.cluster import Cluster, running
+from secondpass.streams.kafka.reading import Progress
 from secondpass.streams.views.cases import Cases
-from secondpass.streams.views.following import Progress, in_background, watch
+from secondpass.streams.views.following import watch
 from secondpass.streams.views.pending import Pending
 from secondpass.streams.views.sign_outs import SignOuts
 

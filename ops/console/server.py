@@ -19,7 +19,7 @@ from secondpass.ops.report import STYLE
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.wire import MAX_RECORD_BYTES
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.views.following import Progress
+from secondpass.streams.kafka.reading import Progress
 
 log = logging.getLogger(__name__)
 # Spelt out, since the system's own table may call a script text/plain, which a browser then refuses.

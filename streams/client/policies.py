@@ -1,7 +1,6 @@
 """Puts a policy in force on a running gate, and reads which one is."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -15,7 +14,7 @@ from secondpass.schemas.resolution import Receipt, request_id
 from secondpass.schemas.state import GATE_META, GateMeta, Table
 from secondpass.streams.client.reviewer import Unanswered
 from secondpass.streams.kafka.cluster import Cluster, running
-from secondpass.streams.kafka.reading import keep_following, read
+from secondpass.streams.kafka.reading import Progress, read
 
 
 @dataclass(frozen=True)
@@ -28,15 +27,13 @@ class InForce:
     previous: Policy | None
 
 
-async def read_in_force(cluster: Cluster, progress: Callable[[int, int], None] | None = None) -> dict[int, InForce]:
+async def read_in_force(cluster: Cluster, progress: Progress | None = None) -> dict[int, InForce]:
     """By partition. One that no gate has run is left out."""
     latest: dict[tuple[int, bytes], bytes] = {}
     prefix = Table.META.key(b"")
     async with read(cluster, "state") as reader:
-        async for records in reader.to_end():
+        async for records in reader.to_end(progress):
             latest |= {(each.partition, each.key[2:]): each.value for each in records if each.key.startswith(prefix)}
-            if progress:
-                progress(reader.done, reader.total)
 
     def policy(partition: int, name: bytes) -> Policy | None:
         stored = latest.get((partition, name))
@@ -59,7 +56,7 @@ async def send(cluster: Cluster, step: Literal["check", "apply"], timeout: float
         await _write_to_all(cluster, wire.dumps(request), len(reader.ends))
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                async for records in keep_following(reader):
+                async for records in reader.follow(retry=True):
                     for record in records:
                         with suppress(ValidationError):  # Alarms share the topic.
                             if (found := Receipt.model_validate_json(record.value)).request_id == request.request_id:

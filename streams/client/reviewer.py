@@ -12,7 +12,7 @@ from secondpass.schemas import wire
 from secondpass.schemas.resolution import Brake, Erasure, Receipt, Resolution
 from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.kafka.producer import Producer
-from secondpass.streams.kafka.reading import Reader, keep_following, read
+from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.views.trail_ends import read_gate_metas
 
@@ -105,7 +105,7 @@ class ReviewerClient:
                 del self._waiters[awaited]
 
     async def _listen(self, reader: Reader) -> None:
-        async for records in keep_following(reader):
+        async for records in reader.follow(retry=True):
             for record in records if self._waiters else ():
                 with suppress(ValidationError):  # Alarms share the topic.
                     receipt = Receipt.model_validate_json(record.value or b"")

@@ -1,6 +1,5 @@
 """A client's way to the gate and back."""
 
-import asyncio
 import re
 import secrets
 import time
@@ -9,15 +8,15 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Protocol
 
 import orjson
-from aiokafka import ConsumerRecord
 
 from secondpass.schemas import wire
 from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.verdict import Result
+from secondpass.streams.background import in_background
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.logs import retry_logger
 from secondpass.streams.kafka.producer import Producer
-from secondpass.streams.kafka.reading import Reader, read
+from secondpass.streams.kafka.reading import Records, read
 from secondpass.streams.kafka.topics import Topics, partition_of
 
 log = retry_logger(__name__)
@@ -70,14 +69,11 @@ class KafkaTransport:
             read(self._cluster, "feedback", from_end=not self._history) as self._reader,
             Producer(self._cluster) as self._producer,
         ):
-            reader = self._reader
             if self._history:
-                await self._replay(reader, on_verdict)
-            following = asyncio.create_task(_follow(reader, on_verdict))
-            try:
+                self._reader.seek(await self._reader.offsets_at(int((time.time() - self._history) * 1000)))
+                await _pass_on(self._reader.to_end(), on_verdict)
+            async with in_background(_pass_on(self._reader.follow(retry=True), on_verdict)):
                 yield
-            finally:
-                following.cancel()
 
     async def send(self, message: Outgoing, traceparent: str | None = None) -> str:
         stored = await self._producer.send(
@@ -93,26 +89,11 @@ class KafkaTransport:
         """While it is open: why Kafka cannot be reached at the moment, or None."""
         return self._producer.trouble or self._reader.trouble
 
-    async def _replay(self, reader: Reader, on_verdict: OnVerdict) -> None:
-        for partition, offset in (await reader.offsets_at(int((time.time() - self._history) * 1000))).items():
-            reader.consumer.seek(partition, offset)
-        async for records in reader.to_end():
-            _pass_on(records, on_verdict)
 
-
-async def _follow(reader: Reader, on_verdict: OnVerdict) -> None:
-    while True:
-        try:
-            async for records in reader.follow():
-                _pass_on(records, on_verdict)
-        except Exception as error:  # The consumer keeps its positions, so nothing is missed or read twice.
-            log.error("Cannot read verdicts, and will try again: %r", error)
-            await asyncio.sleep(1)
-
-
-def _pass_on(records: list[ConsumerRecord], on_verdict: OnVerdict) -> None:
-    for record in records:
-        try:
-            on_verdict(orjson.loads(record.value))
-        except (ValueError, TypeError, KeyError):
-            log.warning("Ignored %s:%d:%d, which is not a verdict.", record.topic, record.partition, record.offset)
+async def _pass_on(batches: AsyncIterator[Records], on_verdict: OnVerdict) -> None:
+    async for records in batches:
+        for record in records:
+            try:
+                on_verdict(orjson.loads(record.value))
+            except Exception:  # No one record may end the reading for every other call.
+                log.warning("Ignored %s:%d:%d, which is not a verdict.", record.topic, record.partition, record.offset)

@@ -24,7 +24,6 @@ from secondpass.streams.kafka.keys import LatestKeys, read_opened
 from secondpass.streams.kafka.logs import retry_logger
 from secondpass.streams.kafka.patches import committed_offsets
 from secondpass.streams.kafka.producer import Producer
-from secondpass.streams.kafka.reading import keep_following
 
 log = retry_logger(__name__)
 
@@ -127,7 +126,7 @@ class AssignmentRunner:
             tasks.create_task(self._commit_and_start(queues))
             for subject in self._parked.held:
                 queues.wake(subject)
-            async for records in keep_following(reader):
+            async for records in reader.follow(retry=True):
                 for note in self._parked.notes(records):
                     if note.event in ("retry", "skip"):  # The rest are our own, applied as we wrote them.
                         self._parked.apply(note)

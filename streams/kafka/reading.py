@@ -1,28 +1,29 @@
 """Reads one of the gate's topics without joining a group: for people and tools, never for the gate's own inputs."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.errors import KafkaError
 
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.logs import retry_logger
 from secondpass.streams.kafka.patches import client_of
 
 log = retry_logger(__name__)
+Records = list[ConsumerRecord]
+Progress = Callable[[int, int], None]
+"""Called with how many offsets have been read, and how many there are."""
 
 
 class Reader:
-    """Committed records only. `done` of `total` offsets tells how far it is towards the ends that it saw on opening."""
+    """Committed records only. `starts` and `ends` are those that it saw on opening."""
 
     def __init__(self, consumer: AIOKafkaConsumer, starts: dict[Any, int], ends: dict[Any, int]) -> None:
         self.consumer, self.starts, self.ends = consumer, starts, ends
-        self.total = sum(ends[partition] - start for partition, start in starts.items())
-        self.done = 0
-        self.opener: Callable[[list[ConsumerRecord]], Awaitable[None]] | None = None
+        self.opener: Callable[[Records], Awaitable[None]] | None = None
+        self.seek(starts)
 
     @property
     def trouble(self) -> str | None:
@@ -34,62 +35,66 @@ class Reader:
         found = await self.consumer.offsets_for_times(dict.fromkeys(self.ends, max(0, time)))
         return {at: min(found[at].offset, end) if found[at] else end for at, end in self.ends.items()}
 
-    async def to_end(self) -> AsyncIterator[list[ConsumerRecord]]:
-        """Batches, each of one partition, until those ends are reached. The last may run past them."""
-        while self.done < self.total:
-            for records in (await self.consumer.getmany(timeout_ms=100)).values():
-                if self.opener:
-                    await self.opener(records)
-                yield records
-            positions = [(await self.consumer.position(partition), partition) for partition in self.starts]
-            self.done = sum(min(at, self.ends[partition]) - self.starts[partition] for at, partition in positions)
+    def seek(self, offsets: Mapping[Any, int]) -> None:
+        for source, offset in offsets.items():
+            self.consumer.seek(source, offset)
 
-    async def to_end_in_order(self) -> AsyncIterator[list[ConsumerRecord]]:
-        """Likewise, but one partition after another."""
-        self.consumer.resume(*self.starts)
-        for partition in sorted(self.starts):
-            while await self.consumer.position(partition) < self.ends[partition]:
-                if records := (await self.consumer.getmany(partition, timeout_ms=100)).get(partition):
-                    if self.opener:
-                        await self.opener(records)
-                    yield records
-            self.consumer.pause(partition)  # Or a fetch that waits for more of it would hold up the next one's.
+    async def to_end(self, progress: Progress | None = None) -> AsyncIterator[Records]:
+        """Batches, each of one partition, from where it stands to `ends`. The last may run past them."""
+        total = sum(self.ends.values()) - sum(self.starts.values())
+        while True:
+            left = sum([max(0, end - await self.consumer.position(source)) for source, end in self.ends.items()])
+            if progress:
+                progress(total - left, total)
+            if not left:
+                return
+            for records in (await self.consumer.getmany(timeout_ms=100)).values():
+                yield await self._opened(records)
+
+    async def between(self, spans: Mapping[int, range], patience: float | None = None) -> AsyncIterator[Records]:
+        """The records at these offsets, one partition after another, so that a parent's come before its children's."""
+        self.consumer.pause(*self.ends)  # Or a fetch that waits for more of one would hold up the next one's.
+        for source in sorted(each for each in self.ends if spans.get(each.partition)):
+            self.consumer.seek(source, at := (span := spans[source.partition]).start)
+            self.consumer.resume(source)
+            while (before := at) < span.stop:
+                async with asyncio.timeout(patience):
+                    while at == before:  # The position also moves over aborted records and transactions' markers.
+                        records = (await self.consumer.getmany(source, timeout_ms=50)).get(source, ())
+                        at = await self.consumer.position(source)
+                if wanted := [record for record in records if record.offset in span]:
+                    yield await self._opened(wanted)
+            self.consumer.pause(source)
+
+    async def follow(self, *, retry: bool = False) -> AsyncIterator[Records]:
+        """Batches from where it stands, for ever. With `retry` it outlives errors, such as a broker's restart."""
+        while True:
+            try:
+                batches = await self.consumer.getmany(timeout_ms=5000)
+            except Exception as error:  # Its positions stay, so nothing is missed or read twice.
+                if not retry:
+                    raise
+                log.warning("Reading from Kafka failed, and will be tried again: %r", error)
+                await asyncio.sleep(1)
+                continue
+            for records in batches.values():
+                yield await self._opened(records)
 
     async def take_in_new_partitions(self) -> None:
         """For a reader of a whole topic. It reads them from their start."""
-        if added := dict.fromkeys(await new_partitions(self.consumer), 0):
-            positions = {partition: await self.consumer.position(partition) for partition in self.ends}
+        await client_of(self.consumer).force_metadata_update()
+        topic = next(iter(self.ends)).topic
+        known = {TopicPartition(topic, number) for number in self.consumer.partitions_for_topic(topic) or ()}
+        if added := dict.fromkeys(known - self.ends.keys(), 0):
+            positions = {source: await self.consumer.position(source) for source in self.ends}
             self.consumer.assign([*positions, *added])
-            for partition, offset in (positions | added).items():
-                self.consumer.seek(partition, offset)
+            self.seek(positions | added)
             self.ends = self.ends | added
 
-    async def follow(self) -> AsyncIterator[list[ConsumerRecord]]:
-        """Batches from where the reader stands, for ever."""
-        while True:
-            for records in (await self.consumer.getmany(timeout_ms=5000)).values():
-                if self.opener:
-                    await self.opener(records)
-                yield records
-
-
-async def new_partitions(consumer: AIOKafkaConsumer) -> set[TopicPartition]:
-    """Those of its one topic that it has not been assigned."""
-    await client_of(consumer).force_metadata_update()
-    [topic] = {partition.topic for partition in consumer.assignment()}
-    known = {TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic) or ()}
-    return known.difference(consumer.assignment())
-
-
-async def keep_following(reader: Reader) -> AsyncIterator[list[ConsumerRecord]]:
-    """Like `follow`, but outlives the errors that a broker's restart can raise."""
-    while True:
-        try:
-            async for records in reader.follow():
-                yield records
-        except KafkaError as error:
-            log.warning("Reading from Kafka failed, and will be tried again: %s", error)
-            await asyncio.sleep(1)
+    async def _opened(self, records: Records) -> Records:
+        if self.opener:
+            await self.opener(records)
+        return records
 
 
 @asynccontextmanager
@@ -102,7 +107,4 @@ async def read(
     async with running(cluster.consumer(max_partition_fetch_bytes=4 * 1024 * 1024)) as consumer:
         consumer.assign(assigned)
         ends = await consumer.end_offsets(assigned)
-        starts = ends if from_end else await consumer.beginning_offsets(assigned)
-        for partition, offset in starts.items():
-            consumer.seek(partition, offset)
-        yield Reader(consumer, starts, ends)
+        yield Reader(consumer, ends if from_end else await consumer.beginning_offsets(assigned), ends)

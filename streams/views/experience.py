@@ -6,7 +6,8 @@ from secondpass.schemas import wire
 from secondpass.schemas.base import clip, wall_clock
 from secondpass.schemas.state import Experience, Table
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.views.following import Progress, snapshot
+from secondpass.streams.kafka.reading import Progress
+from secondpass.streams.views.following import snapshot
 
 _EXAMPLES = 3
 

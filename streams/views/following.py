@@ -10,29 +10,16 @@ from aiokafka import ConsumerRecord
 from aiokafka.errors import KafkaError
 
 from secondpass.schemas.state import Table
+from secondpass.streams.background import in_background
 from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.kafka.keys import read_opened
-from secondpass.streams.kafka.reading import Reader, keep_following, read
+from secondpass.streams.kafka.reading import Progress, Reader, read
 from secondpass.streams.views.cases import Cases
 
 log = logging.getLogger(__name__)
-Progress = Callable[[int, int], None]
-"""Called with how many offsets have been read, and how many there are."""
 _SILENCE = 10
 """Seconds without an answer from Kafka, after which a view may be out of date."""
 _RETRY = 5
-
-
-@asynccontextmanager
-async def in_background(*work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Runs the work until the block ends."""
-    tasks = [asyncio.create_task(one) for one in work]
-    try:
-        yield
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
 
 
 async def snapshot(cluster: Cluster, *tables: Table, progress: Progress | None = None) -> Cases:
@@ -73,10 +60,8 @@ def _take(cases: Cases, records: list[ConsumerRecord]) -> None:
 async def _load(reader: Reader, tables: tuple[Table, ...], progress: Progress | None) -> Cases:
     cases = Cases(tables or tuple(Table))
     cases.partitions = len(reader.ends)
-    async for records in reader.to_end():
+    async for records in reader.to_end(progress):
         _take(cases, records)
-        if progress:
-            progress(reader.done, reader.total)
     return cases
 
 
@@ -94,7 +79,7 @@ async def _follow(reader: Reader, cases: Cases) -> None:
 
     try:
         async with in_background(check_in()):
-            async for records in keep_following(reader):
+            async for records in reader.follow(retry=True):
                 _take(cases, records)
     except Exception:
         log.exception("The gate's state could not be read, so the view has stopped")

@@ -10,10 +10,11 @@ from pydantic import ValidationError
 
 from secondpass.schemas.base import Millis, wall_clock
 from secondpass.schemas.resolution import Brake, Resolution
+from secondpass.streams.background import in_background
 from secondpass.streams.kafka.cluster import Cluster, running
-from secondpass.streams.kafka.reading import Reader, keep_following
+from secondpass.streams.kafka.reading import Reader
 from secondpass.streams.views.cases import Cases
-from secondpass.streams.views.following import follow_if_allowed, in_background
+from secondpass.streams.views.following import follow_if_allowed
 
 _PATIENCE = 5000
 """How long a request may wait before the gate counts as not answering."""
@@ -68,7 +69,7 @@ class Pending:
         self._sent.clear()
         for at, start in reader.starts.items():
             reader.consumer.seek(at, min(max(start, self._cases.next_offset(at.topic, at.partition)), reader.ends[at]))
-        async for records in keep_following(reader):
+        async for records in reader.follow(retry=True):
             for record in records:
                 for kind in (Resolution, Brake):
                     with suppress(ValidationError):

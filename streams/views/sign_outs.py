@@ -9,7 +9,7 @@ from aiokafka.errors import KafkaError
 from secondpass.schemas.base import Millis, wall_clock
 from secondpass.streams.kafka.cluster import Cluster, NoGate
 from secondpass.streams.kafka.producer import Producer
-from secondpass.streams.kafka.reading import Reader, keep_following, read
+from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.views.following import follow_if_allowed
 
 SESSION_LASTS: Millis = 8 * 3_600_000
@@ -50,7 +50,7 @@ class SignOuts:
         await follow_if_allowed(self._cluster, "sessions", self._read, "a sign-out reaches no other console")
 
     async def _read(self, reader: Reader) -> None:
-        async for records in keep_following(reader):
+        async for records in reader.follow(retry=True):
             self._take(records)
 
     def _take(self, records: list[ConsumerRecord]) -> None:

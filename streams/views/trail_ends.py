@@ -1,11 +1,10 @@
 """Where each partition's audit trail must end, by the gate's own state."""
 
-from aiokafka import TopicPartition
 from pydantic import ValidationError
 
 from secondpass.schemas.state import GATE_META, GateMeta, LogMeta, Table
 from secondpass.streams.kafka.cluster import Cluster
-from secondpass.streams.kafka.reading import Reader, read
+from secondpass.streams.kafka.reading import read
 
 _KEY = Table.META.key(b"log")
 
@@ -26,14 +25,13 @@ async def read_gate_metas(cluster: Cluster) -> dict[int, GateMeta]:
 async def read_latest(cluster: Cluster, key: bytes) -> dict[int, bytes | None]:
     """By partition, the value of a key that every transaction writes."""
     found: dict[int, bytes | None] = {}
-    async with read(cluster, "state") as whole:
+    async with read(cluster, "state") as reader:
         # It is near the end of what may be millions of records.
-        reach, wanted = 64, dict(whole.starts)
+        reach, wanted = 64, reader.starts
         while wanted:
-            starts: dict[TopicPartition, int] = {at: max(first, whole.ends[at] - reach) for at, first in wanted.items()}
-            for partition, end in whole.ends.items():
-                whole.consumer.seek(partition, starts.get(partition, end))
-            async for records in Reader(whole.consumer, starts, whole.ends).to_end():
+            starts = {at: max(first, reader.ends[at] - reach) for at, first in wanted.items()}
+            reader.seek(reader.ends | starts)
+            async for records in reader.to_end():
                 found |= {record.partition: record.value for record in records if record.key == key}
             wanted = {at: first for at, first in wanted.items() if at.partition not in found and starts[at] > first}
             reach *= 16
