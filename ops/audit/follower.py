@@ -145,7 +145,8 @@ class IndexFollower:
                 self._reader = Reader(consumer, starts, starts)
                 self._reader.opener, self.index.keys = self._opener, self._opener.keys
                 consumer.pause(*starts)
-            await asyncio.wait_for(self._reader.take_in_new_partitions(), _STALLED)
+            async with asyncio.timeout(_STALLED):
+                await self._reader.take_in_new_partitions()
             yield self._reader
         except Exception as error:
             await self.close()

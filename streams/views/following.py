@@ -70,8 +70,9 @@ async def _follow(reader: Reader, cases: Cases) -> None:
         """A quiet topic and a lost broker look alike to a reader, so ask."""
         while True:
             try:
-                await asyncio.wait_for(reader.consumer.end_offsets(list(reader.ends)), _SILENCE)
-                await asyncio.wait_for(reader.take_in_new_partitions(), _SILENCE)
+                async with asyncio.timeout(_SILENCE):
+                    await reader.consumer.end_offsets(list(reader.ends))
+                    await reader.take_in_new_partitions()
                 cases.in_touch, cases.partitions = True, len(reader.ends)
             except (KafkaError, TimeoutError):
                 cases.in_touch = False

@@ -84,8 +84,8 @@ class Pending:
             with suppress(KafkaError, TimeoutError):
                 async with running(self._cluster.admin()) as admin:
                     while True:
-                        asking = admin.describe_consumer_groups([self._cluster.topics.gate_group])
-                        [answer] = await asyncio.wait_for(asking, 10)
+                        async with asyncio.timeout(10):
+                            [answer] = await admin.describe_consumer_groups([self._cluster.topics.gate_group])
                         [(error, _, _, _, _, members, *_)] = answer.groups
                         self._no_workers = not (error or members)
                         await asyncio.sleep(2)
