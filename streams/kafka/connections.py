@@ -28,6 +28,8 @@ _SETTINGS = (
 _BOOTSTRAP = ("bootstrap", ConnectionGroup.DEFAULT)
 _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.05, 1.0
 _UPDATES_A_SECOND = 20
+_HEAD_START = 0.5
+"""Seconds that one of the brokers' addresses has before the next is tried beside it."""
 
 
 class _OAuth(OAuthAuthenticator):  # type: ignore[misc]
@@ -97,13 +99,25 @@ class Connections(AIOKafkaClient):  # type: ignore[misc]
                 self._sync_task = asyncio.create_task(self._md_synchronizer())
 
     async def _connect_to_any(self) -> Connection:
-        """To aiokafka, a wrong password, an untrusted certificate and a closed port are all "Unable to bootstrap"."""
-        causes = []
-        for host, port, _ in self.hosts:
-            try:
-                return await self._connect(host, port)
-            except KafkaConnectionError as error:
-                causes.append(error.args[0])
+        """aiokafka waits a request's whole timeout for a host that hangs, at each new client, before it tries the next.
+        And to it, a wrong password, an untrusted certificate and a closed port are all "Unable to bootstrap"."""
+        hosts, causes = iter(self.hosts), []
+        trying: set[asyncio.Task[Connection]] = set()
+        try:
+            while (host := next(hosts, None)) or trying:
+                if host:
+                    trying.add(asyncio.create_task(self._connect(*host[:2])))
+                done, _ = await asyncio.wait(trying, timeout=_HEAD_START, return_when=asyncio.FIRST_COMPLETED)
+                for attempt in done:
+                    trying.remove(attempt)
+                    try:
+                        return attempt.result()
+                    except KafkaConnectionError as error:
+                        causes.append(error.args[0])
+        finally:
+            for attempt in trying:
+                if not attempt.cancel() and not attempt.exception():
+                    attempt.result().close()
         raise KafkaConnectionError("; ".join(causes))
 
     async def _connect(self, host: str, port: int, on_close: Any = None) -> Connection:
