@@ -17,6 +17,7 @@ from aiokafka.admin import RecordsToDelete
 from aiokafka.errors import IllegalOperation, InvalidProducerEpoch, InvalidTxnState, KafkaError, ProducerFenced
 
 from secondpass.schemas import sealed, wire
+from secondpass.schemas.base import wall_clock
 from secondpass.schemas.key_tree import KeyTree
 from secondpass.streams.kafka.cluster import Cluster, NoGate, running
 from secondpass.streams.kafka.reading import Reader, read
@@ -61,10 +62,11 @@ async def _replace_tree(cluster: Cluster, change: Callable[[KeyTree | None], Key
     async with running(producer), running(cluster.admin()) as admin:
         tree = change(before := await read_keys(cluster))
         rows, offsets = [b64encode(row).decode() for row in tree.rows], []
+        now = wall_clock()  # One time for all, so that the broker starts one segment for a tree, not one a record.
         async with producer.transaction():
             for at in range(0, len(rows), _ROWS_IN_A_RECORD):
                 value = wire.dumps({"rows": rows[at : at + _ROWS_IN_A_RECORD]})
-                offsets.append((await producer.send_and_wait(topic, value, b"%d" % len(rows), 0)).offset)
+                offsets.append((await producer.send_and_wait(topic, value, b"%d" % len(rows), 0, now)).offset)
         if before:
             await admin.delete_records({TopicPartition(topic, 0): RecordsToDelete(offsets[0])})
 
