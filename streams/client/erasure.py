@@ -23,7 +23,7 @@ async def erase(cluster: Cluster, subject: str, by: str, timeout: float = 30) ->
     asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
     if (keys := await read_keys(cluster)) is None:
         raise NotErased(f"The gate must run with --erasable: {cluster.topics['keys']} is missing or hidden from us.")
-    unsealed = await _check_parked(cluster, subject)
+    await _check_parked(cluster, subject)
     first = keys.living(subject)[0]
     order = Erasure(request_id=request_id(), erase=True, subject=subject, by=by, generation=first + 1)
     async with ReviewerClient(cluster, timeout) as client:
@@ -39,6 +39,7 @@ async def erase(cluster: Cluster, subject: str, by: str, timeout: float = 30) ->
             tree = tree.without(tree.leaf(subject, generation))
         return tree
 
+    unsealed = await _check_parked(cluster, subject)  # Again, for one that was parked while the gate answered.
     await change_keys(cluster, without_subject)
     partitions = range(await cluster.partitions("audit"))
     return unsealed + sum(await asyncio.gather(*(_count_unsealed(cluster, each, subject) for each in partitions)))
