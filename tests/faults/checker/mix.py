@@ -19,7 +19,7 @@ def mix(history, trail):
     for verdict in history.verdicts:
         shared = {limit["id"] for limit in shared_limits(trail.policies.get(verdict["policy"]), verdict.get("action"))}
         counts["under a shared limit"] += bool(shared)
-        counts.update(f"stopped by {each['id']}" for each in verdict["findings"] if each.get("code") == "limit")
+        counts.update(f"stopped by {each['id']}" for each in verdict["findings"] if verdict["reason"] == "limit")
     counts["proposals"] = len(set(map(name, history.logs["sent"])))
     counts["repeats"] = sum(each["event"] == "proposal" and "repeat" in each.get("note", "") for each in audit)
     counts["rerouted"] = sum(

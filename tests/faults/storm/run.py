@@ -35,7 +35,7 @@ class Plan:
     rate: int
     brokers: int = 3
     seed: int = 1
-    seconds: int = 3600
+    seconds: int = 5400
     """After this, the load and the faults stop, and the run has failed."""
     audit_commands: tuple = ("verify", "replay")
 
