@@ -10,14 +10,14 @@ from pathlib import Path
 from platformdirs import user_cache_path
 
 from bench.backlog import drain
-from bench.rig import Rig, Row, model
+from bench.rig import ROUNDS, Rig, Row, model
 from bench.workloads import Workload
 from tests.support.data import ROOT
 from tests.support.processes import Process
 from tests.support.service import READY
 
 VERSION = "3.28.1"
-COUNT, ROUNDS = 50_000, 5
+COUNT = 40_000
 
 
 def python() -> Path:

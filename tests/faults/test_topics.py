@@ -2,6 +2,7 @@
 
 from collections import Counter
 from itertools import product
+from secrets import token_urlsafe
 
 import pytest
 from confluent_kafka.admin import NewPartitions
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.timeout(600)
 
 def test_an_output_too_large_for_its_topic_escalates_and_blocks_nothing(rig):
     def bulky(size):
-        return {"metadata": {"padding": "x" * size}}
+        return {"metadata": {"padding": token_urlsafe(size)[:size]}}  # Random, or it would fit once compressed.
 
     rig.model.approve()
     create_topics(rig.broker, rig.topic("execute"), partitions=2, settings={"max.message.bytes": 200_000})

@@ -37,7 +37,8 @@ def follow(history, policies):
                 trail.policies[entry["policy"]] = policy
         verdict = entry.get("verdict")
         named = verdict["policy"] if verdict and not verdict.get("repeat") else entry["policy"]
-        if not (named == entry["policy"] == in_force.get(partition) and named in trail.policies):
+        inherited = entry["event"] == "split" and entry["seq"] == 1  # A new partition's own policy record comes next.
+        if not (inherited or (named == entry["policy"] == in_force.get(partition) and named in trail.policies)):
             found.append(f"not the policy in force: partition {partition} at {entry['seq']}")
     stored = {(record.partition, record.key): record.json for record in meta}
     for partition, (seq, hash, _) in latest.items():
