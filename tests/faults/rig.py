@@ -137,7 +137,7 @@ class Rig:
     def wait_until(self, condition, timeout=120):
         deadline, seen = time.monotonic() + timeout, None
         while seen == len(self._reader.records) or not condition(self.history):
-            assert time.monotonic() < deadline, f"not there after {timeout} s: {self.violations()[:10]}"
+            assert time.monotonic() < deadline, f"not there after {timeout} s: {self._trouble()}"
             seen = len(self._reader.records)
             time.sleep(0.05 + seen / 50_000)  # Leaves the processor to the workers.
             self._reader.poll()
@@ -221,6 +221,12 @@ class Rig:
                 done = run_cli("audit", command, *where, timeout=300)
                 assert done.returncode == 0, done.stdout + done.stderr
         return self.history
+
+    def _trouble(self):
+        """It tells a proposal that the gate lost from one that never reached Kafka."""
+        stored = b"".join(record.value or b"" for record in kafka.read_all(self.broker, self.topic("proposed")))
+        absent = [each["id"] for each in self.proposals if json.dumps(each["id"]).encode() not in stored]
+        return f"{self.violations()[:10]}; sent, but not on .proposed: {absent[:10]}"
 
     def _places_are_on_their_way(self):
         return any(found.startswith("place ") for found in self.violations())

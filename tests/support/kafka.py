@@ -33,6 +33,10 @@ FAST_CLEANING = {
     "log.segment.delete.delay.ms": 0,
 }
 
+# librdkafka reports a refused batch as delivered if the one behind it succeeds. That can happen whenever the leader
+# changes while it knows nothing of the producer, which is new or has expired (confluent-kafka-go, issue 921).
+ONE_IN_FLIGHT = {"max.in.flight": 1}
+
 _LARGEST_RECORD = 16 * 2**20
 _TIMEOUT = 60
 
@@ -91,7 +95,7 @@ class Writer:
 
     def __init__(self, broker, *, codec="none", config=None):
         ours = {"compression.type": codec, "enable.idempotence": True, "message.max.bytes": _LARGEST_RECORD}
-        self.producer = Producer(ours | _settings(broker, config))
+        self.producer = Producer(ours | ONE_IN_FLIGHT | _settings(broker, config))
         self._errors = []
 
     def __enter__(self):
