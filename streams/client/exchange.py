@@ -55,9 +55,11 @@ class Exchange:
         return Collection(collect=collect, subject=self.subject, id=self.id, agent=agent, caller=self.caller)
 
     async def next(self) -> Verdict:
-        if (verdict := await self.inbox.get()) is None:
-            raise ConnectionAbortedError("the client was closed")
-        return verdict
+        """Passes over an escalation that is repeated to another call. It may be older than a person's decision."""
+        while verdict := await self.inbox.get():
+            if verdict.final or not verdict.repeat or verdict.caller in (None, self.caller):
+                return verdict
+        raise ConnectionAbortedError("the client was closed")
 
     def answers(self, verdict: Verdict, proposal: Proposal, position: str) -> bool:
         if verdict.proposed_id is not None:

@@ -63,6 +63,23 @@ async def test_dismissing_a_conflict_does_not_end_the_originals_wait(fake):
         assert approved_arguments(asked, await waiting) == LARGE
 
 
+@pytest.mark.parametrize("how", ["peek", "propose", "collect"])
+async def test_a_call_made_after_an_approval_is_not_told_of_the_escalation_by_a_late_reply_to_another(how, fake):
+    asked = proposal(arguments=LARGE)
+    async with AsyncClient(fake) as client:
+        await client.propose(asked)
+        late = await client.propose(asked)
+        fake.approve(late)
+        fake.down = True
+        collect = how == "collect"
+        call = client.collect("ann", asked["id"]) if collect else client.propose(asked, peek=how == "peek")
+        waiting = asyncio.create_task(call)
+        await eventually(lambda: client._exchanges._open)
+        client._exchanges.deliver(late.model_dump())
+        fake.down = False
+        assert (await waiting).outcome == "execute"
+
+
 def test_a_timeout_is_unknown_and_carries_the_id(gate, fake):
     asked, fake.down = proposal(), True
     with pytest.raises(Unknown) as unknown:

@@ -38,12 +38,12 @@ async def test_an_edited_approval_runs_once_after_the_agents_process_was_killed(
         await approve(live, client.collect(subject, "c1"), arguments={"amount": 50})
         told = await asyncio.gather(
             *(
-                framework(Guard(each, subject=subject, facts={"turn": "later"}), payer(tmp_path), folder)
+                framework(Guard(each, subject=subject, facts={"turn": "later"}, timeout=120), payer(tmp_path), folder)
                 for each, folder in [(client, first), (other, twin)]
             )
         )
     assert (paid(first), paid(tmp_path)) == ([], [50])
-    assert (told.count(CORRECTED), sum("not run again" in text for text in told)) == (1, 1)
+    assert (told.count(CORRECTED), sum("not run again" in str(text) for text in told)) == (1, 1), told
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
