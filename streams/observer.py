@@ -12,12 +12,15 @@ WhenDurable = Callable[[], None]
 class Observer:
     """Called on the event loop, so it must neither block nor raise. This one does nothing."""
 
+    keeps_steps = True
+    """Whether `committed` needs the steps. Keeping them until then slows the gate, so prefer `decided`."""
+
     def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
         """These steps may yet be lost, so act only in what is returned. Keep little of them: it slows the gate."""
         return []
 
-    def committed(self, seconds: float) -> None:
-        """A transaction took so long."""
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
+        """A transaction of so many seconds has made these steps durable."""
 
     def took_over(self, partition: int, seconds: float) -> None:
         """The partition is restored and answering."""
@@ -36,14 +39,14 @@ class Observers(Observer):
     """Tells each of several."""
 
     def __init__(self, observers: Sequence[Observer]) -> None:
-        self._observers = observers
+        self._observers, self.keeps_steps = observers, any(observer.keeps_steps for observer in observers)
 
     def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:
         return [act for observer in self._observers for act in observer.decided(partition, steps)]
 
-    def committed(self, seconds: float) -> None:
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
         for observer in self._observers:
-            observer.committed(seconds)
+            observer.committed(partition, steps, seconds)
 
     def took_over(self, partition: int, seconds: float) -> None:
         for observer in self._observers:

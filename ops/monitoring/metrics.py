@@ -60,6 +60,8 @@ def _says_more(step: Step) -> bool:
 
 
 class Metrics(Observer):
+    keeps_steps = False
+
     def __init__(self, policy: Policy, role: str, *, supervisor: bool = False) -> None:
         self._role, self._decides, self._stopwatch = role, role != "critic" and not supervisor, Stopwatch()
         self._agents: dict[str | None, str] = {None: ""}
@@ -80,7 +82,7 @@ class Metrics(Observer):
     def count(self, metric: Metric, *labels: str, by: float = 1) -> None:
         self._values[metric][labels] += by
 
-    def committed(self, seconds: float) -> None:
+    def committed(self, partition: int, steps: Sequence[Step], seconds: float) -> None:
         self._times[Metric.COMMIT_SECONDS][()].add(seconds)
 
     def decided(self, partition: int, steps: Sequence[Step]) -> list[WhenDurable]:

@@ -23,6 +23,8 @@ _MILLI = 1_000_000
 class Spans(Observer):
     """The agent's tracer decides what is sampled. Spans hold no arguments, facts or conversation, and no subject."""
 
+    keeps_steps = False
+
     def __init__(self, url: str) -> None:
         resource = Resource({"service.name": "secondpass"}).merge(OTELResourceDetector().detect())
         self._provider = TracerProvider(resource=resource)

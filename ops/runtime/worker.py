@@ -28,6 +28,8 @@ log = logging.getLogger(__name__)
 
 
 class _PolicyChanges(Observer):
+    keeps_steps = False
+
     def __init__(self) -> None:
         self.changed = asyncio.Event()
 

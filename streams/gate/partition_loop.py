@@ -63,6 +63,7 @@ class PartitionLoop:
         self._partition, self._offsets = core.settings.partition, outbox.offsets
         self.committed_offsets = dict(self._offsets)
         self._steps: list[Step] = []
+        self._kept: list[Step] = []
         self._notes: list[WhenDurable] = []
         self._driver = Driver(self._steps.append, core, stored=True)
         self._inbox = Inbox(context.critic, context.services, self._partition, core.settings.max_bytes)
@@ -204,6 +205,8 @@ class PartitionLoop:
             return
         self._outbox.add(steps)
         self._notes += self._context.observer.decided(self._partition, steps)
+        if self._context.observer.keeps_steps:
+            self._kept += steps
         self.core.pack()
         for step in steps:
             if step.brief:
@@ -245,11 +248,12 @@ class PartitionLoop:
                     await writer.begin(self._outbox.targets)
                 last, offsets, answers = self._closing, dict(self._offsets), self._inbox.applied
                 batch, notes, self._notes = self._outbox.cut(self.core.changes()), self._notes, []
+                steps, self._kept = self._kept, []
                 self._emptied()
                 await writer.commit(batch)
             self.committed_offsets = offsets
             self._inbox.committed(answers)
-            self._context.observer.committed(time.monotonic() - started)
+            self._context.observer.committed(self._partition, steps, time.monotonic() - started)
             for note in notes:
                 note()
 

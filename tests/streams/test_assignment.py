@@ -17,6 +17,7 @@ from secondpass.streams.kafka.topics import Topics
 from secondpass.streams.observer import Observer
 from secondpass.streams.service import Service
 from tests.support.data import contract
+from tests.support.kafka import produce
 
 
 def random_group(seed, most_partitions, most_members):
@@ -103,7 +104,10 @@ class Gate(Observer):
     def __init__(self, cluster, state_dir):
         rulebook = Rulebook.load(contract("refunds.yaml"))
         self.options = GateOptions(cluster, rulebook, Settings(), session_timeout=30, state_dir=state_dir)
-        self.taken = []
+        self.taken, self.durable = [], []
+
+    def committed(self, partition, steps, seconds):
+        self.durable += steps
 
     def took_over(self, partition, seconds):
         self.taken.append(partition)
@@ -144,3 +148,15 @@ async def test_a_rolling_restart_on_kafka_moves_each_partition_away_once_and_bac
     finally:
         await asyncio.gather(*(gate.stop() for gate in gates))
     assert sorted(partition for home in homes.values() for partition in home) == list(range(6))
+
+
+async def test_an_observer_written_for_the_first_release_is_given_each_committed_step(broker, prefix):
+    gate = Gate(Cluster(broker, Topics(prefix)), None)
+    await gate.start()
+    try:
+        produce(broker, f"{prefix}.proposed", [{"id": "a", "subject": "s", "action": "other", "arguments": {}}])
+        while not gate.durable:
+            await asyncio.sleep(0.02)
+    finally:
+        await gate.stop()
+    assert [(step.id, step.verdict.reason) for step in gate.durable] == [("a", "unknown_action")]
