@@ -22,10 +22,9 @@ from bench.latency import steady
 from bench.rig import ROUNDS, Rig, Row, model
 from bench.workloads import Workload, refund
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.ops.local import LocalKafka
-from secondpass.schemas.state import Table, identity
-from secondpass.streams.gate.restore import LOG_KEY, new_barrier
+from secondpass.schemas.state import GATE_KEY, LOG_KEY, Table, identity
+from secondpass.streams.gate.restore import new_barrier
 from secondpass.streams.kafka.reading import read
 from secondpass.streams.views.trail_ends import read_latest
 from tests.support import kafka

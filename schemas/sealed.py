@@ -13,7 +13,7 @@ import orjson
 
 from secondpass.schemas import wire
 from secondpass.schemas.key_tree import KEY_BYTES, LEAF_BYTES, KeyTree, derive
-from secondpass.schemas.state import Table, stand_in
+from secondpass.schemas.state import GATE_KEY, Table, stand_in
 
 MARK = b'{"sealed":"'
 HASH_FIELD, _PROOF_FIELD = b',"hash":"', b',"unsealed":"'
@@ -21,7 +21,7 @@ _HEAD, _NONCE = LEAF_BYTES + KEY_BYTES, bytes(12)
 ERASED_LEAF = bytes(LEAF_BYTES)
 
 _EXPIRING = {ord(table) for table in (Table.ENDED, Table.FLAGGED, Table.HISTORY, Table.UNFINISHED)}
-_CASE, _BODY, _EXPERIENCE, _GATE = ord(Table.CASE), ord(Table.BODY), ord(Table.EXPERIENCE), Table.META.key(b"gate")
+_CASE, _BODY, _EXPERIENCE = ord(Table.CASE), ord(Table.BODY), ord(Table.EXPERIENCE)
 
 
 def seal(keys: KeyTree, leaf: bytes, value: bytes, clear: dict[str, Any] | None = None) -> bytes:
@@ -64,7 +64,7 @@ def seal_state(keys: KeyTree, leaf_of: Callable[[str], bytes], key: bytes, value
     def seal_part(part: dict[str, Any]) -> object:
         if "subject" not in part:
             return part
-        clear = {name: part[name] for name in part if name != "note"} if key == _GATE else None
+        clear = {name: part[name] for name in part if name != "note"} if key == GATE_KEY else None
         return orjson.Fragment(seal(keys, leaf_of(part["subject"]), wire.dumps(part), clear))
 
     if key[0] in _EXPIRING:
@@ -74,14 +74,14 @@ def seal_state(keys: KeyTree, leaf_of: Callable[[str], bytes], key: bytes, value
     if key[0] in (_CASE, _BODY):
         clear = stand_in(orjson.loads(value).get) if key[0] == _CASE else None
         return seal(keys, leaf_of(orjson.loads(key[2:])[0]), value, clear)
-    if (key[0] == _EXPERIENCE or key == _GATE) and b'"subject":' in value:
+    if (key[0] == _EXPERIENCE or key == GATE_KEY) and b'"subject":' in value:
         return _each_part(key, value, seal_part)
     return value
 
 
 def is_sealed(key: bytes, value: bytes) -> bool:
     """Of a value of `.state`. It looks only where an agent's own fields cannot stand."""
-    if key[0] == _EXPERIENCE or key == _GATE:
+    if key[0] == _EXPERIENCE or key == GATE_KEY:
         return MARK in value
     return value.startswith(MARK, value.find(b",") + 1 if key[0] in _EXPIRING else 0)
 
@@ -92,7 +92,7 @@ def open_state(keys: KeyTree, key: bytes, value: bytes) -> bytes | None:
     def open_part(part: dict[str, Any]) -> object:
         if "sealed" in part and (opened := unseal(keys, wire.dumps(part))):
             return orjson.Fragment(opened)
-        return part if key == _GATE or "sealed" not in part else None
+        return part if key == GATE_KEY or "sealed" not in part else None
 
     if not is_sealed(key, value):
         return value
@@ -112,7 +112,7 @@ def open_rows(keys: KeyTree, rows: dict[bytes, bytes]) -> dict[bytes, bytes]:
 
 def _each_part(key: bytes, value: bytes, change: Callable[[dict[str, Any]], object]) -> bytes:
     row = orjson.loads(value)
-    parts = row["pauses"] if key == _GATE else row[1]["examples"]
+    parts = row["pauses"] if key == GATE_KEY else row[1]["examples"]
     parts[:] = filter(None, map(change, parts))
     return wire.dumps(row)
 

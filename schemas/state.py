@@ -34,7 +34,8 @@ class Table(StrEnum):
     in a shared limit, `partition.number/window`."""
     META = "m"
     """`m/gate` is `GateMeta`; `m/log` is `LogMeta`; `m/barrier` is unique, and starts each transaction.
-    `m/policy` is the `Policy` in force, and `m/previous_policy` the one before it."""
+    `m/policy` is the `Policy` in force, and `m/previous_policy` the one before it. `m/erased` is the time of the
+    latest erasure, on which a state directory compacts itself."""
     # The values of the rest are [forget_at, value].
     ENDED = "e"
     """`Ended`, as a list."""
@@ -66,6 +67,9 @@ class Table(StrEnum):
 
     def key(self, name: bytes) -> bytes:
         return self._prefix + name
+
+
+GATE_KEY, LOG_KEY, ERASED_KEY = Table.META.key(b"gate"), Table.META.key(b"log"), Table.META.key(b"erased")
 
 
 def identity(subject: str, id: str) -> bytes:

@@ -29,7 +29,7 @@ from secondpass.agents.engine.statistics import Statistics
 from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.expiring import ExpiringStore
-from secondpass.agents.store.state import GATE_KEY, State
+from secondpass.agents.store.state import State
 from secondpass.schemas import wire
 from secondpass.schemas.audit import (
     AuditRecord,
@@ -49,7 +49,7 @@ from secondpass.schemas.proposal import Collection, Proposal, Withdrawal
 from secondpass.schemas.questions import LookupAnswer, LookupRequest, PlaceAnswer, PlaceRequest
 from secondpass.schemas.resolution import Brake, Erasure, Resolution
 from secondpass.schemas.review import Brief, Opinion, Review
-from secondpass.schemas.state import Case, PastAction
+from secondpass.schemas.state import GATE_KEY, Case, PastAction
 from secondpass.schemas.verdict import Result, Verdict
 
 __all__ = ["Core", "Incompatible", "require_same_partitions"]

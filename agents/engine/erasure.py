@@ -15,7 +15,7 @@ from secondpass.schemas.base import Millis
 from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.questions import PlaceRequest
 from secondpass.schemas.resolution import Brake, Erasure
-from secondpass.schemas.state import CASE, Ended, Table, stand_in
+from secondpass.schemas.state import CASE, ERASED_KEY, Ended, Table, stand_in
 from secondpass.schemas.verdict import Reason
 
 _FOR_EVER = 2**53
@@ -126,4 +126,4 @@ def _forget(state: State, subject: str, generation: int) -> None:
             memory.put(key, row | {"examples": others}, forget_at)
     pauses = state.meta.pauses
     pauses[:] = [pause.model_copy(update={"note": None}) if pause.subject == subject else pause for pause in pauses]
-    state.changelog.put(Table.META.key(b"erased"), state.now)  # A state directory compacts itself on this.
+    state.changelog.put(ERASED_KEY, state.now)

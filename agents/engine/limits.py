@@ -4,7 +4,7 @@ A proposal that fits counts toward the limit while it is pending. One that does 
 arrival, as any attempt would. An executed action counts for one window from then.
 """
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from functools import lru_cache
 
 from secondpass.agents.rules.cel_functions import EXACT, exact
@@ -15,17 +15,14 @@ from secondpass.schemas.policy import format_duration
 from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Finding, Reason
 
-_PLACES = Table.PLACES.key(b"%d")
+holder: Callable[[int], Holder] = Table.PLACES.key(b"%d").__mod__
+"""By case number."""
 _cap = lru_cache(maxsize=1024, typed=True)(exact)
-
-
-def holder(number: int) -> Holder:
-    return _PLACES % number
 
 
 def breaches(state: State, number: int, claims: Sequence[Claim], queue: str) -> dict[str, Finding]:
     """By window, the limits that these claims would exceed in place of whatever the case holds already."""
-    found, own, kept_for = {}, _PLACES % number, state.meta.kept_for
+    found, own, kept_for = {}, holder(number), state.meta.kept_for
     for claim in claims:
         limit, window, _, key = claim
         used = state.limits.usage(window, own, state.now, kept_for[key] - limit.window, attempts=True)
@@ -47,12 +44,12 @@ def hold(state: State, number: int, claims: Sequence[Claim], breached: Container
         else (window, amount, None, True)
         for _, window, amount, key in claims
     ]
-    state.limits.hold(_PLACES % number, places)
+    state.limits.hold(holder(number), places)
 
 
 def spend(state: State, number: int, claims: Sequence[Claim]) -> None:
     places = [(window, amount, state.now + state.meta.kept_for[key], True) for _, window, amount, key in claims]
-    state.limits.hold(_PLACES % number, places)
+    state.limits.hold(holder(number), places)
 
 
 def exceeded(state: State, claim: Claim, used: Usage) -> str | None:

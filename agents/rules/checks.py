@@ -109,7 +109,7 @@ def _figures_of(action: CompiledAction, proposal: Proposal, *indexes: int) -> st
         # An edit that passes through a browser turns 98.0 into 98.
         if "args" in each and b".0" in (text := cost.as_json(each["args"])) and len(text) < 100_000:
             each["args"] = wire.whole_numbers(each["args"])
-    return wire.digest(read)[:12]
+    return _figures(read)
 
 
 def _evaluate(

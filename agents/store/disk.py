@@ -27,7 +27,7 @@ from secondpass.agents.store.database import GROUP_BYTES, IN_ORDER, ONE_GROUP, U
 from secondpass.agents.store.expiring import ExpiringStore, adjust
 from secondpass.agents.store.groups import FOREVER, NOT_EXPIRING, ZERO, Entry, Listing, Totals, describe
 from secondpass.schemas.base import Millis
-from secondpass.schemas.state import Table
+from secondpass.schemas.state import ERASED_KEY
 
 Change = tuple[bytes, bytes | None]
 
@@ -41,7 +41,6 @@ _MOST_TOTALS, _MEDIUM = 10_000, 500
 """Past so many groups' totals in memory, those of groups with fewer entries than this are dropped."""
 _LARGE, _MOST_COUNTED = 5000, 30_000
 """A group that gains so many entries among so many groups has its totals stored, so a restart need not add them up."""
-_ERASED_KEY = Table.META.key(b"erased")
 
 
 class StoreFailed(Exception):
@@ -121,7 +120,7 @@ class DiskStore(ExpiringStore):
                     self._groups.remove(listings)
             elif key[0] not in NOT_EXPIRING:
                 self._index(batch, key, self._before(key), stored)
-            elif key == _ERASED_KEY:
+            elif key == ERASED_KEY:
                 header.must_purge += 1
             if stored is None:
                 batch.delete(key)

@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 
 import orjson
 
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Settings, Split
 from secondpass.schemas.base import Millis
-from secondpass.schemas.state import CASE, GATE_META, Ended, GateMeta, Table
+from secondpass.schemas.state import CASE, GATE_KEY, GATE_META, Ended, GateMeta, Table
 
 Rows = dict[bytes, bytes]
 _BY_SUBJECT = (Table.CASE, Table.BODY, Table.ENDED, Table.ROUNDS, Table.FLAGGED, Table.HISTORY, Table.UNFINISHED)

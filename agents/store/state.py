@@ -16,10 +16,9 @@ from secondpass.schemas.audit import Settings
 from secondpass.schemas.base import Message, Millis, to_millis, to_time
 from secondpass.schemas.policy import Budget
 from secondpass.schemas.proposal import idempotency_key
-from secondpass.schemas.state import GATE_META, Ended, GateMeta, Rounds, Table, identity
+from secondpass.schemas.state import GATE_KEY, GATE_META, Ended, GateMeta, Rounds, Table, identity
 from secondpass.schemas.verdict import Verdict
 
-GATE_KEY = Table.META.key(b"gate")
 POLICY_KEY, PREVIOUS_POLICY_KEY = Table.META.key(b"policy"), Table.META.key(b"previous_policy")
 _CASE = ord(Table.CASE)
 _BUDGET_SLICES = 24

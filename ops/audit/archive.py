@@ -18,7 +18,6 @@ from typing import IO
 
 from aiokafka.admin import RecordsToDelete
 
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.ops.audit import checkpoint as files
 from secondpass.ops.audit.checkpoint import CHECKPOINT, RECORDS, STATE, BadArchive, Checkpoint, Mark, Run
 from secondpass.ops.audit.export import one_line
@@ -27,8 +26,7 @@ from secondpass.ops.audit.source import FileSource, open_topic
 from secondpass.ops.audit.verify import verify
 from secondpass.schemas import wire
 from secondpass.schemas.base import to_millis
-from secondpass.schemas.state import GATE_META, LogMeta
-from secondpass.streams.gate.restore import LOG_KEY
+from secondpass.schemas.state import GATE_KEY, GATE_META, LOG_KEY, LogMeta
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.reading import Reader, read
 

@@ -14,7 +14,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import AsJson, option
+from secondpass.ops.commands.options import AsJson, audit_key, option
 from secondpass.ops.commands.trail_options import (
     Archive,
     Checkpoint,
@@ -152,7 +152,7 @@ def archive(
     """
     from secondpass.ops.audit import archive as archiving
 
-    run, records = asyncio.run(archiving.archive(cluster, folder, key := _key()))
+    run, records = asyncio.run(archiving.archive(cluster, folder, key := audit_key()))
     say(f"Records archived: {records:,}. The checkpoint is {run.folder / 'checkpoint'}. Its heads:")
     for end in run.checkpoint.heads:
         say(f"  {end.partition}:{end.seq}:{end.hash}")
@@ -165,17 +165,13 @@ def archive(
         say(f"Archived records from before {delete_before.isoformat(timespec='seconds')} are deleted from Kafka.")
 
 
-def _key() -> bytes | None:
-    return os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None
-
-
 def _signed(place: "Cluster | Path | Archived", public_key: str | None) -> "Cluster | Path | Archived":
     """An archive's checkpoints must then have that key's signature, or else the audit key's."""
     from secondpass.ops.audit.checkpoint import public_key_of
     from secondpass.ops.audit.source import Archived
 
     if isinstance(place, Archived):
-        return place._replace(public_key=public_key.strip().lower() if public_key else public_key_of(_key()))
+        return place._replace(public_key=public_key.strip().lower() if public_key else public_key_of(audit_key()))
     if public_key:
         raise Failure("--public-key checks only an archive. An export, or the topic, needs SECONDPASS_AUDIT_KEY.")
     return place
@@ -212,7 +208,7 @@ def verify(
     from secondpass.ops.audit.verify_place import verify_place
 
     place = _signed(place_of(cluster, file, archive, checkpoint), public_key)
-    result = asyncio.run(verify_place(place, _key(), [_anchor(text) for text in anchor or ()]))
+    result = asyncio.run(verify_place(place, audit_key(), [_anchor(text) for text in anchor or ()]))
     if as_json:
         print_json(result)
     elif result.whole:

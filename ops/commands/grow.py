@@ -1,6 +1,5 @@
 """`secondpass grow`: moves a gate to more partitions."""
 
-import os
 from dataclasses import replace
 from typing import Annotated
 
@@ -8,6 +7,7 @@ import typer
 
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.groups import with_options
+from secondpass.ops.commands.options import audit_key
 from secondpass.ops.terminal.failure import Failure
 from secondpass.ops.terminal.output import say
 
@@ -33,7 +33,7 @@ def grow(
 
     cluster = replace(cluster, topics=replace(cluster.topics, shadow=shadow))
     try:
-        asyncio.run(Growth(cluster, os.fsencode(os.getenv("SECONDPASS_AUDIT_KEY", "")) or None, say).run(partitions))
+        asyncio.run(Growth(cluster, audit_key(), say).run(partitions))
     except (KafkaError, TimeoutError) as error:
         cause = str(error) or "no answer in time"
         raise Failure(f"Kafka: {cause}. Run this again with no worker up, and the gate's rights and Alter.") from None

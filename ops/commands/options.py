@@ -1,5 +1,6 @@
 """What any command's options are made of."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +11,11 @@ def option(name: str, help: str, *flags: str, of: str = "", panel: str | None = 
     """The flag `--some-name`, with the variable SECONDPASS_SOME_NAME, or SECONDPASS_SERVE_SOME_NAME `of` serve."""
     variable = "_".join(filter(None, ("secondpass", of, name))).upper().replace("-", "_")
     return typer.Option(f"--{name}", *flags, envvar=variable, help=help, rich_help_panel=panel, **more)
+
+
+def audit_key() -> bytes | None:
+    """It has no flag, which other users of the machine could read."""
+    return os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None
 
 
 def seconds(duration: str, flag: str) -> float:

@@ -16,7 +16,7 @@ from secondpass.agents.lookups import Services
 from secondpass.ops.commands.cluster_options import Cluster, cluster_options
 from secondpass.ops.commands.critic_options import critic_options
 from secondpass.ops.commands.groups import with_options
-from secondpass.ops.commands.options import PolicyFile, address, seconds
+from secondpass.ops.commands.options import PolicyFile, address, audit_key, seconds
 from secondpass.ops.commands.service_options import service_options
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy import Policy
@@ -152,7 +152,7 @@ def run(
         policy_file=policy,
         state_dir=_usable(state_dir) if state_dir and role != "critic" else None,
         require=require,
-        audit_key=os.fsencode(os.environ.get("SECONDPASS_AUDIT_KEY", "")) or None,
+        audit_key=audit_key(),
     )
     monitor_at = address(monitor, "--monitor") if monitor else None
     worker = Worker(options, critic, role, partitions, replication, monitor_at, traces_url, webhooks)

@@ -18,14 +18,13 @@ from secondpass.agents.engine.audit_trail import HASH_FIELD, seal
 from secondpass.agents.engine.core import Incompatible
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.store.division import Rows, divide, freeze, meta_of
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Split
 from secondpass.schemas.base import wall_clock
-from secondpass.schemas.state import LogMeta, Table
+from secondpass.schemas.state import GATE_KEY, LOG_KEY, LogMeta, Table
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.outbox import Outbox
-from secondpass.streams.gate.restore import LOG_KEY, restore
+from secondpass.streams.gate.restore import restore
 from secondpass.streams.kafka.cluster import Cluster, running
 from secondpass.streams.kafka.reading import read
 from secondpass.streams.kafka.topics import partition_of

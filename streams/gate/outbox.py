@@ -7,9 +7,9 @@ from secondpass.agents.engine.events import Event, Step
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Split
 from secondpass.schemas.resolution import Alarm, Brake, Erasure, Receipt
-from secondpass.schemas.state import LogMeta
+from secondpass.schemas.state import LOG_KEY, LogMeta
 from secondpass.streams.gate.inputs import rerouting_headers
-from secondpass.streams.gate.restore import LOG_KEY, new_barrier
+from secondpass.streams.gate.restore import new_barrier
 from secondpass.streams.gate.sealing import Sealer, all_erased
 from secondpass.streams.kafka.topics import partition_of
 from secondpass.streams.kafka.transactions import Batch

@@ -16,10 +16,9 @@ from secondpass.agents.engine.configuration import require_full_windows
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas.audit import Pushed
 from secondpass.schemas.sealed import open_rows, open_state
-from secondpass.schemas.state import LogMeta
+from secondpass.schemas.state import GATE_KEY, LOG_KEY, LogMeta
 from secondpass.streams.admin import provision
 from secondpass.streams.gate.clock import Clock
 from secondpass.streams.gate.options import GateOptions
@@ -27,7 +26,7 @@ from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
 from secondpass.streams.gate.policies import Change, Policies
 from secondpass.streams.gate.pushes import next_push, receipt
-from secondpass.streams.gate.restore import LOG_KEY, give_back_memory, restore
+from secondpass.streams.gate.restore import give_back_memory, restore
 from secondpass.streams.gate.sealing import Sealer, was_erasable
 from secondpass.streams.gate.state_dir import open_store
 from secondpass.streams.kafka.fetcher import PartitionFetcher, open_fetchers

@@ -13,13 +13,12 @@ from aiokafka.errors import KafkaError
 from secondpass.agents.engine.core import Incompatible
 from secondpass.agents.store.disk import Change, DiskStore
 from secondpass.schemas import wire
-from secondpass.schemas.state import Table
+from secondpass.schemas.state import LOG_KEY, Table
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.reading import Reader, read
 from secondpass.streams.kafka.transactions import Batch, Writer
 from secondpass.streams.views.trail_ends import read_latest
 
-LOG_KEY = Table.META.key(b"log")
 _BARRIER_KEY = Table.META.key(b"barrier")
 _STALLED = 30
 _AT_ONCE, _AT_MOST = 2000, 10_000

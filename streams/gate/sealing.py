@@ -7,12 +7,11 @@ import orjson
 
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Step
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.schemas import sealed, wire
 from secondpass.schemas.base import to_time
 from secondpass.schemas.key_tree import KeyTree
 from secondpass.schemas.policy import Policy, format_duration
-from secondpass.schemas.state import GATE_META
+from secondpass.schemas.state import GATE_KEY, GATE_META
 from secondpass.schemas.verdict import ALL_ERASED, Verdict
 from secondpass.streams.admin import provision
 from secondpass.streams.kafka.cluster import Cluster, running

@@ -2,23 +2,21 @@
 
 from pydantic import ValidationError
 
-from secondpass.schemas.state import GATE_META, GateMeta, LogMeta, Table
+from secondpass.schemas.state import GATE_KEY, GATE_META, LOG_KEY, GateMeta, LogMeta
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.reading import read
-
-_KEY = Table.META.key(b"log")
 
 
 async def read_trail_ends(cluster: Cluster) -> dict[int, LogMeta]:
     """By partition, the last that was committed. A partition with no readable one is left out."""
     return {
-        partition: end for partition, value in (await read_latest(cluster, _KEY)).items() if (end := _parsed(value))
+        partition: end for partition, value in (await read_latest(cluster, LOG_KEY)).items() if (end := _parsed(value))
     }
 
 
 async def read_gate_metas(cluster: Cluster) -> dict[int, GateMeta]:
     """By partition. One that no gate has run is left out."""
-    found = await read_latest(cluster, Table.META.key(b"gate"))
+    found = await read_latest(cluster, GATE_KEY)
     return {partition: GATE_META.validate_json(value) for partition, value in found.items() if value}
 
 

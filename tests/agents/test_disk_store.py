@@ -16,10 +16,9 @@ from secondpass.agents.store.disk import DiskStore, StoreFailed
 from secondpass.agents.store.expiring import ExpiringStore
 from secondpass.agents.store.history import History
 from secondpass.agents.store.limits import Limits, Place
-from secondpass.agents.store.state import GATE_KEY
 from secondpass.ops.monitoring.metrics import Metrics
 from secondpass.schemas.audit import Origin, Settings
-from secondpass.schemas.state import GATE_META, PastAction
+from secondpass.schemas.state import GATE_KEY, GATE_META, PastAction
 from tests.agents.simulation import cluster, world
 from tests.support.core import START, policy, seeds
 

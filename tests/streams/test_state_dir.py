@@ -15,9 +15,10 @@ import pytest
 
 from secondpass.agents.store.disk import DiskStore, StoreFailed
 from secondpass.ops.local import LocalKafka
+from secondpass.schemas.state import LOG_KEY
 from secondpass.streams.gate import restore as restoring
 from secondpass.streams.gate import state_dir
-from secondpass.streams.gate.restore import LOG_KEY, new_barrier, restore
+from secondpass.streams.gate.restore import new_barrier, restore
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics
 from secondpass.streams.kafka.transactions import Batch, fence
