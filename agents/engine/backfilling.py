@@ -59,7 +59,9 @@ class EarlierActions:
         self._since = {key: now - windows[key] for key in keys}
         self.since = min(self._since.values())
         self.read_from = self.since - max(queue.expires_after for queue in policy.queues.values()) - policy.max_age
-        """An action that ended within a window may have been proposed this early."""
+        """Most actions that ended within a window were proposed since. An outage or an older policy allows earlier."""
+        self.unread = False
+        """One ended whose proposal was not among the records that were followed."""
         self.seq = 0
         self.uncounted = 0
         """Executions that a window should count, and whose amount or key cannot be worked out."""
@@ -119,6 +121,7 @@ class EarlierActions:
             subject, id = verdict.subject, verdict.id
             self._ended.append(EarlierAction(subject=subject, id=id, number=number, at=at, erased_from=sorted(lost)))
             return
+        self.unread |= given is None and bool(action and verdict.id[0] != "@" and (counted or HISTORY in wanted))
         if given is None or not (counted or HISTORY in wanted):
             self.uncounted += given is None and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
             return

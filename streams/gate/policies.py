@@ -116,12 +116,20 @@ class Policies:
         def is_ours(subject: str) -> bool:
             return not splits or partition_of(subject, splits[-1].partitions) == partition
 
-        if earlier is None or earlier.keys != keys:
-            earlier, offset = EarlierActions(rulebook, keys, wall_clock()), None
+        async def read_anew(*, from_the_start: bool) -> tuple[EarlierActions, int]:
+            earlier = EarlierActions(rulebook, keys, wall_clock())
+            earlier.read_from = 0 if from_the_start else earlier.read_from
             for parent in sorted({split.parent for split in splits} - {partition}):
                 await self._read_trail(earlier, parent, is_ours, None, None)
                 earlier.seq = 0
-        offset = await self._read_trail(earlier, partition, is_ours, offset, until_seq)
+            return earlier, await self._read_trail(earlier, partition, is_ours, None, until_seq)
+
+        if earlier is None or earlier.keys != keys:
+            earlier, offset = await read_anew(from_the_start=False)
+        else:
+            offset = await self._read_trail(earlier, partition, is_ours, offset, until_seq)
+        if earlier.unread and earlier.read_from > 0:
+            earlier, offset = await read_anew(from_the_start=True)
         if until_seq is None:
             self._scans[name] = earlier, offset
             asyncio.get_running_loop().call_later(_SCAN_KEPT, self._scans.pop, name, None)

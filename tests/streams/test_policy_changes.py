@@ -6,7 +6,15 @@ from collections import Counter
 
 import pytest
 
-from tests.support.kafka import Reader, delete_records, produce, read_all
+from secondpass.schemas.audit import AuditRecord, Settings
+from secondpass.schemas.base import to_millis
+from secondpass.streams.gate import policies
+from secondpass.streams.gate.options import GateOptions
+from secondpass.streams.kafka.cluster import Cluster
+from secondpass.streams.kafka.topics import Topics
+from secondpass.streams.observer import Observer
+from tests.support.core import HOUR, Gate, policy
+from tests.support.kafka import Reader, Writer, create_topics, delete_records, produce, read_all
 from tests.support.processes import run_cli, wait_for
 from tests.support.service import service, start_service
 
@@ -105,3 +113,24 @@ def test_a_limit_whose_whole_past_was_deleted_is_refused_and_if_accepted_stalls_
         assert "--accept-empty-windows" in gate.cli(*push).stderr
         assert gate.cli(*push, "--accept-empty-windows").returncode == 0
         assert gate.pay(1000, 1) == Counter(rules_passed=1, limit=1)
+
+
+async def test_a_new_limit_counts_an_action_that_waited_longer_than_the_new_policy_allows(broker, prefix, monkeypatch):
+    def with_queue(expires_after, **action):
+        return policy({"queues": {"general": {"sla": "1h", "expires_after": expires_after}}}, critic="none", **action)
+
+    live = Gate(with_queue("30d", rules=[{"id": "large", "when": "args.amount > 50"}]))
+    live.propose("a", 100)
+    live.wait(100 * HOUR)
+    live.resolve("a", "approve")
+    create_topics(broker, f"{prefix}.audit")
+    with Writer(broker) as writer:
+        for line in live.audit:
+            writer.send(f"{prefix}.audit", line, timestamp_ms=to_millis(AuditRecord.model_validate_json(line).at))
+    monkeypatch.setattr(policies, "wall_clock", lambda: live.now)
+    capped = with_queue("2h", limits=[{"id": "cap", "window": "1h", "sum": "args.amount", "max_sum": 1000}])
+    [limit] = next(iter(capped.actions.values())).limits
+    options = GateOptions(Cluster(broker, Topics(prefix)), capped, Settings())
+    earlier = await policies.Policies(options, Observer()).earlier_actions(capped, 0, [], [limit.key])
+    [[action]] = (backfill.actions for backfill in earlier.backfills(10_000))
+    assert (earlier.uncounted, [place.amount for place in action.places]) == (0, ["100"])
