@@ -1,6 +1,7 @@
 """Checks each partition's hash chain, and names what is wrong with it."""
 
 import hmac
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from secondpass.ops.audit.source import Entry, Source
 from secondpass.schemas import sealed
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Message
+from secondpass.schemas.resolution import Receipt
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.checkpoint import Run
@@ -44,6 +46,10 @@ START_GONE = ("cut_head", "unlinked")
 """The faults of a sound trail that is read from the middle."""
 _MOST_FAULTS = 1000
 _NO_SIGNED_HEADS = "An earlier version wrote the last records and signed no head, so a cut tail might not show."
+_STILL_SEALED = (
+    "Records of subjects with no erasure on record are still sealed: {:,}. They were read without the keys, or sealed "
+    "again to hide what they say."
+)
 
 
 @dataclass
@@ -111,6 +117,8 @@ class Verifier:
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
         self._count = self._left_out = 0
+        self._sealed: Counter[str | None] = Counter()
+        self._erased: set[str | None] = set()
 
     def check(self, entry: Entry) -> None:
         self._count += 1
@@ -131,6 +139,10 @@ class Verifier:
             chain.damaged += 1
         elif not (self._opening and self._opening.filters):
             self._link(chain, record, entry.where)
+        if record.sealed:
+            self._sealed[record.subject] += 1
+        elif record.event == "erasure" and isinstance(record.notice, Receipt) and record.notice.status == "applied":
+            self._erased.add(record.subject)
 
     def finish(self, closing: Closing | None) -> Verification:
         if self._opening and self._opening.alteration:
@@ -145,6 +157,10 @@ class Verifier:
                 self._fault("empty")
         if self._opening and (closing is None or closing.records != self._count):
             self._fault("incomplete")
+        caveats = [_NO_SIGNED_HEADS] if self._key and not all(c.signs_heads for c in self._chains.values()) else []
+        # One with no subject is a pause's or a backfill's, and nothing in the clear says whose it is.
+        if hidden := sum(count for subject, count in self._sealed.items() if subject and subject not in self._erased):
+            caveats.append(_STILL_SEALED.format(hidden))
         return Verification(
             whole=not self._faults,
             records=self._count,
@@ -152,7 +168,7 @@ class Verifier:
             heads=[TrailEnd(partition=at, seq=c.seq, hash=c.hash) for at, c in sorted(self._chains.items()) if c.seq],
             faults=self._faults,
             faults_left_out=self._left_out,
-            caveats=[_NO_SIGNED_HEADS] if self._key and not all(c.signs_heads for c in self._chains.values()) else [],
+            caveats=caveats,
         )
 
     def _flaw(self, raw: bytes, record: AuditRecord) -> str | None:

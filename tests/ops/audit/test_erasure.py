@@ -321,6 +321,17 @@ async def test_an_export_cannot_put_the_clear_fields_in_place_of_the_opened_ones
     assert await faults_in([*records, forged]) == {"changed"}
 
 
+async def test_a_record_that_is_sealed_again_to_hide_it_does_not_pass_for_an_erased_one():
+    gate = ErasableGate()
+    gate.decide("a"), gate.decide("b", subject="other")
+    gate.erase()
+    records = gate.opened()
+    assert (await verify(source(records))).caveats == []
+    records[3] = sealed.as_stored(records[3])
+    [caveat] = (await verify(source(records))).caveats
+    assert "no erasure on record are still sealed: 1." in caveat
+
+
 class SealingPartition(cluster.Partition):
     def start(self):
         self.settings = self.settings.model_copy(update={"erasable": True})
