@@ -122,7 +122,7 @@ async def test_a_new_limit_counts_an_action_that_waited_longer_than_the_new_poli
     live = Gate(with_queue("30d", rules=[{"id": "large", "when": "args.amount > 50"}]))
     live.propose("a", 100)
     live.wait(100 * HOUR)
-    live.resolve("a", "approve")
+    live.resolve("approve")
     create_topics(broker, f"{prefix}.audit")
     with Writer(broker) as writer:
         for line in live.audit:

@@ -34,7 +34,7 @@ FAST_CLEANING = {
 }
 
 # librdkafka reports a refused batch as delivered if the one behind it succeeds. That can happen whenever the leader
-# changes while it knows nothing of the producer, which is new or has expired (confluent-kafka-go, issue 921).
+# changes while it knows nothing of the producer, which is new or has expired.
 ONE_IN_FLIGHT = {"max.in.flight": 1}
 
 _LARGEST_RECORD = 16 * 2**20

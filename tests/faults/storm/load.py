@@ -8,6 +8,8 @@ from collections import Counter
 import orjson
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
+from tests.support.kafka import ONE_IN_FLIGHT
+
 _ACTIONS = ["credit"] * 79 + ["refund"] * 9 + ["payout"] * 6 + ["voucher"] * 4 + ["coupon"] * 2
 _AMOUNTS = [20, 20, 50, 50, 50, 90, 90, 90, 140, 180, 240, 280]
 _SECONDS_AHEAD = 8
@@ -39,7 +41,7 @@ class Load(threading.Thread):
         self._draw, self._stopping = random.Random(seed), False
         connection = {"bootstrap.servers": broker, "log_level": 0}
         patient = {"enable.idempotence": True, "message.timeout.ms": 0, "delivery.report.only.error": True}
-        self._producer = Producer(connection | patient | {"partitioner": "murmur2", "linger.ms": 20})
+        self._producer = Producer(connection | patient | ONE_IN_FLIGHT | {"partitioner": "murmur2", "linger.ms": 20})
         reading = {"group.id": "load", "isolation.level": "read_committed", "enable.auto.commit": False}
         self._consumer = Consumer(connection | reading | {"fetch.wait.max.ms": 100, "fetch.min.bytes": 50_000})
         self.sent = self.allowed = self.calls = self.slowest = 0
