@@ -70,14 +70,16 @@ async def test_a_call_made_after_an_approval_is_not_told_of_the_escalation_by_a_
         await client.propose(asked)
         late = await client.propose(asked)
         fake.approve(late)
-        fake.down = True
+        send = fake.send
+
+        async def after_the_late_reply(*message):
+            client._exchanges.deliver(late.model_dump())
+            return await send(*message)
+
+        fake.send = after_the_late_reply
         collect = how == "collect"
         call = client.collect("ann", asked["id"]) if collect else client.propose(asked, peek=how == "peek")
-        waiting = asyncio.create_task(call)
-        await eventually(lambda: client._exchanges._open)
-        client._exchanges.deliver(late.model_dump())
-        fake.down = False
-        assert (await waiting).outcome == "execute"
+        assert (await call).outcome == "execute"
 
 
 def test_a_timeout_is_unknown_and_carries_the_id(gate, fake):
