@@ -24,7 +24,7 @@ from tests.support.service import READY, start_service
 PARTITIONS = 4
 ROUNDS = 3
 """A shared machine's speed drifts, so each ratio is taken so many times, and the median round is reported."""
-PRODUCER = {"partitioner": "murmur2_random", "linger.ms": 0, "socket.nagle.disable": True}
+PRODUCER = {"partitioner": "murmur2_random", "linger.ms": 0, "socket.nagle.disable": True, "max.in.flight": 5}
 
 
 @dataclass(frozen=True)

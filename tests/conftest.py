@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 import tempfile
@@ -63,6 +64,12 @@ def pytest_collection_modifyitems(items):
         if item.nodeid.startswith(_QUICK) and not {"kafka", "slow"} & {mark.name for mark in item.iter_markers()}:
             item.add_marker(pytest.mark.quick)
     items.sort(key=lambda item: not item.nodeid.startswith(_SLOW))
+
+
+def pytest_collection_finish():
+    """Every full collection would otherwise walk all the agent frameworks that the tests have imported."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

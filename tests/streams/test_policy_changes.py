@@ -123,7 +123,8 @@ async def test_a_new_limit_counts_an_action_that_waited_longer_than_the_new_poli
     live.propose("a", 100)
     live.wait(100 * HOUR)
     live.resolve("approve")
-    create_topics(broker, f"{prefix}.audit")
+    any_time = {"message.timestamp.after.max.ms": 2**63 - 1, "retention.ms": -1}
+    create_topics(broker, f"{prefix}.audit", settings=any_time)
     with Writer(broker) as writer:
         for line in live.audit:
             writer.send(f"{prefix}.audit", line, timestamp_ms=to_millis(AuditRecord.model_validate_json(line).at))

@@ -5,6 +5,7 @@ its own arguments, environment, directory, files, signals and exit code. The doc
 """
 
 import atexit
+import gc
 import multiprocessing
 import os
 import runpy
@@ -56,6 +57,7 @@ class Forked:
 
 
 def _run(arguments, env, cwd, streams):
+    gc.freeze()  # A collection would touch, and so copy, every page that the parent filled.
     os.setsid()
     os.chdir(cwd)
     os.environ.clear()
