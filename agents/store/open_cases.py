@@ -17,6 +17,8 @@ PHASES = ("waiting", "reviewing", "escalated")
 Escalation = tuple[str | None, bool, Millis]
 """A case's queue, whether its SLA is breached, and when it first escalated."""
 _CASE, _BODY = Table.CASE.key(b""), Table.BODY.key(b"")
+_SHORT_LINES = 256 * 1024
+"""Bytes of waiting proposals, up to which they stay parsed for their turn."""
 
 
 class OpenCases:
@@ -153,13 +155,13 @@ class OpenCases:
             if len(self._timers) > 2 * len(self._armed) + 10_000:
                 self._timers = [timer for timer in self._timers if self._armed.get(timer[1]) == timer[0]]
                 heapify(self._timers)
-        # It may wait for hours, and its bytes are several times smaller.
-        if case.phase != "reviewing" and (case.inquiry is None or case.in_line):
-            self._parsed.pop(number, None)
-            self.inspections.pop(number, None)
         self._move(case, case.phase)
         if case.line or self.lines.known:
             self.lines.place(case, len(self._bodies.get(number, b"")))
+        soon = self.lines.waiting_bytes <= _SHORT_LINES if case.in_line else case.inquiry is not None
+        if case.phase != "reviewing" and not soon:  # It may wait for hours, and its bytes are several times smaller.
+            self._parsed.pop(number, None)
+            self.inspections.pop(number, None)
 
     def _move(self, case: Case, phase: str | None) -> None:
         number, subject = case.number, case.subject

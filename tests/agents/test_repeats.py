@@ -6,6 +6,7 @@ import pytest
 
 from secondpass.agents.engine import outcomes, pipeline, resolutions
 from secondpass.agents.engine.events import Event, read_record
+from secondpass.agents.rules import checks
 from secondpass.schemas import wire
 from secondpass.schemas.audit import Capacity, Origin
 from secondpass.streams.gate.inputs import mark_superseded
@@ -85,6 +86,17 @@ def test_cases_wait_for_the_critic_in_order_with_no_deadline_running_while_the_r
         "execute",
         list("abc"),
     )
+
+
+@pytest.mark.parametrize(("padding", "checked"), [(0, 1), (300_000, 2)])
+def test_only_a_short_line_keeps_its_cases_checked_for_their_turn(padding, checked, monkeypatch):
+    gate, inspect, seen = Gate(), checks.inspect, []
+    monkeypatch.setattr(checks, "inspect", lambda *given: seen.append(given[1].id) or inspect(*given))
+    gate.apply(Event.of(Capacity(reviews=1)))
+    gate.propose("a", subject="a")
+    gate.propose("b", subject="b", metadata={"padding": "x" * padding})
+    assert [gate.hear(id).outcome for id in "ab"] == ["execute"] * 2
+    assert seen.count("b") == checked
 
 
 def broken(*_, **__):
