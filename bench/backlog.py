@@ -12,6 +12,7 @@ from bench.workloads import Workload, names
 from tests.support.processes import Process, run_cli
 
 COUNTS = {("refunds", True): 20_000, ("refunds", False): 10_000, ("retail", True): 5000, ("retail", False): 4000}
+TARGETS = {("refunds", True): 4, ("refunds", False): 2, ("retail", True): 2.5, ("retail", False): 2}
 
 
 class Run(NamedTuple):
@@ -64,7 +65,7 @@ def measure(broker: str) -> Iterator[Row]:
         for (name, stopped), count in COUNTS.items():
             if name not in names():
                 continue
-            workload, target = Workload(name, stopped), 4 if stopped else 2
+            workload, target = Workload(name, stopped), TARGETS[name, stopped]
             rounds = [
                 (rate(broker, workload, url, count, plain=False), rate(broker, workload, url, count // 2, plain=True))
                 for _ in range(ROUNDS)

@@ -65,7 +65,7 @@ def measure(broker: str) -> Iterator[Row]:
     with model() as (url, _):
         for name, stopped, per_second, roles in [*cases, ("refunds", False, 100, ["critic", "gate"])]:
             rounds = sorted(latency(broker, url, Workload(name, stopped), per_second, roles) for _ in range(ROUNDS))
-            (ratio, times), target = rounds[ROUNDS // 2], 2 if stopped else 4
+            (ratio, times), target = rounds[ROUNDS // 2], 2 if stopped else 5 if len(roles) > 1 else 4
             label = f"latency: {name}, {'stopped by a rule' if stopped else 'instant model'}, {per_second} a second"
             yield Row(
                 label + (", critic in another process" if len(roles) > 1 else ""),

@@ -31,6 +31,7 @@ def erase(
         raise Failure(str(error)) from None
     say(f"The key of {subject!r} is destroyed, and what was sealed under it cannot be read.")
     say("Its name and ids stay. The topics that are not sealed keep its data until their retention ends.")
+    say("Exports, and archived records from before --erasable, keep it until you delete them.")
     if unsealed:
         remark(
             f"NOT all is erased: {unsealed:,} of its records on .audit and .parked were written before --erasable, "

@@ -6,6 +6,12 @@ from contextlib import ExitStack, suppress
 
 from secondpass.ops.local import LocalKafka
 
+# It would log several lines for each of thousands of partitions. The one logger left says when it is ready.
+_QUIET = (
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
+)
+
 
 class SharedBroker:
     """Tells whoever connects to `port` the broker's address, or why there is none."""
@@ -29,7 +35,7 @@ class SharedBroker:
 
     def _start(self):
         try:
-            return self._stack.enter_context(LocalKafka(heap_mb=2048)).address
+            return self._stack.enter_context(LocalKafka(heap_mb=2048, jvm_options=_QUIET)).address
         except Exception as error:
             return f"!{error}"
 
