@@ -106,9 +106,12 @@ def _latest(state: State, subject: str) -> tuple[int, str | None]:
 def _forget(state: State, subject: str, generation: int) -> None:
     """Its ids and its places in limits stay until they expire. A row with no `content` answers whatever is sent."""
     memory, own = state.memory, orjson.dumps([subject])[:-1] + b","
+    deleted = (Table.HISTORY, Table.FLAGGED, Table.UNFINISHED)
+    state.finding_counts.save()
+    found = list(memory.items(Table.EXPERIENCE.key(b""), *(table.key(own) for table in (Table.ENDED, *deleted))))
 
-    def rows(table: Table, prefix: bytes = own) -> list[tuple[bytes, list[Any]]]:
-        return [(key, orjson.loads(stored)) for key, stored in memory.items(table.key(prefix))]
+    def rows(table: Table) -> list[tuple[bytes, list[Any]]]:
+        return [(key, orjson.loads(stored)) for key, stored in found if key[0] == ord(table)]
 
     for key, (forget_at, row) in rows(Table.ENDED):
         rest = {name: value for name, value in Ended(*row).rest.items() if name in _NOT_PERSONAL}
@@ -116,11 +119,10 @@ def _forget(state: State, subject: str, generation: int) -> None:
         memory.put(key, tuple(Ended(*row)._replace(content=None, digest="", rest=rest)), forget_at)
     for _, (forget_at, action) in rows(Table.HISTORY):
         lose_history(state, subject, action["at"], forget_at)
-    for table in (Table.HISTORY, Table.FLAGGED, Table.UNFINISHED):
+    for table in deleted:
         for key, _ in rows(table):
             memory.delete(key)
-    state.finding_counts.save()
-    for key, (forget_at, row) in rows(Table.EXPERIENCE, b""):
+    for key, (forget_at, row) in rows(Table.EXPERIENCE):
         others = [example for example in row["examples"] if example.get("subject", subject) != subject]
         if others != row["examples"]:
             memory.put(key, row | {"examples": others}, forget_at)

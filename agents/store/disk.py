@@ -93,10 +93,11 @@ class DiskStore(ExpiringStore):
     def read(self, key: bytes) -> bytes | None:
         return self._values.get(key) if key in self._values else self._opened(key, self._before(key))
 
-    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        saved = ((key, self._opened(key, value)) for key, value in self._records(prefix) if key not in self._values)
+    def items(self, *prefixes: bytes) -> Iterator[tuple[bytes, bytes]]:
+        records = chain.from_iterable(map(self._records, prefixes))
+        saved = ((key, self._opened(key, value)) for key, value in records if key not in self._values)
         expiring = ((key, value) for key, value in saved if value and key[0] not in NOT_EXPIRING)
-        return iter([*super().items(prefix), *expiring])
+        return iter([*super().items(*prefixes), *expiring])
 
     def entries(self, group: str, after: Millis = -1, *, reverse: bool = False) -> Iterator[Entry]:
         saved = (entry for entry in self._listed(group, after, reverse) if entry[2] not in self._values)

@@ -76,9 +76,9 @@ class ExpiringStore:
         if forget_at < filed_for:
             self._file(key, forget_at)
 
-    def items(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """In no set order, and expired or not. In memory this walks every key."""
-        return iter([(key, value) for key, value in self._values.items() if value and key.startswith(prefix)])
+    def items(self, *prefixes: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """In no set order, and expired or not. In memory this walks every key, so ask for all at once."""
+        return iter([(key, value) for key, value in self._values.items() if key.startswith(prefixes) and value])
 
     def entries(self, group: str, after: Millis = -1, *, reverse: bool = False) -> Iterator[Entry]:
         """Those that last beyond `after`, soonest to expire first. Change nothing while reading them."""
