@@ -20,6 +20,8 @@ from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Verdict
 
 _MOST_BYTES = 256 * 1024
+_NO_EFFECT = ("A repeat", "Ignored")
+"""How a record's note begins if its input changed no case. Not every repeat has a verdict to say so."""
 
 
 def apply(state: State, step: Step, backfill: Backfill) -> None:
@@ -62,6 +64,8 @@ class EarlierActions:
         """Most actions that ended within a window were proposed since. An outage or an older policy allows earlier."""
         self.unread = False
         """One ended whose proposal was not among the records that were followed."""
+        self.skipped = False
+        """The trail has records before `read_from`."""
         self.seq = 0
         self.uncounted = 0
         """Executions that a window should count, and whose amount or key cannot be worked out."""
@@ -76,8 +80,10 @@ class EarlierActions:
     def follow(self, record: dict[str, Any]) -> None:
         self.seq, given, said = record["seq"], record.get("input"), record.get("verdict")
         key = record.get("subject", ""), record.get("id", "")
-        if record["event"] == "proposal" and given and given["id"] == key[1] and not (said and said["repeat"]):
-            self._open.setdefault(key, given)
+        if record.get("note", "").startswith(_NO_EFFECT):
+            return
+        if record["event"] in ("proposal", "unreadable") and given and given.get("id") == key[1]:
+            self._open.setdefault(key, given if record["event"] == "proposal" else {})
         elif record["event"] == "lookup" and given and key in self._open and given["status"] == "found":
             self._open[key]["facts"] = (self._open[key].get("facts") or {}) | {given["name"]: given.get("value")}
         elif record["event"] == "policy" and given:
@@ -122,12 +128,15 @@ class EarlierActions:
             self._ended.append(EarlierAction(subject=subject, id=id, number=number, at=at, erased_from=sorted(lost)))
             return
         self.unread |= given is None and bool(action and verdict.id[0] != "@" and (counted or HISTORY in wanted))
-        if given is None or not (counted or HISTORY in wanted):
-            self.uncounted += given is None and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
+        if not given or not (counted or HISTORY in wanted):
+            self.uncounted += not given and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
             return
         given |= {} if verdict.arguments is None else {"arguments": verdict.arguments}
+        if not_found := {each.name for each in verdict.lookups or () if each.status != "found"}:
+            given["facts"] = {name: fact for name, fact in (given.get("facts") or {}).items() if name not in not_found}
         proposal = Proposal.model_validate(given)
-        claims = checks.inspect(self._rulebook, proposal, at).claims if counted else []
+        is_what_ran = counted and proposal.digest == verdict.digest
+        claims = checks.inspect(self._rulebook, proposal, at).claims if is_what_ran else []
         places = [
             EarlierPlace(
                 key=claim.key, window=claim.window, amount=str(claim.amount), shared=claim.limit.scope == "all"

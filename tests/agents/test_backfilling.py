@@ -6,7 +6,8 @@ import pytest
 
 from secondpass.agents.engine.backfilling import EarlierActions
 from secondpass.agents.engine.events import Event
-from tests.support.core import HOUR, MINUTE, Gate, policy, replay
+from secondpass.schemas.questions import LookupAnswer
+from tests.support.core import DAY, HOUR, MINUTE, Gate, policy, replay
 
 LARGE = [{"id": "large", "when": "args.amount > 100"}]
 
@@ -86,3 +87,53 @@ def test_a_failed_result_frees_a_backfilled_place(scope):
     switch(gate, capped(scope=scope))
     gate.report("failed", "recent")
     assert "total 50 " in gate.propose("next", 32).findings[0].claim
+
+
+LOOKED_UP = {"critic": "none", "executed_by": "caller", "lookups": {"order": {"service": "shop", "path": "/order"}}}
+
+
+def amounts(earlier):
+    return [place.amount for each in earlier.backfills(9999) for action in each.actions for place in action.places]
+
+
+def test_an_id_that_is_used_again_counts_as_itself_and_not_as_a_late_repeat_of_the_first():
+    gate = Gate(policy(**LOOKED_UP))
+    gate.propose("a", 1, caller="a" * 32, peek=True)
+    gate.look_up({"/order": {}})
+    gate.wait(HOUR)
+    assert gate.propose("a", 1, caller="b" * 32) is None, "its facts are looked up again"
+    gate.look_up({"/order": {}})
+    gate.wait(40 * DAY)
+    gate.propose("a", 900, caller="c" * 32)
+    gate.look_up({"/order": {}})
+    limit = {"id": "cap", "window": "1h", "sum": "args.amount", "max_sum": 1000}
+    assert amounts(switch(gate, policy(**LOOKED_UP, limits=[limit]))) == ["900"]
+
+
+def test_an_answer_that_the_gate_ignored_is_no_fact_for_a_new_limit():
+    reviewed = {"lookups": LOOKED_UP["lookups"]}
+    gate = Gate(policy(**reviewed))
+    gate.propose("a")
+    [request] = gate.lookups
+    gate.look_up({"/order": {"total": 900}})
+    gate.apply(Event.of(LookupAnswer.to(request, "found", value={"total": 1})))
+    assert gate.hear().outcome == "execute"
+    limit = {"id": "cap", "window": "1h", "sum": "facts.order.total", "max_sum": 1000}
+    assert amounts(switch(gate, policy(**reviewed, limits=[limit]))) == ["900"]
+
+
+def test_the_agents_own_word_does_not_stand_in_for_a_fact_that_was_not_found():
+    gate = Gate(policy(**LOOKED_UP))
+    gate.propose("a", facts={"order": {"total": 1}})
+    assert gate.look_up({}).verdict.outcome == "execute"
+    limit = {"id": "cap", "window": "1h", "sum": "facts.order.total", "max_sum": 1000}
+    earlier = switch(gate, policy(**LOOKED_UP, limits=[limit]))
+    assert (amounts(earlier), earlier.uncounted) == ([], 1)
+
+
+def test_a_case_that_was_too_large_to_keep_is_not_searched_for_further_back():
+    gate = Gate(policy(critic="none"), max_bytes=20_000)
+    assert gate.propose("a", metadata={"padding": "x" * 30_000}).reason == "too_large"
+    gate.withdraw("a")
+    earlier = switch(gate, policy({"history": {"window": "1h"}}, critic="none"))
+    assert (earlier.unread, earlier.uncounted) == (False, 0)
