@@ -19,7 +19,7 @@ from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.schemas.audit import Configuration, Split
-from secondpass.schemas.base import wall_clock
+from secondpass.schemas.base import Millis, wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.policy_file import read_policy
@@ -116,20 +116,20 @@ class Policies:
         def is_ours(subject: str) -> bool:
             return not splits or partition_of(subject, splits[-1].partitions) == partition
 
-        async def read_anew(*, from_the_start: bool) -> tuple[EarlierActions, int]:
+        async def read_anew(read_from: Millis | None = None) -> tuple[EarlierActions, int]:
             earlier = EarlierActions(rulebook, keys, wall_clock())
-            earlier.read_from = 0 if from_the_start else earlier.read_from
+            earlier.read_from = earlier.read_from if read_from is None else read_from
             for parent in sorted({split.parent for split in splits} - {partition}):
                 await self._read_trail(earlier, parent, is_ours, None, None)
                 earlier.seq = 0
             return earlier, await self._read_trail(earlier, partition, is_ours, None, until_seq)
 
         if earlier is None or earlier.keys != keys:
-            earlier, offset = await read_anew(from_the_start=False)
+            earlier, offset = await read_anew()
         else:
             offset = await self._read_trail(earlier, partition, is_ours, offset, until_seq)
-        if earlier.unread and earlier.read_from > 0:
-            earlier, offset = await read_anew(from_the_start=True)
+        while earlier.unread and earlier.skipped and earlier.read_from > 0:  # Four times as far back each time.
+            earlier, offset = await read_anew(wall_clock() - 4 * (wall_clock() - earlier.read_from))
         if until_seq is None:
             self._scans[name] = earlier, offset
             asyncio.get_running_loop().call_later(_SCAN_KEPT, self._scans.pop, name, None)
@@ -151,6 +151,7 @@ class Policies:
             [source], began = reader.starts, offset or 0
             if offset is None:
                 offset = (await reader.offsets_at(earlier.read_from))[source]
+                earlier.skipped |= offset > reader.starts[source]
             reader.consumer.seek(source, offset)
             batches = reader.to_end() if until_seq is None else reader.follow()
             while earlier.seq < (until_seq or earlier.seq + 1) and (records := await anext(batches, None)):
