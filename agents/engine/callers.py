@@ -39,6 +39,8 @@ def answer(state: State, step: Step, caller: str | None, *, runs: bool) -> None:
     if verdict and caller:
         reply = _collect(state, step, verdict, caller if runs else None)
         step.verdict = None if reply is None else verdict.model_copy(update=reply | {"caller": caller})
+    elif verdict and verdict.caller:  # It would pass for a reply to the call that opened the case.
+        step.verdict = verdict.model_copy(update={"caller": None})
 
 
 def on_collection(state: State, step: Step, collection: Collection) -> None:

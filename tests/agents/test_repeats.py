@@ -131,3 +131,10 @@ def test_a_timer_that_meets_a_bug_does_not_fire_for_ever(buggy):
     buggy.setattr(resolutions, "on_timer", broken)
     gate.wait(HOUR + 10 * MINUTE)
     assert len(gate.steps) < 15 and gate.standing().outcome == "escalate"
+
+
+def test_a_repeat_that_is_too_large_to_name_its_caller_is_not_answered_to_the_first_one():
+    gate = Gate(policy(rules=[{"id": "large", "when": "args.amount > 50"}]), max_bytes=20_000)
+    assert gate.propose(caller="a" * 32).caller == "a" * 32
+    reply = gate.propose(caller="b" * 32, metadata={"padding": "x" * 30_000})
+    assert (reply.outcome, reply.repeat, reply.caller) == ("escalate", True, None)
