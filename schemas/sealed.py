@@ -19,6 +19,8 @@ MARK = b'{"sealed":"'
 HASH_FIELD, _PROOF_FIELD = b',"hash":"', b',"unsealed":"'
 _HEAD, _NONCE = LEAF_BYTES + KEY_BYTES, bytes(12)
 ERASED_LEAF = bytes(LEAF_BYTES)
+EMPTY = b64encode(ERASED_LEAF).decode()
+"""The `sealed` of a record that concerns an erased action, and so was written with nothing inside."""
 
 _EXPIRING = {ord(table) for table in (Table.ENDED, Table.FLAGGED, Table.HISTORY, Table.UNFINISHED)}
 _CASE, _BODY, _EXPERIENCE = ord(Table.CASE), ord(Table.BODY), ord(Table.EXPERIENCE)

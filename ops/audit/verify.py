@@ -15,7 +15,7 @@ from secondpass.ops.audit.source import Entry, Source
 from secondpass.schemas import sealed
 from secondpass.schemas.audit import AuditRecord
 from secondpass.schemas.base import Message
-from secondpass.schemas.resolution import Receipt
+from secondpass.schemas.resolution import Erasure, Receipt
 
 if TYPE_CHECKING:
     from secondpass.ops.audit.checkpoint import Run
@@ -47,8 +47,8 @@ START_GONE = ("cut_head", "unlinked")
 _MOST_FAULTS = 1000
 _NO_SIGNED_HEADS = "An earlier version wrote the last records and signed no head, so a cut tail might not show."
 _STILL_SEALED = (
-    "Records of subjects with no erasure on record are still sealed: {:,}. They were read without the keys, or sealed "
-    "again to hide what they say."
+    "Records that no erasure explains are still sealed: {:,}. They were copied without the keys, or sealed again to "
+    "hide what they say."
 )
 
 
@@ -117,8 +117,9 @@ class Verifier:
         self._faults: list[Fault] = []
         self._latest: dict[tuple[str, int | None], Fault] = {}
         self._count = self._left_out = 0
-        self._sealed: Counter[str | None] = Counter()
-        self._erased: set[str | None] = set()
+        self._sealed: Counter[tuple[str, int]] = Counter()
+        """By subject and generation of its key."""
+        self._erased_before: Counter[str] = Counter()
 
     def check(self, entry: Entry) -> None:
         self._count += 1
@@ -139,10 +140,8 @@ class Verifier:
             chain.damaged += 1
         elif not (self._opening and self._opening.filters):
             self._link(chain, record, entry.where)
-        if record.sealed:
-            self._sealed[record.subject] += 1
-        elif record.event == "erasure" and isinstance(record.notice, Receipt) and record.notice.status == "applied":
-            self._erased.add(record.subject)
+        if entry.partition is None and not entry.file:  # Of an export. In Kafka and archives, nothing is opened.
+            self._note_sealing(record)
 
     def finish(self, closing: Closing | None) -> Verification:
         if self._opening and self._opening.alteration:
@@ -158,8 +157,7 @@ class Verifier:
         if self._opening and (closing is None or closing.records != self._count):
             self._fault("incomplete")
         caveats = [_NO_SIGNED_HEADS] if self._key and not all(c.signs_heads for c in self._chains.values()) else []
-        # One with no subject is a pause's or a backfill's, and nothing in the clear says whose it is.
-        if hidden := sum(count for subject, count in self._sealed.items() if subject and subject not in self._erased):
+        if hidden := sum(count for (subject, at), count in self._sealed.items() if at >= self._erased_before[subject]):
             caveats.append(_STILL_SEALED.format(hidden))
         return Verification(
             whole=not self._faults,
@@ -170,6 +168,14 @@ class Verifier:
             faults_left_out=self._left_out,
             caveats=caveats,
         )
+
+    def _note_sealing(self, record: AuditRecord) -> None:
+        if record.effects and record.sealed not in (None, sealed.EMPTY):
+            self._sealed[record.effects.subject, record.effects.generation] += 1
+        elif record.event == "erasure" and isinstance(record.notice, Receipt) and record.notice.status == "applied":
+            with suppress(ValueError):
+                order = Erasure.model_validate(record.input)
+                self._erased_before[order.subject] = max(self._erased_before[order.subject], order.generation)
 
     def _flaw(self, raw: bytes, record: AuditRecord) -> str | None:
         if not self._seals:

@@ -325,11 +325,13 @@ async def test_a_record_that_is_sealed_again_to_hide_it_does_not_pass_for_an_era
     gate = ErasableGate()
     gate.decide("a"), gate.decide("b", subject="other")
     gate.erase()
+    gate.propose("a"), gate.decide("back")
     records = gate.opened()
     assert (await verify(source(records))).caveats == []
-    records[3] = sealed.as_stored(records[3])
+    for at in 3, -1:  # Another subject's, and one from after the erased subject came back.
+        records[at] = sealed.as_stored(records[at])
     [caveat] = (await verify(source(records))).caveats
-    assert "no erasure on record are still sealed: 1." in caveat
+    assert "still sealed: 2." in caveat
 
 
 class SealingPartition(cluster.Partition):

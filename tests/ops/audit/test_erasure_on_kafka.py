@@ -194,7 +194,7 @@ def test_after_erase_nothing_gives_the_subjects_words_and_everything_still_gives
             ["--archive", tmp_path / "archive"],
             ["--checkpoint", tmp_path / "archive/000001"],
         ):
-            output(office, "audit", "verify", *place)
+            assert "still sealed" not in output(office, "audit", "verify", "--json", *place)
             replayed = json.loads(output(office, "audit", "replay", "--json", *place))
             assert replayed["same"] and 0 < replayed["erased"] < replayed["records"]
         tried = json.loads(output(office, "backtest", "--policy", policy, "--json"))
