@@ -15,7 +15,7 @@ from secondpass.streams.kafka.transactions import Headers
 
 _TRACEPARENT = re.compile(rb"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _DECISIVE = ("approve", "reject", "review")
-_WAITED, _MOST_AT_ONCE = 250, 50_000
+_WAITED, _MOST_BYTES = 250, 16 << 20
 _FEW_BYTES = 32 * 1024
 _CHANNELS: dict[str, Channel] = {
     "result": "results",
@@ -26,20 +26,28 @@ _CHANNELS: dict[str, Channel] = {
 }
 
 
-async def poll(fetcher: PartitionFetcher, *, to_the_end: bool) -> tuple[list[ConsumerRecord], Gap | None]:
+async def poll(fetcher: PartitionFetcher) -> tuple[list[ConsumerRecord], Gap | None]:
     """The next records, and any gap that follows them.
 
-    With `to_the_end`, records that have waited come with all that is behind them. A gate that was frozen finds an old
-    answer in its socket, and must not act on an approval there when the same person's rejection comes next.
+    A resolution that has waited comes with all that is behind it. A gate that was frozen finds an old answer in its
+    socket, and must not act on an approval there when the same person's rejection comes next.
     """
     records: list[ConsumerRecord] = []
+    waited, size = False, 0
     while not isinstance(polled := await fetcher.poll(wait=not records), Gap):
         records += polled
-        if not (
-            to_the_end and polled and len(records) < _MOST_AT_ONCE and records[0].timestamp < wall_clock() - _WAITED
-        ):
+        waited = waited or any(each.timestamp < wall_clock() - _WAITED for each in resolutions_among(polled))
+        if not (waited and polled) or (size := size + sum(each.serialized_value_size for each in polled)) > _MOST_BYTES:
             return records, None
     return records, polled
+
+
+def resolutions_among(records: list[ConsumerRecord]) -> list[ConsumerRecord]:
+    """They are of one topic. After a split, all of a moved subject's resolutions come through `.rerouted`."""
+    name = records and records[0].topic.rpartition(".")[2]
+    if name == "rerouted":
+        return [record for record in records if ("event", b"resolution") in record.headers]
+    return records if name == "resolutions" else []
 
 
 def first_few(records: list[ConsumerRecord]) -> list[ConsumerRecord]:

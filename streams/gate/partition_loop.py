@@ -25,7 +25,7 @@ from secondpass.streams.critic.in_process import InProcessCritic
 from secondpass.streams.gate.admission import Admission
 from secondpass.streams.gate.clock import Clock
 from secondpass.streams.gate.inbox import Inbox
-from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded, poll
+from secondpass.streams.gate.inputs import events_in, first_few, mark_superseded, poll, resolutions_among
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.kafka.batch_publisher import BatchPublisher
 from secondpass.streams.kafka.fetcher import PartitionFetcher
@@ -101,7 +101,7 @@ class PartitionLoop:
 
     async def _read(self, name: str, fetcher: PartitionFetcher) -> None:
         while True:
-            records, gap = await poll(fetcher, to_the_end=name == "resolutions")
+            records, gap = await poll(fetcher)
             async with self._rerouted if name == "rerouted" else nullcontext():
                 await self._take_all(name, records)
             if gap:
@@ -114,7 +114,9 @@ class PartitionLoop:
                 self._filled(urgent=False)
 
     async def _take_all(self, name: str, records: list[ConsumerRecord]) -> None:
-        resolutions = mark_superseded(self._parse(records)) if name == "resolutions" else None
+        resolutions = resolutions_among(records)
+        parsed = mark_superseded(self._parse(resolutions, {}))
+        marked = {record.offset: events for record, events in zip(resolutions, parsed, strict=True)}
         done = 0
         while done < len(records):
             if name == "proposed":  # The other inputs end work, or are awaited by other partitions.
@@ -123,7 +125,7 @@ class PartitionLoop:
                 await self._context.admission.ready_for_more()
             await self._has_space.wait()
             few = first_few(records[done : done + _SLICE])
-            done += self._take(few, resolutions[done : done + len(few)] if resolutions else self._parse(few))
+            done += self._take(few, self._parse(few, marked))
             if done < len(records):
                 await asyncio.sleep(0)
 
@@ -156,9 +158,9 @@ class PartitionLoop:
         latest = now + (_PACING_MS if self.core.statistics.waiting_for_critic else _IDLE_MS)
         return min(self.core.next_timer or latest, latest)
 
-    def _parse(self, records: Sequence[ConsumerRecord]) -> list[list[Event]]:
+    def _parse(self, records: Sequence[ConsumerRecord], by_offset: dict[int, list[Event]]) -> list[list[Event]]:
         lead, max_bytes = self._clock.lead, self.core.settings.max_bytes
-        return [events_in(record, lead, max_bytes) for record in records]
+        return [by_offset.get(record.offset) or events_in(record, lead, max_bytes) for record in records]
 
     def _take(self, records: Sequence[ConsumerRecord], parsed: list[list[Event]]) -> int:
         """How many it took: all, unless many timers fell due. Each stage runs for all before the next begins."""

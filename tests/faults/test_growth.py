@@ -289,3 +289,19 @@ def test_old_agents_an_executor_and_a_checkpoint_go_through_two_moves_and_a_new_
     with ExitStack() as stack:
         asyncio.run(beside_an_executor())
     assert sorted(done) == list(range(15))
+
+
+def test_an_approval_that_was_taken_back_does_not_execute_when_both_were_passed_on_by_another_partition(rig):
+    """As a moved subject's are, while its own worker is away. More lies between the two than one fetch holds."""
+    rig.partitions = 1
+    rig.start("gate")
+    [case] = rig.verdicts_on(rig.send([rig.refund(amount=250)]))
+    rig.stop_workers()
+    about = {field: case[field] for field in ("subject", "id", "digest", "revision")} | {"by": "ann"}
+    approval, rejection = (about | {"request_id": said, "decision": said} for said in ("approve", "reject"))
+    between = [rig.refund(amount=250, metadata={"padding": "x" * 400_000}) for _ in range(4)]
+    for event, records in ("resolution", [approval]), ("proposal", between), ("resolution", [rejection]):
+        produce(rig.broker, rig.topic("rerouted"), records, headers={"event": event})
+    rig.start("gate")
+    rig.wait_until(lambda history: history.endings)
+    assert [each["outcome"] for each in rig.history["feedback"] if each["id"] == case["id"]] == ["escalate", "reject"]
