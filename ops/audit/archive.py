@@ -48,7 +48,7 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
         metas = [row for row in files.rows_in(draft / STATE) if row[1] in (LOG_KEY, GATE_KEY)]
         heads = [TrailEnd.of(at, LogMeta.model_validate_json(value)) for at, name, value in metas if name == LOG_KEY]
         settings = (GATE_META.validate_json(value).settings for _, name, value in metas if name == GATE_KEY)
-        if any(each and each.partitions < partitions for each in settings):
+        if any(each and each.partitions != partitions for each in settings):
             raise BadArchive("the gate is moving to more partitions; archive once its workers run again")
         opening = Opening(topic=cluster.topics["audit"], at=datetime.now(UTC), partitions=partitions, heads=heads)
         with _durably(draft / RECORDS) as out:
@@ -87,7 +87,8 @@ async def delete_archived(cluster: Cluster, folder: Path, key: bytes | None, bef
     cuts, needed = {}, set[int]()
     every = [(index, mark) for index, run in enumerate(runs) for mark in run.checkpoint.partitions]
     for at, start in reader.starts.items():
-        marks = [(index, mark) for index, mark in every if mark.head.partition == at.partition]
+        if not (marks := [(index, mark) for index, mark in every if mark.head.partition == at.partition]):
+            continue  # `grow` has added it since.
         first, last = marks[0][1], marks[-1][1]
         if (cut := min(last.offset, kept[at])) > start:
             if first.after > start:

@@ -105,6 +105,8 @@ def runs_in(archive: Path, public_key: str | None, after: Run | None = None) -> 
     """In order and with no gap. The oldest may have been removed, which leaves a trail without its start."""
     if not (folders := numbered(archive)):
         raise BadArchive(f"{archive} is not an archive: it has none of the numbered folders of `audit archive`.")
+    if after and int(folders[-1].name) < after.checkpoint.number:
+        raise BadArchive(f"{archive} ends with {folders[-1].name}, before checkpoint {after.checkpoint.number}.")
     last, runs = after.checkpoint.number if after else int(folders[0].name) - 1, list[Run]()
     for number, folder in enumerate([each for each in folders if int(each.name) > last], last + 1):
         if int(folder.name) != number:

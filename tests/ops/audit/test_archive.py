@@ -155,7 +155,9 @@ def test_damage_to_an_archive_is_named(live, copy, damage, said):
 
 def test_an_archive_that_lost_its_start_or_its_end_shows_it(live, copy):
     heads = live.json("audit", "verify", "--from", copy)["heads"]
-    shutil.rmtree(copy / "000003")
+    kept = shutil.move(copy / "000003", copy.parent / "kept")
+    [fault] = live.faults("--from", copy, "--checkpoint", kept)
+    assert "ends with 000002, before checkpoint 3" in fault["detail"]
     assert live.kinds("--from", copy, *(f"--anchor={e['partition']}:{e['seq']}:{e['hash']}" for e in heads)) == {
         "cut_tail"
     }
