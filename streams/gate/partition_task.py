@@ -153,8 +153,9 @@ class PartitionTask:
             earlier = await self._policies.earlier_actions(
                 rulebook, self.partition, core.splits, core.unfilled, outbox.trail.seq
             )
-            if earlier.deleted and not (accept or earlier.accepted):  # Since the check, which would have refused it.
-                require_full_windows(core.unfilled, "The audit trail's start has just been deleted")
+            if (earlier.deleted or earlier.uncounted) and not (accept or earlier.accepted):  # Since the check.
+                lost = "start has just been deleted" if earlier.deleted else "latest actions cannot all be counted"
+                require_full_windows(core.unfilled, f"The audit trail's {lost}")
             for backfill in earlier.backfills(settings.max_bytes, by_subject=bool(outbox.sealer)):
                 driver.apply(Event.of(backfill), clock())
                 if outbox.full:

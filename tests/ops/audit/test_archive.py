@@ -213,6 +213,17 @@ async def test_a_limit_is_never_filled_from_a_trail_that_was_deleted_after_the_c
         assert gate.wait() == 2 and "has just been deleted" in gate.output
 
 
+async def test_a_limit_is_never_filled_without_an_action_that_ran_after_the_check(broker, prefix, tmp_path):
+    trail = Trail(broker, prefix, tmp_path)
+    with trail.gate(partitions=1) as gate:
+        trail.pay("first")
+        limit = {"id": "day", "window": "1d", "sum": "facts.never_given", "max_sum": 1}
+        policy = Rulebook.load(trail.policy(limit)).policy
+        with pytest.raises(Unanswered):
+            await send(Cluster(broker, Topics(prefix)), "apply", 0.01, policy=policy, by="ann")
+        assert gate.wait() == 2 and "cannot all be counted" in gate.output
+
+
 def test_another_trails_checkpoint_is_refused(live, staged):
     staged.stage(a_day().records)
     assert "is of the trail" in staged.faults("--checkpoint", live.checkpoint(3), key=KEY)[0]["detail"]
