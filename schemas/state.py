@@ -58,7 +58,7 @@ class Table(StrEnum):
     REQUESTS = "q"
     """By digest, the pauses, resumes and costs that have had their effect."""
     GENERATION = "g"
-    """By erased subject, which of its keys is in use, and the request that said so. It is kept for ever."""
+    """By erased subject, which of its keys is in use, and the request that said so and when. It is kept for ever."""
     UNCOUNTED = "n"
     """By subject and limit, that the limit began after an erasure and lacks an action of the subject."""
 
@@ -219,6 +219,10 @@ class Ended(NamedTuple):
     rest: dict[str, Any]
     """The verdict's other fields that are not at their defaults, the `request` that ended it, and the windows of its
     shared `places`."""
+
+    @property
+    def erased(self) -> bool:
+        return "erased" in self.rest
 
 
 class Rounds(NamedTuple):

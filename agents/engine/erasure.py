@@ -11,12 +11,12 @@ from secondpass.agents.review.judgement import Ruling
 from secondpass.agents.store.open_cases import PHASES
 from secondpass.agents.store.state import State
 from secondpass.schemas.audit import AuditRecord, Effects, Unreadable
-from secondpass.schemas.base import Millis
+from secondpass.schemas.base import Millis, to_millis
 from secondpass.schemas.policy_change import Backfill
 from secondpass.schemas.questions import PlaceRequest
 from secondpass.schemas.resolution import Brake, Erasure
 from secondpass.schemas.state import CASE, ERASED_KEY, Ended, Table, stand_in
-from secondpass.schemas.verdict import Reason
+from secondpass.schemas.verdict import Reason, Verdict
 
 _FOR_EVER = 2**53
 _ERASED = "Its subject has been erased. Nothing more runs under this id, whatever is sent."
@@ -28,13 +28,20 @@ def generation(state: State, subject: str) -> int:
     return _latest(state, subject)[0]
 
 
+def was_erased(state: State, verdict: Verdict) -> bool:
+    """Whether its subject has been erased since. The id itself may be long forgotten."""
+    return to_millis(verdict.decided_at) <= _latest(state, verdict.subject)[2]
+
+
 def apply(state: State, step: Step, order: Erasure) -> None:
     """A step has one verdict, so each open case takes a request of its own, and only the last one erases."""
-    subject, (known, request) = order.subject, _latest(state, order.subject)
+    subject, (known, request, _) = order.subject, _latest(state, order.subject)
     case = next((cases[min(cases)] for phase in PHASES if (cases := state.cases.of(subject, phase))), None)
     if not state.settings.erasable:
         refusal, detail = "invalid", "This partition's worker does not run with --erasable."
-    elif order.generation <= known and order.request_id != request:
+    elif (order.generation, order.request_id) == (known, request):  # It is sent again while any partition is busy.
+        refusal, detail, step.effects = None, "Erased already.", None
+    elif order.generation <= known:
         refusal, detail = "changed", "That key is in use or erased already. Ask again for a later generation."
     elif case:
         step.id, case.original_arguments, case.lookups = case.id, None, []
@@ -42,7 +49,8 @@ def apply(state: State, step: Step, order: Erasure) -> None:
         refusal, detail = "busy", "An open case has been rejected first. Ask again."
     else:
         _forget(state, subject, order.generation)
-        state.memory.put(Table.GENERATION.key(subject.encode()), (order.generation, order.request_id), _FOR_EVER)
+        row = order.generation, order.request_id, state.now
+        state.memory.put(Table.GENERATION.key(subject.encode()), row, _FOR_EVER)
         refusal, detail, step.effects = None, "Erased.", None
     status = "refused" if refusal else "applied"
     step.notice = questions.receipt(state, order, status=status, refusal=refusal, detail=detail)
@@ -70,7 +78,7 @@ def note_effects(state: State, step: Step, effects: Effects) -> None:
     if step.id and (case := state.cases.get(subject, step.id)):
         effects.case = stand_in(lambda name: getattr(case, name))
     elif step.id and effects.generation and (ended := state.ended(subject, step.id)):
-        step.erased = "erased" in ended.rest
+        step.erased |= ended.erased
 
 
 def assume(state: State, record: AuditRecord, effects: Effects) -> None:
@@ -98,9 +106,9 @@ def lose_history(state: State, subject: str, at: Millis, forget_at: Millis) -> N
         state.memory.put(key, at, forget_at)
 
 
-def _latest(state: State, subject: str) -> tuple[int, str | None]:
-    latest, request = state.memory.get(Table.GENERATION.key(subject.encode()), state.now) or (0, None)
-    return latest, request
+def _latest(state: State, subject: str) -> tuple[int, str | None, Millis]:
+    latest, request, at = state.memory.get(Table.GENERATION.key(subject.encode()), state.now) or (0, None, -1)
+    return latest, request, at
 
 
 def _forget(state: State, subject: str, generation: int) -> None:

@@ -50,7 +50,8 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
         case = _nameless_case(state, event, record.subject, record.action, record.sha256)
         case.proposed_id, reason = record.id, Reason.MALFORMED
     text = base64.b64decode(record.base64[:4000]).decode(errors="replace") if record.base64 else record.text
-    case.raw = text and text[: min(2000, state.settings.max_bytes // 8)]
+    step.erased = bool(record.subject and record.id and (old := state.ended(record.subject, record.id)) and old.erased)
+    case.raw = None if step.erased else text and text[: min(2000, state.settings.max_bytes // 8)]
     if _is_new(state, step, event, case, None):
         _open(state, step, case, None, None)
         escalate(state, step, case, escalation(reason, record.error), None)
@@ -95,7 +96,7 @@ def _withdraw_ended(state: State, step: Step, withdrawal: Withdrawal, verdict: V
 
 def record_result(state: State, step: Step, result: Result) -> None:
     ended = state.ended(result.subject, result.id)
-    if ended is None or ended.outcome != "execute" or ended.digest != result.digest:
+    if ended is None or ended.outcome != "execute" or ended.erased or ended.digest != result.digest:
         step.note = "Ignored: no remembered execution has this identity and digest."
     elif ended.rest.get("result", {}).get("status", "unknown") != "unknown":
         step.note = "Ignored: this execution already has a definite result."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from secondpass.agents.engine import approvals, flagged, pauses, pipeline, questions, screening, seen
+from secondpass.agents.engine import approvals, erasure, flagged, pauses, pipeline, questions, screening, seen
 from secondpass.agents.engine.approvals import Answer, require_rights
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.outcomes import end, enqueue, fitted_findings
@@ -77,6 +77,9 @@ def _resolve(state: State, step: Step, event: Event, resolution: Resolution) -> 
     if resolution.decision in ("incident", "clear"):
         return flagged.mark(state, resolution)
     if resolution.decision == "draw":
+        if resolution.verdict and erasure.was_erased(state, resolution.verdict):  # It brings the whole proposal.
+            step.erased = True
+            raise Refused("changed", "Its subject has been erased.")
         return flagged.add_drawn(state, resolution)
     case = state.cases.get(resolution.subject, resolution.id)
     if case is None:

@@ -141,6 +141,6 @@ def draw(
             drawn = sum([receipt.status == "applied" async for receipt in client.resolve_all(resolutions)])
         say(f"Drew {drawn:,} of {among:,} automatic executions. `secondpass queue flagged` lists them.")
         if drawn < len(chosen):
-            remark(f"Left out because their ids have since been used again: {len(chosen) - drawn:,}.")
+            remark(f"Left out because they have since been erased, or their ids used again: {len(chosen) - drawn:,}.")
 
     run(send())

@@ -12,7 +12,7 @@ from secondpass.agents.engine.core import Core
 from secondpass.agents.engine.events import Event
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.verify import verify
-from secondpass.schemas import sealed
+from secondpass.schemas import sealed, wire
 from secondpass.schemas.audit import Capacity
 from secondpass.schemas.key_tree import KeyTree
 from secondpass.schemas.resolution import Erasure
@@ -387,3 +387,42 @@ async def test_whichever_subjects_are_erased_the_others_replay_exactly(seed, mon
         keys = keys.without(keys.leaf(subject, 0))
     result = await replayed([opened(keys, record) for each in world.partitions for record in each.audit])
     assert 0 < result.erased < result.records
+
+
+def test_a_failed_result_with_the_empty_digest_of_an_erased_id_frees_no_place():
+    gate = ErasableGate(policy(limits=[OWN | {"max_count": 1}]))
+    gate.decide("a")
+    gate.erase()
+    assert gate.report("failed", detail=SECRET).verdict is None
+    assert said(gate.decide("b")) == ("escalate", "limit") and SECRET not in gate.readable()
+
+
+@pytest.mark.parametrize("age", [0, 40 * DAY])
+def test_a_draw_that_was_read_before_an_erasure_does_not_bring_the_proposal_back(age):
+    gate = ErasableGate()
+    proposal = {"id": "a", "subject": "s", "action": "refund", "arguments": {"amount": 1, "note": SECRET}}
+    verdict = json.loads(wire.dumps(gate.decide(**proposal))) | {"proposal": proposal}
+    gate.wait(age)
+    gate.erase()
+    draw = {"id": "d", "since": "2020-01-01T00:00:00Z", "until": "2030-01-01T00:00:00Z", "size": 1}
+    request = {"request_id": "d", "decision": "draw", "subject": "s", "id": "a", "by": "ann", "draw": draw}
+    assert gate.send("resolutions", request | {"verdict": verdict}).notice.refusal == "changed"
+    assert SECRET not in gate.readable()
+
+
+async def test_a_malformed_record_under_an_erased_id_escalates_without_its_text():
+    gate = ErasableGate()
+    gate.decide("a")
+    gate.erase()
+    verdict = gate.propose("a", metadata={"m": SECRET}, misspelt=1)
+    gate.resolve("reject", verdict.id)
+    assert said(verdict) == ("escalate", "malformed") and SECRET not in gate.readable()
+    await replayed(gate.opened())
+
+
+def test_a_copy_of_an_order_to_erase_leaves_alone_a_subject_who_has_come_back():
+    gate = ErasableGate()
+    gate.erase()
+    gate.propose("back")
+    assert gate.request_erasure("s", 1, "e0").status == "applied"
+    assert gate.hear("back").outcome == "execute"
