@@ -14,6 +14,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from aiokafka.structs import OffsetAndMetadata
 
 from secondpass.streams.kafka.connections import Connections
+from secondpass.streams.kafka.headers import AnyHeaders
 from secondpass.streams.kafka.logs import our_client
 
 
@@ -101,8 +102,15 @@ def transactional_identity(producer: Any) -> tuple[str, int, int]:
 
 def committed_records(source: Any, fetched: bytes | None, aborted: Any, offset: int) -> tuple[list[Any], int]:
     """Those from `offset` on, read as a read_committed consumer would, and the offset to fetch next."""
-    records = _Records(source, MemoryRecords(fetched or b""), aborted, offset, None, None, True, READ_COMMITTED)
-    return list(records), records.next_fetch_offset
+
+    def read(batches: Any) -> tuple[list[Any], int]:
+        records = _Records(source, batches(fetched or b""), aborted, offset, None, None, True, READ_COMMITTED)
+        return list(records), records.next_fetch_offset
+
+    try:
+        return read(MemoryRecords)
+    except UnicodeDecodeError:
+        return read(AnyHeaders)
 
 
 def ignore_abandoned_futures(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

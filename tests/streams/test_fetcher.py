@@ -4,11 +4,13 @@ import asyncio
 
 import pytest
 from aiokafka.errors import NotLeaderForPartitionError
+from aiokafka.record.util import calc_crc32c
 
 from secondpass.schemas.audit import Gap
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.fetcher import open_fetchers
 from secondpass.streams.kafka.topics import Topics
+from secondpass.streams.kafka.transactions import Batch, fence
 from tests.support.kafka import create_topics, delete_topic, produce
 
 
@@ -70,3 +72,27 @@ async def test_a_deposed_leader_that_lacks_our_latest_records_is_not_taken_for_a
         with pytest.raises(NotLeaderForPartitionError, match="is behind"):
             await fetchers["proposed"].poll()
         assert fetchers["proposed"].position == 7
+
+
+@pytest.mark.parametrize("value", [b"a", b"a" * 9999], ids=["plain", "compressed"])
+async def test_a_header_whose_name_is_not_text_does_not_stop_the_partition(broker, prefix, value):
+    """No Python producer will write such a name, so it is put into the packed batch."""
+
+    def misspelt(pack):
+        body = pack[21:].replace(b"cafe", b"caf\xe9")
+        return pack[:17] + calc_crc32c(body).to_bytes(4) + body
+
+    cluster, batch = Cluster(broker, Topics(prefix)), Batch()
+    create_topics(broker, f"{prefix}.proposed")
+    batch.add("proposed", 0, None, value, [("cafe", None), ("traceparent", b"\xe9")])
+    batch.add("proposed", 0, b"key", b"next")
+    async with fence(cluster, 0, ["proposed"], 1 << 20) as writer:
+        pack = writer._pack
+        writer._pack = lambda *arguments: [misspelt(each) for each in pack(*arguments)]
+        await writer.commit(batch)
+    async with open_fetchers(cluster, ["proposed"], 0, {}) as fetchers:
+        records = await fetchers["proposed"].poll()
+    assert [(each.value, each.headers) for each in records] == [
+        (value, (("caf?", None), ("traceparent", b"\xe9"))),
+        (b"next", ()),
+    ]
