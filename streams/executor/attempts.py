@@ -81,14 +81,30 @@ class Attempts:
         return "unknown", f"Attempt {self._attempts}, the last, raised {cause}."
 
     async def _call(self, handler: Handler, approved: Approved) -> object:
+        try:
+            return await self._await(handler, approved)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
+            # Something that the handler awaited was cancelled. Passed on, it would end the subject's task unnoticed.
+            raise RuntimeError("the handler was cancelled") from error
+
+    async def _await(self, handler: Handler, approved: Approved) -> object:
         output: object
         if inspect.iscoroutinefunction(handler):
             output = handler(approved)
         else:  # No timeout: a thread cannot be stopped, and the next attempt or action would overtake it.
-            output = await asyncio.get_running_loop().run_in_executor(self._threads, handler, approved)
+            output = await asyncio.get_running_loop().run_in_executor(self._threads, _blocking, handler, approved)
         if inspect.isgenerator(output) or inspect.isasyncgen(output):
             raise TypeError("the handler is a generator, so it has not run")
         if inspect.isawaitable(output):
             async with asyncio.timeout(self._timeout):
                 return await output
         return output
+
+
+def _blocking(handler: Handler, approved: Approved) -> object:
+    try:
+        return handler(approved)
+    except StopIteration as error:  # A future cannot carry it, and would never complete.
+        raise RuntimeError("the handler raised StopIteration") from error

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
 
+from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
+
 from secondpass.schemas import wire
 from secondpass.schemas.parked import Parking
 from secondpass.schemas.verdict import Result
@@ -17,6 +19,8 @@ from secondpass.streams.executor.progress import Progress
 from secondpass.streams.kafka.producer import Producer
 
 log = logging.getLogger(__name__)
+
+_TOO_LARGE = "It is too large to keep, and cannot be retried. Its record is on .execute, partition {}, offset {}."
 
 
 class SubjectQueues:
@@ -111,7 +115,11 @@ class SubjectQueues:
         return None
 
     async def _note(self, action: Parking, event: str, *, quietly: bool = False, **fields: object) -> None:
-        note = await write_note(self._producer, action, event, self._parked.keys, **fields)
+        try:
+            note = await write_note(self._producer, action, event, self._parked.keys, **fields)
+        except (MessageSizeTooLargeError, RecordListTooLargeError):  # Or it would stop the executor at every start.
+            fields |= {"record": None, "detail": _TOO_LARGE.format(action.partition, action.offset)}
+            note = await write_note(self._producer, action, "parked", self._parked.keys, **fields)
         self._parked.apply(note)
         if event != "cleared" and not quietly:
             log.error("Parked %r of %r: %s", note.id, note.subject, note.detail)

@@ -1,4 +1,5 @@
 import asyncio
+import concurrent.futures
 import json
 import sqlite3
 import sys
@@ -113,6 +114,32 @@ async def test_retries_keep_a_subjects_order_and_hold_up_no_other(rig):
     async with rig.executor():
         await eventually(lambda: {"a2", "b2"} <= set(rig.calls))
     assert ([name for name in rig.calls if name[0] != "b"], rig.committed()) == (["a1", "a2"], 5)
+
+
+@pytest.mark.parametrize("error", [StopIteration, asyncio.CancelledError, concurrent.futures.CancelledError])
+async def test_whatever_a_handler_raises_parks_its_action(rig, error):
+    def handle(approved):
+        raise error
+
+    rig.handle = handle
+    rig.send("a1")
+    async with rig.executor():
+        await rig.parked_becomes(("parked", "a1"))
+    assert rig.results() == [("a1", "unknown")]
+
+
+async def test_an_action_that_is_too_large_for_its_note_is_parked_and_stops_no_other(rig):
+    [large] = approvals(rig.prefix, "a1")
+    large["proposal"]["metadata"] = {"quotes": '"' * 400_000}
+    rig.faults["a1"] = raising(OSError())
+    produce(rig.broker, f"{rig.prefix}.execute", [large])
+    rig.send("a2", "b1")
+    async with rig.executor():
+        await rig.parked_becomes(("parked", "a1"), ("behind", "a2"))
+        assert "too large to keep" in (await parked(rig.cluster))[0].detail
+        await release(rig.cluster, "a", "a1", "skip")
+        await rig.parked_becomes()
+    assert sorted(rig.calls) == ["a1", "a1", "a2", "b1"]
 
 
 async def test_nothing_overtakes_a_parked_action_even_after_a_restart(rig):
