@@ -133,6 +133,8 @@ def _push(
         receipts = run(send(cluster, step, timeout, policy=new, **fields))
         for detail in (refusals := dict.fromkeys(each.detail for each in receipts if each.status == "refused")):
             remark(f"Refused: {detail}")
+        if refusals and step == "apply":
+            remark("Other partitions may have switched. `secondpass policy show` says, and a new push aligns them.")
         if refusals:
             raise typer.Exit(1)
         return len(receipts)

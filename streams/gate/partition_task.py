@@ -16,7 +16,6 @@ from secondpass.agents.engine.configuration import require_full_windows
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.driver import Driver
 from secondpass.agents.engine.events import Event
-from secondpass.schemas.audit import Pushed
 from secondpass.schemas.sealed import open_rows, open_state
 from secondpass.schemas.state import GATE_KEY, LOG_KEY, LogMeta
 from secondpass.streams.admin import provision
@@ -25,7 +24,7 @@ from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.outbox import Outbox
 from secondpass.streams.gate.partition_loop import PartitionLoop, WorkerContext
 from secondpass.streams.gate.policies import Change, Policies
-from secondpass.streams.gate.pushes import next_push, receipt
+from secondpass.streams.gate.pushes import next_push, pushed_by, receipt
 from secondpass.streams.gate.restore import give_back_memory, restore
 from secondpass.streams.gate.sealing import Sealer, was_erasable
 from secondpass.streams.gate.state_dir import open_store
@@ -141,7 +140,7 @@ class PartitionTask:
             room = await provision.room(cluster, rulebook.policy)
             await writer.use_topics(provision.outputs(rulebook.policy))
         settings = self._options.settings_for(self.partition, room, erasable=bool(outbox.sealer))
-        pushed = request and Pushed(request_id=request.request_id, by=request.by, note=request.note)
+        pushed = request and pushed_by(request)
         driver = Driver(lambda step: outbox.add([step]), core, stored=True)
         accept = (request or self._options).accept_empty_windows
         driver.configure(rulebook, settings, clock(), backfill=True, pushed=pushed, accept_empty_windows=accept)

@@ -18,7 +18,7 @@ from secondpass.agents.engine.backfilling import EarlierActions
 from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.agents.rules.rulebook import Rulebook
-from secondpass.schemas.audit import Configuration, Split
+from secondpass.schemas.audit import Configuration, Pushed, Split
 from secondpass.schemas.base import Millis, wall_clock
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.policy_change import PolicyChange
@@ -80,16 +80,19 @@ class Policies:
         rulebook = rulebook or self.file
         ends = await read_trail_ends(self.options.cluster)
         new_to = [partition for partition, end in ends.items() if end.file_policy != rulebook.policy.digest]
+        self.options.require(rulebook)
         await self.check(rulebook, new_to, self.options.accept_empty_windows)
 
-    async def check(self, rulebook: Rulebook, partitions: Collection[int], accept_empty_windows: bool) -> None:
+    async def check(
+        self, rulebook: Rulebook, partitions: Collection[int], accept_empty_windows: bool, pushed: Pushed | None = None
+    ) -> None:
         """Raises, with the remedy, unless these partitions could switch to the policy. It changes nothing."""
         options = self.options
-        options.require(rulebook)
-        await self.require_topics(rulebook)
         # Of them all: one that was added has no state to say so, and would decide afresh what others remember.
         for meta in (metas := await read_gate_metas(options.cluster)).values():
             configuration.require_same_partitions(meta, options.settings.partitions)
+        erasable = options.erasable or any(meta.settings and meta.settings.erasable for meta in metas.values())
+        await self._require_topics(rulebook, pushed, erasable=erasable)
         for partition in partitions:
             meta = metas.get(partition, GateMeta())
             if names := configuration.new_windows(meta, rulebook, wall_clock()):
@@ -98,13 +101,17 @@ class Policies:
                     cause = "The audit trail lacks some past actions, or what the policy reads of them"
                     configuration.require_full_windows(names.values(), cause)
 
-    async def require_topics(self, rulebook: Rulebook) -> None:
-        """Raises Incompatible if a queue has no topic, or the policy does not fit in an audit record."""
+    async def _require_topics(self, rulebook: Rulebook, pushed: Pushed | None, *, erasable: bool) -> None:
+        """Raises Incompatible if a queue has no topic, or the largest record of the switch would not fit the audit."""
+        policy, count = rulebook.policy, self.options.settings.partitions
         try:
-            settings = self.options.settings_for(0, await provision.room(self.options.cluster, rulebook.policy))
+            room = await provision.room(self.options.cluster, policy)
         except UnknownTopicOrPartitionError as error:
             raise Incompatible(f"A queue has no topic ({error}). `secondpass topics` makes them.") from None
-        configuration.require_fit(Event.of(Configuration(policy=rulebook.policy, settings=settings)), settings)
+        settings = self.options.settings_for(count, room, erasable=erasable)
+        settings = settings.model_copy(update={"first_partitions": count, "sample_key": "0" * 32})
+        change = Configuration(policy=policy, settings=settings, backfill=True, pushed=pushed)
+        configuration.require_fit(Event.of(change), settings)
 
     async def earlier_actions(
         self, rulebook: Rulebook, partition: int, splits: list[Split], keys: Iterable[str], until_seq: int | None = None

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from secondpass.agents.engine.core import Incompatible
 from secondpass.schemas import wire
-from secondpass.schemas.audit import Gap
+from secondpass.schemas.audit import Gap, Pushed
 from secondpass.schemas.base import clip, explain, to_time, wall_clock
 from secondpass.schemas.policy_change import PolicyChange
 from secondpass.schemas.resolution import Receipt
@@ -44,6 +44,10 @@ async def next_push(policies: Policies, partition: int, outbox: Outbox, commit_s
             await asyncio.sleep(_WITHOUT_RIGHTS)
 
 
+def pushed_by(request: PolicyChange) -> Pushed:
+    return Pushed(request_id=request.request_id, by=request.by, note=request.note)
+
+
 def receipt(request: PolicyChange, partition: int, status: str, detail: str) -> Receipt:
     fields: dict[str, Any] = {"status": status, "refusal": "invalid" if status == "refused" else None, "detail": detail}
     return Receipt(request_id=request.request_id, partition=partition, at=to_time(wall_clock()), **fields)
@@ -55,18 +59,19 @@ async def _handle(policies: Policies, partition: int, outbox: Outbox, raw: bytes
     except ValueError as error:
         log.error("skipped a pushed policy: %s", explain(error) if isinstance(error, ValidationError) else error)
         return None
+    rulebook, applies = None, request.step == "apply"
     try:
         rulebook = policies.compile(request.policy)
-        if request.step == "check":
-            await policies.check(rulebook, [partition], request.accept_empty_windows)
-            outbox.notify(receipt(request, partition, "previewed", "It can be put in force."))
-            return None
+        if not applies:
+            policies.options.require(rulebook)
+        # Again at `apply`: much may have happened since, and a switch that fails would stop the partition for good.
+        await policies.check(rulebook, [partition], request.accept_empty_windows, pushed_by(request))
     except Exception as error:
+        if applies and rulebook and not isinstance(error, Incompatible):
+            raise  # Kafka's trouble, which passes. The partition's next owner reads the push again.
+        log.warning("partition %d refused the pushed policy %s: %s", partition, request.policy.digest, error)
         outbox.notify(receipt(request, partition, "refused", clip(str(error) or repr(error), 2000)))
         return None
-    try:
-        await policies.require_topics(rulebook)
-    except Incompatible as error:  # It was never checked, and would stop the partition for good.
-        outbox.notify(receipt(request, partition, "refused", clip(str(error), 2000)))
-        return None
-    return Change(rulebook, request=request, next_offset=after)
+    if not applies:
+        outbox.notify(receipt(request, partition, "previewed", "It can be put in force."))
+    return Change(rulebook, request=request, next_offset=after) if applies else None

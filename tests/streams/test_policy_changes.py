@@ -115,6 +115,15 @@ def test_a_limit_whose_whole_past_was_deleted_is_refused_and_if_accepted_stalls_
         assert gate.pay(1000, 1) == Counter(rules_passed=1, limit=1)
 
 
+def test_a_push_that_would_not_fit_the_audit_sealed_is_refused_and_stops_nothing(gate):
+    create_topics(gate.broker, f"{gate.prefix}.audit", settings={"max.message.bytes": 200_000})
+    large = gate.write("large", {"lists": {"names": [f"{number:0100}" for number in range(1500)]}})
+    with service(gate.broker, gate.prefix, gate.file, "--role", "gate", "--erasable", partitions=1):
+        pushed = gate.cli("policy", "push", large, "--by", "ann", "--no-backtest")
+        assert pushed.returncode == 1 and "an audit record has room for" in pushed.stderr
+        assert gate.pay(1) == Counter(rules_passed=1)
+
+
 async def test_a_new_limit_counts_an_action_that_waited_longer_than_the_new_policy_allows(broker, prefix, monkeypatch):
     def with_queue(expires_after, **action):
         return policy({"queues": {"general": {"sla": "1h", "expires_after": expires_after}}}, critic="none", **action)

@@ -16,7 +16,6 @@ from secondpass.ops.audit.follower import following
 from secondpass.ops.console.history import history
 from secondpass.ops.terminal.failure import Failure
 from secondpass.streams.client.policies import send
-from secondpass.streams.client.reviewer import Unanswered
 from secondpass.streams.kafka.cluster import Cluster
 from secondpass.streams.kafka.topics import Topics
 from tests.ops.audit.archives import KEY, Trail
@@ -208,9 +207,8 @@ async def test_a_limit_is_never_filled_from_a_trail_that_was_deleted_after_the_c
         trail.pay("first")
         delete_records(broker, f"{prefix}.audit", before=trail.records()[-1].offset)
         policy = Rulebook.load(trail.policy({"id": "day", "window": "1d", "max_count": 1})).policy
-        with pytest.raises(Unanswered):
-            await send(Cluster(broker, Topics(prefix)), "apply", 0.01, policy=policy, by="ann")
-        assert gate.wait() == 2 and "has just been deleted" in gate.output
+        [receipt] = await send(Cluster(broker, Topics(prefix)), "apply", 60, policy=policy, by="ann")
+        assert receipt.status == "refused" and "lacks some past actions" in receipt.detail and gate.running
 
 
 async def test_a_limit_is_never_filled_without_an_action_that_ran_after_the_check(broker, prefix, tmp_path):
@@ -219,9 +217,8 @@ async def test_a_limit_is_never_filled_without_an_action_that_ran_after_the_chec
         trail.pay("first")
         limit = {"id": "day", "window": "1d", "sum": "facts.never_given", "max_sum": 1}
         policy = Rulebook.load(trail.policy(limit)).policy
-        with pytest.raises(Unanswered):
-            await send(Cluster(broker, Topics(prefix)), "apply", 0.01, policy=policy, by="ann")
-        assert gate.wait() == 2 and "cannot all be counted" in gate.output
+        [receipt] = await send(Cluster(broker, Topics(prefix)), "apply", 60, policy=policy, by="ann")
+        assert receipt.status == "refused" and "lacks some past actions" in receipt.detail and gate.running
 
 
 def test_another_trails_checkpoint_is_refused(live, staged):
