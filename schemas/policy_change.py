@@ -7,7 +7,7 @@ from pydantic import StrictBool
 from secondpass.schemas.base import Message, Millis, Name, Request, SchemaVersion
 from secondpass.schemas.policy import Policy
 from secondpass.schemas.resolution import Note
-from secondpass.schemas.state import PastAction
+from secondpass.schemas.state import EarlierPlace, PastAction
 
 
 class PolicyChange(Request):
@@ -16,19 +16,12 @@ class PolicyChange(Request):
     schema_version: SchemaVersion = 1
     request_id: Name
     step: Literal["check", "apply"]
-    """`check` changes nothing. `apply` is never refused for what `check` looks at, so send it only once all agree."""
+    """`check` changes nothing. Send `apply` only once all agree. It is refused only if the switch could not be made."""
     policy: Policy
     by: Name
     note: Note | None = None
     accept_empty_windows: StrictBool = False
     """Go ahead although some past actions cannot be counted in a new limit."""
-
-
-class EarlierPlace(Message):
-    key: str
-    window: str
-    amount: str
-    shared: bool
 
 
 class EarlierAction(Message):

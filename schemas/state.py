@@ -247,6 +247,13 @@ class PastAction(Message):
     """When it ended or, while it is open, when it arrived."""
 
 
+class EarlierPlace(Message):
+    key: str
+    window: str
+    amount: str
+    shared: bool
+
+
 class Unfinished(Message):
     subject: str
     id: str
@@ -263,6 +270,9 @@ class StoredUnfinished(Unfinished):
 
     case: Case | None = None
     proposal: dict[str, Any] | None = None
+    number: int = 0
+    places: list[EarlierPlace] = []
+    """Its places in limits, whose windows start only when it is collected."""
 
 
 class Experience(Message):

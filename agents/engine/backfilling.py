@@ -1,20 +1,18 @@
 """Fills a new limit, or a new history, with what the audit trail says has already happened."""
 
 from collections.abc import Collection, Iterator
-from decimal import Decimal
 from typing import Any
 
-from secondpass.agents.engine import erasure, limits, shared_limits
+from secondpass.agents.engine import callers, edits, erasure, limits, shared_limits
 from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules import checks
 from secondpass.agents.rules.rulebook import Rulebook
 from secondpass.agents.store.history import past_action
-from secondpass.agents.store.limits import Place
 from secondpass.agents.store.state import State, recall
 from secondpass.schemas import wire
 from secondpass.schemas.base import Millis, to_millis
-from secondpass.schemas.policy_change import Backfill, EarlierAction, EarlierPlace
+from secondpass.schemas.policy_change import Backfill, EarlierAction
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.state import Table, identity
 from secondpass.schemas.verdict import Verdict
@@ -33,13 +31,8 @@ def apply(state: State, step: Step, backfill: Backfill) -> None:
             if shared := {place.window for place in action.places if place.shared}:
                 notes = ended.rest | {"places": sorted({*ended.rest.get("places", ()), *shared})}
                 state.remember(recall(state.settings.prefix, action.subject, action.id, ended), ended.number, notes)
-        for place in action.places:
-            if (until := action.at + kept_for[place.key]) <= state.now:
-                continue
-            if place.shared:
-                shared_limits.spend_earlier(state, step, action, place, until)
-            else:
-                state.limits.add(limits.holder(action.number), Place(place.window, Decimal(place.amount), until, True))
+        if not callers.add_places(state, step, action):
+            shared_limits.count_anew(state, step, action)
         if action.past and history and action.at + kept_for[HISTORY] > state.now:
             state.history.add(action.subject, action.number, action.past, kept_for[HISTORY], history.max_actions)
         for key in action.erased_from or ():
@@ -73,6 +66,7 @@ class EarlierActions:
         """A window reaches back before the trail's first remaining record."""
         self.accepted = False
         """The latest policy came into force with `--accept-empty-windows`."""
+        self._policy = ""
         self._open: dict[tuple[str, str], dict[str, Any]] = {}
         self._ended: list[EarlierAction] = []
         self._latest: dict[tuple[str, str], int] = {}
@@ -87,7 +81,8 @@ class EarlierActions:
         elif record["event"] == "lookup" and given and key in self._open and given["status"] == "found":
             self._open[key]["facts"] = (self._open[key].get("facts") or {}) | {given["name"]: given.get("value")}
         elif record["event"] == "policy" and given:
-            self.accepted = given["accept_empty_windows"]
+            self.accepted = given["accept_empty_windows"] or (self.accepted and record["policy"] == self._policy)
+            self._policy = record["policy"]
         elif record["event"] == "erasure" and record.get("notice", {}).get("status") == "applied":
             self._forget(key[0])
         if said and said.get("result") and key in self._latest:
@@ -95,6 +90,7 @@ class EarlierActions:
         elif said and not said["repeat"] and said["outcome"] != "escalate":
             # Version 1 did not record a case's number, so its record's stands in, below all real ones.
             given, number = self._open.pop(key, None), record.get("number", -self.seq)
+            self._latest.pop(key, None)  # Of an earlier use of the id.
             self._end(Verdict.model_validate(said), given, number, erased="sealed" in record)
 
     def backfills(self, max_bytes: int, *, by_subject: bool = False) -> Iterator[Backfill]:
@@ -121,29 +117,28 @@ class EarlierActions:
         at, action = to_millis(verdict.decided_at), self._rulebook.actions.get(verdict.action or "")
         wanted = {key for key, since in self._since.items() if at > since}
         counted = wanted & {limit.key for limit in action.limits} if action and verdict.outcome == "execute" else set()
-        if erased and action and (lost := counted | (wanted & {HISTORY})):
+        if erased and verdict.action and (lost := counted | (wanted & {HISTORY})):
             # The subject's own windows fail closed for that subject alone. A shared one would do so for everyone.
-            self.uncounted += any(limit.key in counted and limit.spec.scope == "all" for limit in action.limits)
+            shared = {limit.key for limit in action.limits if limit.spec.scope == "all"} if action else set()
+            self.uncounted += bool(counted & shared)
             subject, id = verdict.subject, verdict.id
             self._ended.append(EarlierAction(subject=subject, id=id, number=number, at=at, erased_from=sorted(lost)))
             return
-        self.unread |= given is None and bool(action and verdict.id[0] != "@" and (counted or HISTORY in wanted))
-        if not given or not (counted or HISTORY in wanted):
-            self.uncounted += not given and verdict.outcome == "execute" and bool(counted or HISTORY in wanted)
+        if not (counted or HISTORY in wanted):
+            return
+        if not given:
+            self.unread |= given is None and verdict.action is not None and verdict.id[0] != "@"
+            self.uncounted += verdict.outcome == "execute"
             return
         given |= {} if verdict.arguments is None else {"arguments": verdict.arguments}
-        if not_found := {each.name for each in verdict.lookups or () if each.status != "found"}:
-            given["facts"] = {name: fact for name, fact in (given.get("facts") or {}).items() if name not in not_found}
+        found = {each.name: each.status == "found" for each in verdict.lookups or ()}
+        hosts_stand = all(finding.id != edits.OUTDATED_FACTS for finding in verdict.findings)
+        facts = (given.get("facts") or {}).items()
+        given["facts"] = {name: fact for name, fact in facts if found.get(name, hosts_stand)}  # Those that it ran on.
         proposal = Proposal.model_validate(given)
         is_what_ran = counted and proposal.digest == verdict.digest
-        claims = checks.inspect(self._rulebook, proposal, at).claims if is_what_ran else []
-        places = [
-            EarlierPlace(
-                key=claim.key, window=claim.window, amount=str(claim.amount), shared=claim.limit.scope == "all"
-            )
-            for claim in claims
-            if claim.key in counted
-        ]
+        claims = checks.claims_of(self._rulebook, proposal, at) if is_what_ran else []
+        places = [limits.as_stored(claim) for claim in claims if claim.key in counted]
         self.uncounted += len(places) < len(counted)
         past = past_action(proposal, verdict.outcome, at) if HISTORY in wanted else None
         self._latest[verdict.subject, verdict.id] = len(self._ended)

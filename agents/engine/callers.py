@@ -4,11 +4,12 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.engine import late_collection, screening
+from secondpass.agents.engine import late_collection, limits, screening, shared_limits
 from secondpass.agents.engine.events import Step
-from secondpass.agents.store.groups import UNFINISHED
+from secondpass.agents.store.groups import FOREVER, UNFINISHED
 from secondpass.agents.store.state import State
 from secondpass.schemas.base import clip, to_millis
+from secondpass.schemas.policy_change import EarlierAction
 from secondpass.schemas.proposal import Collection, Proposal
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.state import Case, Ended, StoredUnfinished, Table, Unfinished, identity
@@ -16,7 +17,7 @@ from secondpass.schemas.verdict import SENDER, Finding, Reason, Verdict
 
 _LISTED_FOR = 7 * 86_400_000
 _UNCHECKED = "It was approved, but may not run until its facts can be looked up again. Ask again under the same id."
-_OUTDATED = "It was approved, but a rule stops it on today's facts. To go on, withdraw it and propose it anew."
+_OUTDATED = "It was approved, but a rule or limit stops it on today's facts. To go on, withdraw it and propose it anew."
 
 
 def note_first(case: Case, proposal: Proposal) -> None:
@@ -61,7 +62,7 @@ def on_collection(state: State, step: Step, collection: Collection) -> None:
         case.runner = None
         state.cases.save(case)
     elif verdict and action:
-        _name_runner(state, verdict, action, None)
+        _name_runner(state, step, verdict, action, None)
         step.verdict = state.standing(subject, id)
 
 
@@ -83,10 +84,11 @@ def asks_for_the_same(proposal: Proposal, known: Case | Ended) -> bool:
     return proposal.caller is not None and (digest, agent) == (proposal.digest, proposal.agent)
 
 
-def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
-    """Call it while the case is still open."""
+def note_approved(state: State, step: Step, case: Case, verdict: Verdict, screened: screening.Screening) -> None:
+    """Call it while the case is still open, once its places are spent."""
     kept: dict[str, Any] = {}
-    if (case := state.cases.get(verdict.subject, verdict.id)) and case.lookups:
+    proposal = screened.proposal
+    if case.lookups:
         names = ("subject", "id", "action", "digest", "number", "arrived_at", "traceparent", "lookups")
         closed = Case(**{name: getattr(case, name) for name in names})
         kept = {"case": closed, "proposal": orjson.loads(state.cases.body(case) or b"")}
@@ -98,9 +100,34 @@ def note_approved(state: State, verdict: Verdict, proposal: Proposal) -> None:
         approved_at=state.now,
         collected_at=state.now if verdict.runner else None,
         expires_at=to_millis(proposal.expires_at) if proposal.expires_at else None,
+        number=case.number,
+        places=[limits.as_stored(claim) for claim in (*screened.claims, *screened.shared)],
         **kept,
     )
     _list(state, action)
+    if not verdict.runner:
+        _count(state, step, action)
+
+
+def add_places(state: State, step: Step, earlier: EarlierAction) -> bool:
+    """For a new limit. False if the action is not an unfinished one."""
+    if not ((action := unfinished(state, earlier.subject, earlier.id)) and action.approved_at == earlier.at):
+        return False
+    places = {place.window: place for place in (*action.places, *earlier.places)}
+    _list(state, action := action.model_copy(update={"places": list(places.values())}))
+    _count(state, step, action)
+    return True
+
+
+def _count(state: State, step: Step, action: StoredUnfinished) -> None:
+    """An approval counts from when it is collected, and until then for as long as it could be.
+
+    Otherwise approvals could be saved up, each within the cap of its own window, and all run at once.
+    """
+    last_chance = min(state.now + state.rulebook.policy.remember, action.expires_at or FOREVER)
+    about: dict[str, Any] = {"subject": action.subject, "id": action.id, "number": action.number}
+    earlier = EarlierAction(at=action.collected_at or last_chance, places=action.places, **about)
+    shared_limits.count_anew(state, step, earlier)
 
 
 def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> dict[str, Any] | None:
@@ -127,16 +154,17 @@ def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> 
         reason, detail = (Reason.LOOKUP_FAILED, _UNCHECKED) if failed else (Reason.STALE, _OUTDATED)
         return {"reason": reason, "detail": clip(" ".join([detail, *(f"{each.id}: {each.claim}" for each in found)]))}
     if caller:
-        _name_runner(state, verdict, action, caller)
+        _name_runner(state, step, verdict, action, caller)
     return {"runner": caller}
 
 
-def _name_runner(state: State, verdict: Verdict, action: StoredUnfinished, runner: str | None) -> None:
+def _name_runner(state: State, step: Step, verdict: Verdict, action: StoredUnfinished, runner: str | None) -> None:
     ended = state.ended(verdict.subject, verdict.id)
     assert ended is not None
     notes = {name: value for name, value in ended.rest.items() if name != "runner"}
     state.remember(verdict.model_copy(update={"runner": runner}), ended.number, notes)
-    _list(state, action.model_copy(update={"collected_at": state.now if runner else None}))
+    _list(state, action := action.model_copy(update={"collected_at": state.now if runner else None}))
+    _count(state, step, action)
 
 
 def unfinished(state: State, subject: str, id: str) -> StoredUnfinished | None:
@@ -149,7 +177,9 @@ def all_unfinished(state: State) -> list[Unfinished]:
     return [Unfinished.model_validate(each) for each in stored if each]
 
 
-def finish(state: State, subject: str, id: str) -> None:
+def finish(state: State, step: Step, subject: str, id: str) -> None:
+    if (action := unfinished(state, subject, id)) and action.collected_at is None:  # It may have been done by hand.
+        _count(state, step, action.model_copy(update={"collected_at": state.now}))
     state.memory.delete(_key(subject, id))
 
 

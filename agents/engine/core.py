@@ -16,6 +16,7 @@ from secondpass.agents.engine import (
     faults,
     intake,
     lookups,
+    pauses,
     pipeline,
     questions,
     resolutions,
@@ -90,6 +91,9 @@ class Core:
         options: dict[str, Any] = {"accept_empty_windows": accept_empty_windows, "backfill": backfill, "pushed": pushed}
         event = Event.of(change := Configuration(policy=policy, settings=settings, core_version=version, **options))
         configuration.require_fit(event, settings)
+        begins_sealing = settings.erasable and meta.settings and not meta.settings.erasable
+        if begins_sealing and not pauses.fit(meta.pauses, settings):
+            raise Incompatible("There are too many pauses to seal. Run without --erasable, and resume some first.")
         state.use(rulebook, settings)
         step = self._begin(event, now)
         configuration.switch(state, change)

@@ -15,6 +15,7 @@ from secondpass.schemas.resolution import Refused
 from secondpass.schemas.state import Case
 from secondpass.schemas.verdict import Finding, Reason
 
+OUTDATED_FACTS = "facts_of_another_record"
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _IDENTIFYING = frozenset({"id", "ids", "key", "ref", "reference", "code", "no", "nr", "number", "sku", "account"})
 _QUANTITIES = frozenset({"amount", "total", "price", "cents", "quantity", "qty", "count", "fee", "percent", "days"})
@@ -55,7 +56,7 @@ def outdated_facts(action: CompiledAction, original: dict[str, Any], proposal: P
     if not names:
         return None
     return Finding(
-        id="facts_of_another_record",
+        id=OUTDATED_FACTS,
         kind="gate",
         code=Reason.RULE_ERROR,
         location=clip(f"arguments.{names[0]}", 200),

@@ -4,6 +4,7 @@ import hmac
 from typing import Any
 
 from secondpass.agents.engine import callers
+from secondpass.agents.engine.events import Step
 from secondpass.agents.store.state import State
 from secondpass.schemas.resolution import Refused, Resolution
 from secondpass.schemas.state import FLAGGED_KEPT, Case, Table, identity
@@ -35,7 +36,7 @@ def add_drawn(state: State, resolution: Resolution) -> dict[str, Any]:
     return {"status": "applied", "detail": "Drawn for a spot check."}
 
 
-def mark(state: State, resolution: Resolution) -> dict[str, Any]:
+def mark(state: State, step: Step, resolution: Resolution) -> dict[str, Any]:
     """The audit record is the mark. The state only drops the action from the flagged or the unfinished ones."""
     subject, id, clears = resolution.subject, resolution.id, resolution.decision == "clear"
     flagged, unfinished = state.memory.get(_key(resolution), state.now), callers.unfinished(state, subject, id)
@@ -59,7 +60,7 @@ def mark(state: State, resolution: Resolution) -> dict[str, Any]:
     if flagged:
         state.memory.delete(_key(resolution))
     elif clears:
-        callers.finish(state, subject, id)
+        callers.finish(state, step, subject, id)
     return answer
 
 

@@ -54,7 +54,7 @@ def reject_unreadable(state: State, step: Step, event: Event, record: Unreadable
     case.raw = None if step.erased else text and text[: min(2000, state.settings.max_bytes // 8)]
     if _is_new(state, step, event, case, None):
         _open(state, step, case, None, None)
-        escalate(state, step, case, escalation(reason, record.error), None)
+        escalate(state, step, case, escalation(reason, None if step.erased else record.error), None)
 
 
 def report_gap(state: State, step: Step, event: Event, gap: Gap) -> None:
@@ -105,7 +105,7 @@ def record_result(state: State, step: Step, result: Result) -> None:
         state.remember(step.verdict, ended.number, ended.rest)
         state.history.set_result(result.subject, ended.number, result.status, state.now)
         if result.status != "unknown":
-            callers.finish(state, result.subject, result.id)
+            callers.finish(state, step, result.subject, result.id)
         if result.status == "failed":
             state.limits.release(limits.holder(ended.number))
             shared_limits.release(state, step, result.subject, result.id, ended.number, ended.rest.get("places", ()))

@@ -4,7 +4,7 @@ The action has had its final verdict, so its case stays closed and has no timer.
 is named, and the next caller to ask begins again.
 """
 
-from secondpass.agents.engine import lookups, questions
+from secondpass.agents.engine import limits, lookups, questions
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules import checks
 from secondpass.agents.store.state import State
@@ -12,6 +12,8 @@ from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.schemas.state import Case, StoredUnfinished
 from secondpass.schemas.verdict import Finding, Verdict
+
+_OUTGROWN = "It would now count for more than the place that it was given, or under another key."
 
 
 def is_taken(state: State, case: Case, caller: str) -> bool:
@@ -30,12 +32,15 @@ def check(state: State, step: Step, approved: StoredUnfinished, verdict: Verdict
     if action and action.lookups and not lookups.gather(state, step, case, action, proposal):
         return None
     case.inquiry, case.asked, case.caller = None, [], None
-    proposal = proposal.model_copy(update={"facts": lookups.merged(inquiry, proposal)})
+    fresh = proposal.model_copy(update={"facts": lookups.merged(inquiry, proposal)})
     history = state.history.whole(case, policy.history, state.now) if policy.history else None
     others = history and [past for past in history if past["id"] != case.id]
     looked_up, seen = list(inquiry.lookups.values()), {finding.key for finding in verdict.findings}
-    findings = checks.inspect(state.rulebook, proposal, state.now, others).findings
-    for group in (lookups.failures(looked_up, policy.default_queue), findings):
+    before, after = (checks.inspect(state.rulebook, each, state.now, others) for each in (proposal, fresh))
+    held = {claim.window: claim.amount for claim in before.claims}
+    grown = [claim for claim in after.claims if claim.amount > held.get(claim.window, -1)]
+    outgrown = [limits.finding(claim, _OUTGROWN, policy.default_queue) for claim in grown]
+    for group in (lookups.failures(looked_up, policy.default_queue), [*after.findings, *outgrown]):
         if unseen := [finding for finding in group if finding.key not in seen]:
             return unseen
     case.lookups = looked_up

@@ -12,7 +12,7 @@ from secondpass.agents.rules.checks import Claim
 from secondpass.agents.store.limits import Holder, Usage
 from secondpass.agents.store.state import State
 from secondpass.schemas.policy import format_duration
-from secondpass.schemas.state import Table, identity
+from secondpass.schemas.state import EarlierPlace, Table, identity
 from secondpass.schemas.verdict import Finding, Reason
 
 holder: Callable[[int], Holder] = Table.PLACES.key(b"%d").__mod__
@@ -50,6 +50,10 @@ def hold(state: State, number: int, claims: Sequence[Claim], breached: Container
 def spend(state: State, number: int, claims: Sequence[Claim]) -> None:
     places = [(window, amount, state.now + state.meta.kept_for[key], True) for _, window, amount, key in claims]
     state.limits.hold(holder(number), places)
+
+
+def as_stored(claim: Claim) -> EarlierPlace:
+    return EarlierPlace(key=claim.key, window=claim.window, amount=str(claim.amount), shared=claim.limit.scope == "all")
 
 
 def exceeded(state: State, claim: Claim, used: Usage) -> str | None:

@@ -113,7 +113,7 @@ def _execute(state: State, step: Step, case: Case, verdict: Verdict, screening: 
     if verdict.executed_by == "executor":
         step.outlet = "execute"
     elif not state.first_version:
-        callers.note_approved(state, verdict, screening.proposal)
+        callers.note_approved(state, step, case, verdict, screening)
     if verdict.flagged:
         flagged.add(state, verdict, step.enclosure)
 

@@ -26,7 +26,7 @@ def resume(state: State, step: Step, case: Case, resolution: Resolution) -> None
 
 
 def brake(state: State, step: Step, order: Brake) -> None:
-    _reply(state, step, order, lambda: _applied(pauses.apply(state, order)))
+    _reply(state, step, order, lambda: _applied(pauses.apply(state, step, order)))
 
 
 def on_timer(state: State, step: Step, case: Case) -> None:
@@ -75,7 +75,7 @@ def _reply(state: State, step: Step, request: Resolution | Brake, act: Callable[
 
 def _resolve(state: State, step: Step, event: Event, resolution: Resolution) -> Answer | None:
     if resolution.decision in ("incident", "clear"):
-        return flagged.mark(state, resolution)
+        return flagged.mark(state, step, resolution)
     if resolution.decision == "draw":
         if resolution.verdict and erasure.was_erased(state, resolution.verdict):  # It brings the whole proposal.
             step.erased = True

@@ -17,8 +17,7 @@ from secondpass.agents.rules.cel_functions import EXACT, exact
 from secondpass.agents.rules.checks import Claim
 from secondpass.agents.store.limits import UNUSED, Place, Usage
 from secondpass.agents.store.state import State
-from secondpass.schemas.base import Millis
-from secondpass.schemas.policy_change import EarlierAction, EarlierPlace
+from secondpass.schemas.policy_change import EarlierAction
 from secondpass.schemas.proposal import Proposal
 from secondpass.schemas.questions import PlaceAnswer, PlaceRequest
 from secondpass.schemas.state import Case, Table
@@ -117,9 +116,16 @@ def spend(state: State, step: Step, case: Case, claims: Sequence[Claim]) -> None
         _send(state, step, order="spend", **_about(state, case, claim))
 
 
-def spend_earlier(state: State, step: Step, action: EarlierAction, place: EarlierPlace, until: Millis) -> None:
-    names = {"subject": action.subject, "id": action.id, "window": place.window, "amount": place.amount}
-    _send(state, step, action.number, order="spend", kept_for=until - state.now, **names)
+def count_anew(state: State, step: Step, action: EarlierAction) -> None:
+    """Makes an ended case's places, shared or not, count until one window after `action.at`."""
+    for place in action.places:
+        if (until := action.at + state.meta.kept_for.get(place.key, 0)) <= state.now:
+            continue
+        if place.shared:
+            names = {"subject": action.subject, "id": action.id, "window": place.window, "amount": place.amount}
+            _send(state, step, action.number, order="spend", kept_for=until - state.now, **names)
+        else:
+            state.limits.add(limits.holder(action.number), Place(place.window, Decimal(place.amount), until, True))
 
 
 def _excess(state: State, step: Step, case: Case, proposal: Proposal, claim: Claim, *, reserve: bool) -> str | None:

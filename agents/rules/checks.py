@@ -57,6 +57,14 @@ def inspect(rulebook: Rulebook, proposal: Proposal, now: Millis, history: Histor
         return Inspection([_failed(error)])
 
 
+def claims_of(rulebook: Rulebook, proposal: Proposal, now: Millis) -> list[Claim]:
+    """Those that can be worked out for an action that has run, even if its arguments no longer fit the schema."""
+    try:
+        return _evaluate(rulebook.policy, rulebook.actions[proposal.action], proposal, now, None).claims
+    except Exception:
+        return []
+
+
 def type_findings(rulebook: Rulebook, proposal: Proposal) -> list[Finding]:
     """Whether the policy lists the action, and the arguments fit its schema. Never raises."""
     action = rulebook.actions.get(proposal.action)

@@ -137,3 +137,36 @@ def test_a_case_that_was_too_large_to_keep_is_not_searched_for_further_back():
     gate.withdraw("a")
     earlier = switch(gate, policy({"history": {"window": "1h"}}, critic="none"))
     assert (earlier.unread, earlier.uncounted) == (False, 0)
+
+
+SUM = {"id": "cap", "window": "7d", "sum": "args.amount", "max_sum": 1000}
+
+
+def test_a_failure_under_an_id_that_is_used_again_does_not_take_back_its_first_use():
+    def with_mail(**refund):
+        plain = {"criticality": "low", "critic": "none"}
+        return policy({"remember": "1d", "actions": {"refund": plain | refund, "mail": plain}})
+
+    gate = Gate(with_mail())
+    gate.propose("a", 900)
+    gate.wait(2 * DAY)
+    gate.propose("a", 1, action="mail")
+    gate.report("failed")
+    assert amounts(switch(gate, with_mail(limits=[SUM]))) == ["900"]
+
+
+def test_an_action_counts_although_the_new_schema_would_not_have_let_it_run():
+    gate = Gate(policy(critic="none"))
+    gate.propose("a", 900)
+    schema = {"type": "object", "properties": {"amount": {"type": "number", "maximum": 500}}, "required": ["amount"]}
+    assert amounts(switch(gate, policy(critic="none", arguments=schema, limits=[SUM]))) == ["900"]
+
+
+def test_facts_that_an_edit_outdated_are_not_counted():
+    rules = [{"id": "large", "when": "facts.order.total > 5"}]
+    gate = Gate(policy(critic="none", rules=rules))
+    gate.propose("a", arguments={"order_id": "A"}, facts={"order": {"total": 10}})
+    gate.resolve("approve", arguments={"order_id": "B"})
+    assert gate.resolve("approve").verdict.outcome == "execute"
+    earlier = switch(gate, policy(critic="none", rules=rules, limits=[SUM | {"sum": "facts.order.total"}]))
+    assert (amounts(earlier), earlier.uncounted) == ([], 1)

@@ -5,6 +5,7 @@ import pytest
 from secondpass.agents.engine.events import Event
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.streams.client.errors import Stopped, refusal
+from tests.agents.test_backfilling import switch
 from tests.support.core import HOUR, Gate, policy, replay, said, written
 
 FIRST, SECOND, THIRD = (letter * 16 for letter in "abc")
@@ -211,3 +212,53 @@ def test_a_failed_look_up_that_a_person_approved_past_does_not_hold_it_back_for_
     assert gate.resolve("approve").status == "applied"
     gate.wait(HOUR)
     assert collect(gate, SECOND).runner == SECOND
+
+
+def capped(scope, **action):
+    cap = {"id": "cap", "window": "1h", "sum": "args.amount", "max_sum": 100, "scope": scope}
+    return policy(executed_by="caller", critic="none", **({"limits": [cap]} | action))
+
+
+@pytest.mark.parametrize("scope", ["subject", "all"])
+@pytest.mark.parametrize("how", ["never collected", "given back", "before the limit"])
+def test_approvals_cannot_be_saved_up_to_run_together_past_a_cap(scope, how):
+    gate = Gate(capped(scope, limits=[]) if how == "before the limit" else capped(scope))
+    gate.propose(amount=100, caller=FIRST, peek=how != "given back")
+    if how == "given back":
+        collect(gate, FIRST, False)
+    elif how == "before the limit":
+        switch(gate, capped(scope))
+
+    def fits(id):
+        fitted = gate.propose(id, 1, caller=THIRD).outcome == "execute"
+        gate.withdraw(id)
+        return fitted
+
+    gate.wait(5 * HOUR)
+    assert not fits("while it waits")
+    assert collect(gate, SECOND).runner == SECOND
+    gate.report("succeeded")
+    gate.wait(HOUR - 1)
+    assert not fits("within a window of its run")
+    gate.wait(1)
+    assert fits("afterwards") and replay(gate.audit) == gate.audit
+
+
+@pytest.mark.parametrize("scope", ["subject", "all"])
+@pytest.mark.parametrize("end", ["withdraw", "clear"])
+def test_an_approval_that_can_no_longer_be_collected_lets_its_place_go(scope, end):
+    gate = Gate(capped(scope))
+    gate.propose(amount=100, caller=FIRST, peek=True)
+    gate.withdraw() if end == "withdraw" else (gate.resolve("clear"), gate.wait(HOUR))
+    assert gate.propose("b", 100).outcome == "execute"
+
+
+@pytest.mark.parametrize(("total", "runner"), [(50, SECOND), (60, SECOND), (61, None)])
+def test_a_late_collection_may_not_outgrow_its_place_in_a_limit(total, runner):
+    cap = {"id": "cap", "window": "1h", "sum": "facts.order.total", "max_sum": 100}
+    gate = Gate(capped("subject", limits=[cap], lookups={"order": {"service": "shop", "path": "/order"}}))
+    gate.propose(caller=FIRST, peek=True)
+    gate.look_up({"/order": {"total": 60}})
+    gate.wait(HOUR)
+    collect(gate, SECOND)
+    assert gate.look_up({"/order": {"total": total}}).verdict.runner == runner

@@ -8,7 +8,7 @@ import pytest
 
 from secondpass.agents.engine.audit_trail import Trail
 from secondpass.agents.engine.backfilling import EarlierActions
-from secondpass.agents.engine.core import Core
+from secondpass.agents.engine.core import Core, Incompatible
 from secondpass.agents.engine.events import Event
 from secondpass.ops.audit.replay import replay
 from secondpass.ops.audit.verify import verify
@@ -414,7 +414,7 @@ async def test_a_malformed_record_under_an_erased_id_escalates_without_its_text(
     gate = ErasableGate()
     gate.decide("a")
     gate.erase()
-    verdict = gate.propose("a", metadata={"m": SECRET}, misspelt=1)
+    verdict = gate.propose("a", metadata={"m": SECRET}, **{SECRET: 1})
     gate.resolve("reject", verdict.id)
     assert said(verdict) == ("escalate", "malformed") and SECRET not in gate.readable()
     await replayed(gate.opened())
@@ -426,3 +426,31 @@ def test_a_copy_of_an_order_to_erase_leaves_alone_a_subject_who_has_come_back():
     gate.propose("back")
     assert gate.request_erasure("s", 1, "e0").status == "applied"
     assert gate.hear("back").outcome == "execute"
+
+
+async def test_a_copy_of_a_pause_does_not_bring_its_note_back():
+    gate = ErasableGate()
+    gate.brake("pause", subject="s", note=SECRET, request_id="p")
+    gate.erase()
+    assert gate.brake("pause", subject="s", note=SECRET, request_id="p").status == "applied"
+    assert SECRET not in gate.readable()
+    await replayed(gate.opened())
+
+
+def test_an_erased_action_that_the_new_policy_drops_does_not_hold_up_a_new_history():
+    plain = {"criticality": "low", "critic": "none"}
+    gate = ErasableGate(policy({"actions": {"refund": plain, "mail": plain}}))
+    gate.propose("a", action="mail")
+    gate.erase()
+    assert gate.change_policy(policy(HISTORY | {"actions": {"refund": plain}})) == 0
+
+
+def test_pauses_are_kept_only_while_they_fit_their_record_sealed():
+    gate = ErasableGate(max_bytes=8000)
+    assert [gate.brake("pause", subject=str(number)).status for number in range(50)][-1] == "refused"
+    assert len(gate.sealed[b"m/gate"]) < 9000
+    gate = ErasableGate(erasable=False, max_bytes=8000)
+    assert {gate.brake("pause", subject=str(number)).status for number in range(50)} == {"applied"}
+    gate.settings = gate.settings.model_copy(update={"erasable": True})
+    with pytest.raises(Incompatible, match="too many pauses"):
+        gate.restart()
