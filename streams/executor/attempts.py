@@ -81,10 +81,13 @@ class Attempts:
         return "unknown", f"Attempt {self._attempts}, the last, raised {cause}."
 
     async def _call(self, handler: Handler, approved: Approved) -> object:
+        task = asyncio.current_task()
+        assert task is not None
+        before = task.cancelling()  # An earlier handler's TaskGroup can leave this raised.
         try:
             return await self._await(handler, approved)
         except asyncio.CancelledError as error:
-            if (task := asyncio.current_task()) is None or task.cancelling():
+            if task.cancelling() > before:
                 raise
             # Something that the handler awaited was cancelled. Passed on, it would end the subject's task unnoticed.
             raise RuntimeError("the handler was cancelled") from error
