@@ -31,6 +31,8 @@ class EarlierAction(Message):
     id: str
     number: int
     at: Millis
+    collected_at: Millis | None = None
+    """Where a caller came for it later. Its places count from then."""
     places: list[EarlierPlace] = []
     past: PastAction | None = None
     erased_from: list[str] | None = None

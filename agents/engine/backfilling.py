@@ -1,9 +1,10 @@
 """Fills a new limit, or a new history, with what the audit trail says has already happened."""
 
 from collections.abc import Collection, Iterator
+from datetime import datetime
 from typing import Any
 
-from secondpass.agents.engine import callers, edits, erasure, limits, shared_limits
+from secondpass.agents.engine import edits, erasure, limits, shared_limits, unfinished
 from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
 from secondpass.agents.rules import checks
@@ -31,7 +32,7 @@ def apply(state: State, step: Step, backfill: Backfill) -> None:
             if shared := {place.window for place in action.places if place.shared}:
                 notes = ended.rest | {"places": sorted({*ended.rest.get("places", ()), *shared})}
                 state.remember(recall(state.settings.prefix, action.subject, action.id, ended), ended.number, notes)
-        if not callers.add_places(state, step, action):
+        if not unfinished.add_places(state, step, action):
             shared_limits.count_anew(state, step, action)
         if action.past and history and action.at + kept_for[HISTORY] > state.now:
             state.history.add(action.subject, action.number, action.past, kept_for[HISTORY], history.max_actions)
@@ -54,6 +55,8 @@ class EarlierActions:
         self._since = {key: now - windows[key] for key in keys}
         self.since = min(self._since.values())
         self.read_from = self.since - max(queue.expires_after for queue in policy.queues.values()) - policy.max_age
+        if any(action.executed_by == "caller" for action in policy.actions.values()):
+            self.read_from -= policy.remember  # For so long an approval can wait to be collected.
         """Most actions that ended within a window were proposed since. An outage or an older policy allows earlier."""
         self.unread = False
         """One ended whose proposal was not among the records that were followed."""
@@ -70,10 +73,13 @@ class EarlierActions:
         self._open: dict[tuple[str, str], dict[str, Any]] = {}
         self._ended: list[EarlierAction] = []
         self._latest: dict[tuple[str, str], int] = {}
+        self._uncollected: set[tuple[str, str]] = set()
 
     def follow(self, record: dict[str, Any]) -> None:
         self.seq, given, said = record["seq"], record.get("input"), record.get("verdict")
         key = record.get("subject", ""), record.get("id", "")
+        if said and said["repeat"] and said.get("executed_by") == "caller" and key in self._latest:
+            self._note_runner(key, said.get("runner") or said.get("result"), record["at"])
         if record.get("note", "").startswith(_NO_EFFECT):
             return
         if record["event"] in ("proposal", "unreadable") and given and given.get("id") == key[1]:
@@ -115,7 +121,8 @@ class EarlierActions:
 
     def _end(self, verdict: Verdict, given: dict[str, Any] | None, number: int, *, erased: bool) -> None:
         at, action = to_millis(verdict.decided_at), self._rulebook.actions.get(verdict.action or "")
-        wanted = {key for key, since in self._since.items() if at > since}
+        latest = at + (self._rulebook.policy.remember if verdict.executed_by == "caller" and not verdict.runner else 0)
+        wanted = {key for key, since in self._since.items() if (at if key == HISTORY else latest) > since}
         counted = wanted & {limit.key for limit in action.limits} if action and verdict.outcome == "execute" else set()
         if erased and verdict.action and (lost := counted | (wanted & {HISTORY})):
             # The subject's own windows fail closed for that subject alone. A shared one would do so for everyone.
@@ -141,10 +148,19 @@ class EarlierActions:
         places = [limits.as_stored(claim) for claim in claims if claim.key in counted]
         self.uncounted += len(places) < len(counted)
         past = past_action(proposal, verdict.outcome, at) if HISTORY in wanted else None
-        self._latest[verdict.subject, verdict.id] = len(self._ended)
+        self._latest[key := (verdict.subject, verdict.id)] = len(self._ended)
+        (self._uncollected.add if latest > at else self._uncollected.discard)(key)
         self._ended.append(
             EarlierAction(subject=verdict.subject, id=verdict.id, number=number, at=at, places=places, past=past)
         )
+
+    def _note_runner(self, key: tuple[str, str], runner: object, at: str) -> None:
+        if not runner:
+            self._uncollected.add(key)
+        elif key in self._uncollected:
+            self._uncollected.remove(key)
+            collected = {"collected_at": to_millis(datetime.fromisoformat(at))}
+            self._ended[self._latest[key]] = self._ended[self._latest[key]].model_copy(update=collected)
 
     def _note_result(self, index: int, status: str) -> None:
         action = self._ended[index]

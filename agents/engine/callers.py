@@ -2,20 +2,15 @@
 
 from typing import Any
 
-import orjson
-
-from secondpass.agents.engine import late_collection, limits, screening, shared_limits
+from secondpass.agents.engine import late_collection, screening, unfinished
 from secondpass.agents.engine.events import Step
-from secondpass.agents.store.groups import FOREVER, UNFINISHED
 from secondpass.agents.store.state import State
-from secondpass.schemas.base import clip, to_millis
-from secondpass.schemas.policy_change import EarlierAction
+from secondpass.schemas.base import clip
 from secondpass.schemas.proposal import Collection, Proposal
 from secondpass.schemas.questions import LookupAnswer
-from secondpass.schemas.state import Case, Ended, StoredUnfinished, Table, Unfinished, identity
+from secondpass.schemas.state import Case, Ended, StoredUnfinished
 from secondpass.schemas.verdict import SENDER, Finding, Reason, Verdict
 
-_LISTED_FOR = 7 * 86_400_000
 _UNCHECKED = "It was approved, but may not run until its facts can be looked up again. Ask again under the same id."
 _OUTDATED = "It was approved, but a rule or limit stops it on today's facts. To go on, withdraw it and propose it anew."
 
@@ -53,9 +48,9 @@ def on_collection(state: State, step: Step, collection: Collection) -> None:
         if case and case.runner == SENDER:  # Its sender knows its approval by the traceparent, and now never will.
             case.caller, case.runner, case.traceparent = caller, None, None
         answer(state, step, caller, runs=True)
-    elif (action := unfinished(state, subject, id)) and action.case and action.case.caller == caller:
+    elif (action := unfinished.get(state, subject, id)) and action.case and action.case.caller == caller:
         action.case.caller, action.case.inquiry, action.case.asked = None, None, []  # It has stopped waiting for facts.
-        _list(state, action)
+        unfinished.save(state, action)
     elif known.runner != caller or (verdict and verdict.result):
         step.note = "Ignored: this caller is not the runner, or the action has a result."
     elif case:
@@ -68,9 +63,9 @@ def on_collection(state: State, step: Step, collection: Collection) -> None:
 
 def on_lookup(state: State, step: Step, found: LookupAnswer) -> None:
     """An answer that no open case waits for may be for a late collection."""
-    action = unfinished(state, found.subject, found.id)
+    action = unfinished.get(state, found.subject, found.id)
     if action and action.case and late_collection.accept(state, action.case, found):
-        _list(state, action)
+        unfinished.save(state, action)
         answer(state, step, action.case.caller, runs=True)
         step.note = "For a caller that collects the approval."
 
@@ -84,57 +79,11 @@ def asks_for_the_same(proposal: Proposal, known: Case | Ended) -> bool:
     return proposal.caller is not None and (digest, agent) == (proposal.digest, proposal.agent)
 
 
-def note_approved(state: State, step: Step, case: Case, verdict: Verdict, screened: screening.Screening) -> None:
-    """Call it while the case is still open, once its places are spent."""
-    kept: dict[str, Any] = {}
-    proposal = screened.proposal
-    if case.lookups:
-        names = ("subject", "id", "action", "digest", "number", "arrived_at", "traceparent", "lookups")
-        closed = Case(**{name: getattr(case, name) for name in names})
-        kept = {"case": closed, "proposal": orjson.loads(state.cases.body(case) or b"")}
-    action = StoredUnfinished(
-        subject=verdict.subject,
-        id=verdict.id,
-        action=proposal.action,
-        agent=verdict.agent,
-        approved_at=state.now,
-        collected_at=state.now if verdict.runner else None,
-        expires_at=to_millis(proposal.expires_at) if proposal.expires_at else None,
-        number=case.number,
-        places=[limits.as_stored(claim) for claim in (*screened.claims, *screened.shared)],
-        **kept,
-    )
-    _list(state, action)
-    if not verdict.runner:
-        _count(state, step, action)
-
-
-def add_places(state: State, step: Step, earlier: EarlierAction) -> bool:
-    """For a new limit. False if the action is not an unfinished one."""
-    if not ((action := unfinished(state, earlier.subject, earlier.id)) and action.approved_at == earlier.at):
-        return False
-    places = {place.window: place for place in (*action.places, *earlier.places)}
-    _list(state, action := action.model_copy(update={"places": list(places.values())}))
-    _count(state, step, action)
-    return True
-
-
-def _count(state: State, step: Step, action: StoredUnfinished) -> None:
-    """An approval counts from when it is collected, and until then for as long as it could be.
-
-    Otherwise approvals could be saved up, each within the cap of its own window, and all run at once.
-    """
-    last_chance = min(state.now + state.rulebook.policy.remember, action.expires_at or FOREVER)
-    about: dict[str, Any] = {"subject": action.subject, "id": action.id, "number": action.number}
-    earlier = EarlierAction(at=action.collected_at or last_chance, places=action.places, **about)
-    shared_limits.count_anew(state, step, earlier)
-
-
 def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> dict[str, Any] | None:
     """What a caller's reply adds to the standing verdict. None while the reply waits for look-ups."""
     if verdict.executed_by != "caller" or verdict.runner:
         return {}
-    action = unfinished(state, verdict.subject, verdict.id)
+    action = unfinished.get(state, verdict.subject, verdict.id)
     if action is None or verdict.result:  # Version 1 approved it, or a person has cleared it. Nobody else may run it.
         return {"runner": SENDER}
     found: list[Finding] | None = []
@@ -142,7 +91,7 @@ def _collect(state: State, step: Step, verdict: Verdict, caller: str | None) -> 
         caller = None
     elif caller and action.case:
         found = late_collection.check(state, step, action, verdict, caller)
-        _list(state, action)
+        unfinished.save(state, action)
         if found is None:
             return None
     if action.expires_at is not None and state.now >= action.expires_at:
@@ -163,30 +112,4 @@ def _name_runner(state: State, step: Step, verdict: Verdict, action: StoredUnfin
     assert ended is not None
     notes = {name: value for name, value in ended.rest.items() if name != "runner"}
     state.remember(verdict.model_copy(update={"runner": runner}), ended.number, notes)
-    _list(state, action := action.model_copy(update={"collected_at": state.now if runner else None}))
-    _count(state, step, action)
-
-
-def unfinished(state: State, subject: str, id: str) -> StoredUnfinished | None:
-    stored = state.memory.get(_key(subject, id), state.now)
-    return stored and StoredUnfinished.model_validate(stored)
-
-
-def all_unfinished(state: State) -> list[Unfinished]:
-    stored = (state.memory.get(entry[2], state.now) for entry in state.memory.entries(UNFINISHED, state.now))
-    return [Unfinished.model_validate(each) for each in stored if each]
-
-
-def finish(state: State, step: Step, subject: str, id: str) -> None:
-    if (action := unfinished(state, subject, id)) and action.collected_at is None:  # It may have been done by hand.
-        _count(state, step, action.model_copy(update={"collected_at": state.now}))
-    state.memory.delete(_key(subject, id))
-
-
-def _key(subject: str, id: str) -> bytes:
-    return Table.UNFINISHED.key(identity(subject, id))
-
-
-def _list(state: State, action: Unfinished) -> None:
-    forget_at = state.now + max(_LISTED_FOR, state.rulebook.policy.remember)
-    state.memory.put(_key(action.subject, action.id), action, forget_at)
+    unfinished.note_collected(state, step, action, state.now if runner else None)

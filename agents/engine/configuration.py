@@ -39,7 +39,7 @@ def require_same_partitions(meta: GateMeta, partitions: int) -> None:
 def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, str]:
     """The names, by key, of the windows that are new or longer and would not count what has already happened."""
     windows = [
-        (limit.key, limit.spec.window, f"{action.name}/{limit.spec.id}", last)
+        (limit.key, limit.spec.window, f"{action.name}/{limit.spec.id}", last + _collectable_for(rulebook, action))
         for name, last in meta.last_executed.items()
         for action in _successors(rulebook, name)
         for limit in action.limits
@@ -51,6 +51,10 @@ def new_windows(meta: GateMeta, rulebook: Rulebook, now: Millis) -> dict[str, st
         for key, window, label, last in windows
         if (window > meta.kept_for.get(key, 0) or key in meta.unfilled) and last + window > now
     }
+
+
+def _collectable_for(rulebook: Rulebook, action: CompiledAction) -> Millis:
+    return rulebook.policy.remember if action.spec.executed_by == "caller" and rulebook.core_version > 1 else 0
 
 
 def _successors(rulebook: Rulebook, name: str) -> list[CompiledAction]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.engine import limits, questions, shared_limits
+from secondpass.agents.engine import limits, questions, shared_limits, unfinished
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.outcomes import end
 from secondpass.agents.review.judgement import Ruling
@@ -47,6 +47,9 @@ def apply(state: State, step: Step, order: Erasure) -> None:
         step.id, case.original_arguments, case.lookups = case.id, None, []
         end(state, step, case, Ruling("reject", Reason.ERASED))
         refusal, detail = "busy", "An open case has been rejected first. Ask again."
+    elif uncollected := unfinished.first_uncollected(state, subject):  # Or it would keep its places for a day.
+        unfinished.finish(state, step, subject, uncollected)
+        refusal, detail = "busy", "An approval that nobody had collected has been closed first. Ask again."
     else:
         _forget(state, subject, order.generation)
         row = order.generation, order.request_id, state.now

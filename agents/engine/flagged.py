@@ -3,7 +3,7 @@
 import hmac
 from typing import Any
 
-from secondpass.agents.engine import callers
+from secondpass.agents.engine import unfinished
 from secondpass.agents.engine.events import Step
 from secondpass.agents.store.state import State
 from secondpass.schemas.resolution import Refused, Resolution
@@ -39,13 +39,13 @@ def add_drawn(state: State, resolution: Resolution) -> dict[str, Any]:
 def mark(state: State, step: Step, resolution: Resolution) -> dict[str, Any]:
     """The audit record is the mark. The state only drops the action from the flagged or the unfinished ones."""
     subject, id, clears = resolution.subject, resolution.id, resolution.decision == "clear"
-    flagged, unfinished = state.memory.get(_key(resolution), state.now), callers.unfinished(state, subject, id)
+    flagged, pending = state.memory.get(_key(resolution), state.now), unfinished.get(state, subject, id)
     known = state.standing(subject, id)
-    if clears and not (flagged or unfinished):
+    if clears and not (flagged or pending):
         raise Refused("unknown", "No flagged or unfinished action is waiting under this id.")
     if state.cases.get(subject, id) or (known and known.outcome != "execute"):
         raise Refused("invalid", "It has not executed, so it cannot be an incident.")
-    if not (known or flagged or unfinished or resolution.force):
+    if not (known or flagged or pending or resolution.force):
         raise Refused("unknown", "The gate does not remember this action. If the id is right and it is old, force it.")
     answer: dict[str, Any] = {"status": "applied", "detail": "Cleared." if clears else "Marked as an incident."}
     if flagged and (listed := Verdict.model_validate(flagged | {"proposal": None})).sampled:
@@ -53,14 +53,14 @@ def mark(state: State, step: Step, resolution: Resolution) -> dict[str, Any]:
             state.memory.delete(_key(resolution))
             return answer | {"verdict": listed, "spot_check": True}
         # Whether an action gets checked must not depend on whether someone has complained of it.
-        if clears and not unfinished:
+        if clears and not pending:
             raise Refused("invalid", "It is in the random sample. Look at it, and mark it with --spot-check.")
         answer["detail"] += " It is in the random sample, and stays on the flagged list for its spot check."
         flagged = None
     if flagged:
         state.memory.delete(_key(resolution))
     elif clears:
-        callers.finish(state, step, subject, id)
+        unfinished.finish(state, step, subject, id)
     return answer
 
 

@@ -2,7 +2,7 @@
 
 import base64
 
-from secondpass.agents.engine import callers, limits, pipeline, shared_limits
+from secondpass.agents.engine import callers, limits, pipeline, shared_limits, unfinished
 from secondpass.agents.engine.events import Event, Step
 from secondpass.agents.engine.outcomes import end, escalate
 from secondpass.agents.review.judgement import Ruling, escalation
@@ -87,7 +87,7 @@ def withdraw(state: State, step: Step, event: Event, withdrawal: Withdrawal) -> 
 def _withdraw_ended(state: State, step: Step, withdrawal: Withdrawal, verdict: Verdict) -> None:
     """An approval that no caller has collected can still be called off. It is recorded as having failed."""
     step.verdict, step.note = verdict, "Too late to withdraw."
-    uncollected = not (verdict.runner or verdict.result) and callers.unfinished(state, verdict.subject, verdict.id)
+    uncollected = not (verdict.runner or verdict.result) and unfinished.get(state, verdict.subject, verdict.id)
     if uncollected and withdrawal.agent in (None, verdict.agent):
         step.note = detail = "Withdrawn before it was run."
         result = Result(id=verdict.id, subject=verdict.subject, digest=verdict.digest, status="failed", detail=detail)
@@ -104,8 +104,10 @@ def record_result(state: State, step: Step, result: Result) -> None:
         step.verdict = recall(state.settings.prefix, result.subject, result.id, ended, repeat=True, result=result)
         state.remember(step.verdict, ended.number, ended.rest)
         state.history.set_result(result.subject, ended.number, result.status, state.now)
-        if result.status != "unknown":
-            callers.finish(state, step, result.subject, result.id)
+        if result.status == "unknown":
+            unfinished.stop_offering(state, step, result.subject, result.id)
+        else:
+            unfinished.finish(state, step, result.subject, result.id)
         if result.status == "failed":
             state.limits.release(limits.holder(ended.number))
             shared_limits.release(state, step, result.subject, result.id, ended.number, ended.rest.get("places", ()))

@@ -5,7 +5,7 @@ from typing import Any
 
 import orjson
 
-from secondpass.agents.engine import callers, flagged, limits, questions, shared_limits
+from secondpass.agents.engine import flagged, limits, questions, shared_limits, unfinished
 from secondpass.agents.engine.configuration import HISTORY
 from secondpass.agents.engine.events import Step
 from secondpass.agents.engine.screening import Screening, home_queue
@@ -113,7 +113,7 @@ def _execute(state: State, step: Step, case: Case, verdict: Verdict, screening: 
     if verdict.executed_by == "executor":
         step.outlet = "execute"
     elif not state.first_version:
-        callers.note_approved(state, step, case, verdict, screening)
+        unfinished.note_approved(state, step, case, verdict, screening)
     if verdict.flagged:
         flagged.add(state, verdict, step.enclosure)
 

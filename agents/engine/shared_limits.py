@@ -117,9 +117,9 @@ def spend(state: State, step: Step, case: Case, claims: Sequence[Claim]) -> None
 
 
 def count_anew(state: State, step: Step, action: EarlierAction) -> None:
-    """Makes an ended case's places, shared or not, count until one window after `action.at`."""
+    """Makes an ended case's places, shared or not, count for one window. One in a limit that is gone ends at once."""
     for place in action.places:
-        if (until := action.at + state.meta.kept_for.get(place.key, 0)) <= state.now:
+        if (until := (action.collected_at or action.at) + state.meta.kept_for.get(place.key, 1)) <= state.now:
             continue
         if place.shared:
             names = {"subject": action.subject, "id": action.id, "window": place.window, "amount": place.amount}

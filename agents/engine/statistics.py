@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from secondpass.agents.engine import callers
+from secondpass.agents.engine import unfinished
 from secondpass.agents.store.lines import CRITIC
 from secondpass.agents.store.state import State
 from secondpass.schemas import wire
@@ -72,4 +72,4 @@ class Statistics:
                 yield name, spec.id, max(float(taken) / cap if cap else 1 for taken, cap in pairs if cap is not None)
 
     def unfinished(self) -> list[Unfinished]:
-        return callers.all_unfinished(self._state)
+        return unfinished.every(self._state)

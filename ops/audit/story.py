@@ -23,7 +23,7 @@ _UNSAID = ("schema_version", "id", "subject", "request_id", "digest", "revision"
 _ORDERS = {
     "reserve": "asks for a place of {amount} in",
     "count": "asks what is taken of",
-    "spend": "has executed, and counts {amount} in",
+    "spend": "is approved, and counts {amount} in",
     "release": "gives back its place in",
 }
 _ABSENT = object()

@@ -3,6 +3,7 @@
 import pytest
 
 from secondpass.agents.engine.events import Event
+from secondpass.schemas.base import to_time
 from secondpass.schemas.questions import LookupAnswer
 from secondpass.streams.client.errors import Stopped, refusal
 from tests.agents.test_backfilling import switch
@@ -214,8 +215,8 @@ def test_a_failed_look_up_that_a_person_approved_past_does_not_hold_it_back_for_
     assert collect(gate, SECOND).runner == SECOND
 
 
-def capped(scope, **action):
-    cap = {"id": "cap", "window": "1h", "sum": "args.amount", "max_sum": 100, "scope": scope}
+def capped(scope, window="1h", **action):
+    cap = {"id": "cap", "window": window, "sum": "args.amount", "max_sum": 100, "scope": scope}
     return policy(executed_by="caller", critic="none", **({"limits": [cap]} | action))
 
 
@@ -227,6 +228,7 @@ def test_approvals_cannot_be_saved_up_to_run_together_past_a_cap(scope, how):
     if how == "given back":
         collect(gate, FIRST, False)
     elif how == "before the limit":
+        gate.wait(2 * HOUR)
         switch(gate, capped(scope))
 
     def fits(id):
@@ -245,11 +247,43 @@ def test_approvals_cannot_be_saved_up_to_run_together_past_a_cap(scope, how):
 
 
 @pytest.mark.parametrize("scope", ["subject", "all"])
-@pytest.mark.parametrize("end", ["withdraw", "clear"])
+@pytest.mark.parametrize("end", ["withdraw", "clear", "unknown"])
 def test_an_approval_that_can_no_longer_be_collected_lets_its_place_go(scope, end):
     gate = Gate(capped(scope))
     gate.propose(amount=100, caller=FIRST, peek=True)
-    gate.withdraw() if end == "withdraw" else (gate.resolve("clear"), gate.wait(HOUR))
+    if end == "withdraw":
+        gate.withdraw()
+    else:
+        gate.resolve("clear") if end == "clear" else gate.report("unknown")
+        gate.wait(HOUR)
+    assert gate.propose("b", 100).outcome == "execute"
+
+
+@pytest.mark.parametrize("scope", ["subject", "all"])
+def test_a_longer_window_counts_a_finished_action_from_its_collection(scope):
+    gate = Gate(capped(scope))
+    gate.propose(amount=100, caller=FIRST, peek=True)
+    gate.wait(5 * HOUR)
+    collect(gate, SECOND)
+    gate.report("succeeded")
+    switch(gate, capped(scope, "2h"))
+    gate.wait(2 * HOUR - 1)
+    assert gate.propose("b", 1).reason == "limit"
+    gate.withdraw("b")
+    gate.wait(1)
+    assert gate.propose("c", 100).outcome == "execute"
+
+
+@pytest.mark.parametrize("how", ["cleared after it expired", "collected while the limit was gone"])
+def test_an_approval_keeps_no_place_beyond_its_time(how):
+    gate = Gate(capped("all"))
+    expiry = {"expires_at": to_time(gate.now + HOUR).isoformat()} if "expired" in how else {}
+    gate.propose(amount=100, caller=FIRST, peek=True, **expiry)
+    if not expiry:
+        gate.restart(capped("all", limits=[]))
+        collect(gate, SECOND)
+    gate.wait(5 * HOUR)
+    gate.resolve("clear") if expiry else switch(gate, capped("all"))
     assert gate.propose("b", 100).outcome == "execute"
 
 

@@ -61,7 +61,9 @@ def _reach(policy: Policy) -> Millis:
     """How long before a decision an action can have been proposed, and still bear on it."""
     limits = [*policy.limits, *(limit for action in policy.actions.values() for limit in action.limits)]
     windows = [each.window for each in (*limits, policy.history, policy.budget) if each]
-    return max([policy.remember, *windows]) + policy.max_age + max(q.expires_after for q in policy.queues.values())
+    collected_late = any(action.executed_by == "caller" for action in policy.actions.values())
+    counts_for = max([policy.remember, *windows]) + policy.remember * collected_late
+    return counts_for + policy.max_age + max(q.expires_after for q in policy.queues.values())
 
 
 class _Pass:

@@ -454,3 +454,12 @@ def test_pauses_are_kept_only_while_they_fit_their_record_sealed():
     gate.settings = gate.settings.model_copy(update={"erasable": True})
     with pytest.raises(Incompatible, match="too many pauses"):
         gate.restart()
+
+
+async def test_an_erased_approval_that_nobody_collected_holds_a_shared_place_for_one_window_only():
+    gate = ErasableGate(policy(critic="none", executed_by="caller", limits=[OWN | {"scope": "all", "max_count": 1}]))
+    gate.propose("a", caller="a" * 16, peek=True)
+    gate.erase()
+    gate.wait(60 * MINUTE)
+    assert gate.propose("b", subject="other").outcome == "execute"
+    await replayed(gate.opened())
