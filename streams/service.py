@@ -12,6 +12,7 @@ from secondpass.streams.admin.provision import provision
 from secondpass.streams.gate.options import GateOptions
 from secondpass.streams.gate.sealing import make_erasable
 from secondpass.streams.gate.worker import GateWorker
+from secondpass.streams.kafka.leaders import through_an_election
 from secondpass.streams.kafka.patches import ignore_abandoned_futures
 from secondpass.streams.observer import Observer
 
@@ -56,7 +57,7 @@ class Service:
         """Makes missing topics, and serves until `stop`. Raises Incompatible if the topics or state forbid it."""
         options, cluster = self._options, self._options.cluster
         asyncio.get_running_loop().set_exception_handler(ignore_abandoned_futures)
-        partitions = await self._provision()
+        partitions = await through_an_election(self._provision)
         async with AsyncExitStack() as stack, asyncio.TaskGroup() as tasks:
             if self._role != "gate":
                 from secondpass.streams.critic.worker import (

@@ -18,6 +18,7 @@ from secondpass.ops.monitoring.metrics import Metrics
 from secondpass.ops.runtime.link import TICK, Failed, Link, Status
 from secondpass.ops.terminal.failure import Failure
 from secondpass.schemas.policy import Policy
+from secondpass.streams.kafka.leaders import through_an_election
 from secondpass.streams.service import Service
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Supervisor(Service):
 
     async def run(self, stop: asyncio.Event) -> None:
         """Raises the first refusal, once the others have drained."""
-        partitions = await self._provision()
+        partitions = await through_an_election(self._provision)
         if self._workers > partitions:  # The others would stand by, and their shares would go unused.
             log.warning("starting %d of %d workers, since each needs a partition", partitions, self._workers)
             self._workers = partitions

@@ -30,6 +30,7 @@ from secondpass.streams.gate.policies import Policies
 from secondpass.streams.gate.state_dir import keep_tidy
 from secondpass.streams.kafka.batch_publisher import batch_publisher
 from secondpass.streams.kafka.cluster import running
+from secondpass.streams.kafka.leaders import through_an_election
 from secondpass.streams.observer import Observer
 
 log = logging.getLogger(__name__)
@@ -70,7 +71,8 @@ class GateWorker:
     async def run(self, stop: asyncio.Event) -> None:
         """After `stop`, commits what it has applied and leaves the group, so that others take over at once."""
         options, cluster = self._options, self._options.cluster
-        await self.policies.check_file()  # Before joining, or a worker with a bad policy would evict a healthy one.
+        # Before joining, or a worker with a bad policy would evict a healthy one.
+        await through_an_election(self.policies.check_file)
         session = int(options.session_timeout * 1000)
         member = cluster.consumer(
             group_id=cluster.topics.gate_group,

@@ -25,7 +25,7 @@ class Proxy:
     def __init__(self, routes):
         self._routes = {socket.create_server(("127.0.0.1", port)): ("127.0.0.1", to) for port, to in routes.items()}
         self._planned, self._sockets = deque(), set()
-        self._held = None
+        self._held, self.refusing = None, False
         self._lock = threading.Lock()
 
     def __enter__(self):
@@ -56,6 +56,8 @@ class Proxy:
     def _serve(self, client, address):
         pair = [client]
         with suppress(OSError):
+            if self.refusing:
+                raise ConnectionRefusedError
             pair.append(broker := socket.create_connection(address))
             for each in pair:
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -15,6 +15,7 @@ from tests.faults.rig import Rig
 from tests.streams.test_fetcher import read_through
 from tests.support.kafka import FAST_CLEANING, create_topics, produce, read_all
 from tests.support.processes import free_port, wait_for
+from tests.support.service import READY
 
 pytestmark = [pytest.mark.kafka, pytest.mark.timeout(600)]
 
@@ -59,6 +60,18 @@ def test_a_commit_that_arrives_late_cannot_commit_half_of_the_next_batch(rig, pr
     proxy.cut("late")
     wait_for(lambda: rig.decide(200, amount=250) and proxy.done)
     rig.check()
+
+
+def test_a_worker_that_starts_while_the_cluster_names_a_dead_broker_waits_for_it(rig, proxied):
+    node, proxy, _ = proxied
+    rig.gate_broker, proxy.refusing = node.address, True  # It can bootstrap, and is then sent to the proxy.
+    try:
+        worker = rig.launch("gate")
+        worker.wait_for_line("does not answer at its advertised address")
+    finally:
+        proxy.refusing = False
+    worker.wait_for_line(READY)
+    assert rig.decide(1, amount=250) == Counter(rule=1)
 
 
 def test_workers_clients_serve_executors_and_the_console_outlive_a_broker_that_crashes(rig, proxied):
