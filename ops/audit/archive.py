@@ -48,7 +48,8 @@ async def archive(cluster: Cluster, folder: Path, key: bytes | None) -> tuple[Ru
         metas = [row for row in files.rows_in(draft / STATE) if row[1] in (LOG_KEY, GATE_KEY)]
         heads = [TrailEnd.of(at, LogMeta.model_validate_json(value)) for at, name, value in metas if name == LOG_KEY]
         settings = (GATE_META.validate_json(value).settings for _, name, value in metas if name == GATE_KEY)
-        if any(each and each.partitions != partitions for each in settings):
+        grown = await cluster.partitions("audit") != partitions
+        if grown or any(each and each.partitions < partitions for each in settings):
             raise BadArchive("the gate is moving to more partitions; archive once its workers run again")
         opening = Opening(topic=cluster.topics["audit"], at=datetime.now(UTC), partitions=partitions, heads=heads)
         with _durably(draft / RECORDS) as out:
