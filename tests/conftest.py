@@ -36,6 +36,7 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "kafka: runs against a real broker; `-m 'not kafka'` leaves these out")
     config.addinivalue_line("markers", "quick: tests the pure core and the schemas; `-m quick` runs in under a minute")
     config.addinivalue_line("markers", "slow: is left out of `-m quick`")
+    config.addinivalue_line("markers", "long: overlaps other tests, and is left out for CI's sake; `-m long` runs it")
     if folder := config.getoption("--data"):
         os.environ["SECONDPASS_TEST_DATA"] = str(Path(folder).resolve())
     indexes = tempfile.TemporaryDirectory(prefix="secondpass-index-", ignore_cleanup_errors=True)

@@ -64,7 +64,7 @@ BROKEN = {
     "hands an approval over unchecked": (late_collection, "check", lambda *_: []),
     "forgets who the runner is": (callers, "_name_runner", nothing),
 }
-FIRST_TO_TRY = {"forgets what executed": 8, "forgets who the runner is": 17}
+FIRST_TO_TRY = {"forgets what executed": 8, "forgets who the runner is": 33}
 """Few seeds reach these, so the search starts at one that did."""
 
 

@@ -40,6 +40,7 @@ def rig(proxied, prefix, tmp_path):
         yield rig
 
 
+@pytest.mark.long
 def test_one_verdict_when_the_connection_is_cut_during_a_commit(rig, proxied):
     _, proxy, _ = proxied
     rig.start()

@@ -12,6 +12,7 @@ from tests.support.processes import wait_for
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.mark.long
 def test_pending_reviews_are_judged_by_the_new_policy(rig):
     refund = rig.policy["actions"]["refund"]
     rig.partitions = 1

@@ -184,6 +184,7 @@ def test_programs_go_on_a_frozen_worker_decides_nothing_and_partitions_added_by_
     succeeds(rig, "audit", "replay")
 
 
+@pytest.mark.long
 def test_a_signed_sealed_and_archived_trail_a_disk_a_shadow_and_an_unread_push_all_move(rig, monkeypatch):
     key = {"SECONDPASS_AUDIT_KEY": "the workers' key"}
     monkeypatch.setattr("tests.faults.rig.Process", lambda command, env: Process(command, env=env | key))

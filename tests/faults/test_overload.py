@@ -22,7 +22,7 @@ def limit_capacity(rig, slots, seconds):
     rig.model.respond(respond)
 
 
-@pytest.mark.parametrize("roles", [["all"], ["critic", "gate"]])
+@pytest.mark.parametrize("roles", [["all"], pytest.param(["critic", "gate"], marks=pytest.mark.long)])
 def test_a_cold_backlog_on_a_small_slow_model_is_no_flood_of_timeouts(rig, roles):
     limit_capacity(rig, slots=16, seconds=1.5)
     start_all(rig, *roles, timeout="4s")

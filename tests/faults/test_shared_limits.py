@@ -85,6 +85,7 @@ def test_ten_payments_of_30000_for_ten_subjects_under_a_cap_of_100000_execute_th
     assert "place lost" in kinds(violations(history, rig.policy))
 
 
+@pytest.mark.long
 def test_two_limits_on_different_partitions_never_wait_for_each_other(rig):
     only_shared_limits(rig, {"id": "company", "max_count": 12}, {"id": "shop", "per": "args.shop", "max_count": 5})
     rig.model.approve()

@@ -20,6 +20,7 @@ def test_one_verdict_through_a_crash_at_each_step_of_a_batch(rig):
     rig.check()
 
 
+@pytest.mark.long
 def test_one_verdict_and_one_ending_through_kills_and_freezes(rig):
     critic, first, second = start_all(rig, "critic", "all", "gate")
     with rig.traffic():
