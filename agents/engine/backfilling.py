@@ -55,9 +55,9 @@ class EarlierActions:
         self._since = {key: now - windows[key] for key in keys}
         self.since = min(self._since.values())
         self.read_from = self.since - max(queue.expires_after for queue in policy.queues.values()) - policy.max_age
+        """Most actions that ended within a window were proposed since. An outage or an older policy allows earlier."""
         if any(action.executed_by == "caller" for action in policy.actions.values()):
             self.read_from -= policy.remember  # For so long an approval can wait to be collected.
-        """Most actions that ended within a window were proposed since. An outage or an older policy allows earlier."""
         self.unread = False
         """One ended whose proposal was not among the records that were followed."""
         self.skipped = False
