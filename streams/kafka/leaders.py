@@ -14,13 +14,6 @@ log = retry_logger(__name__)
 _Result = TypeVar("_Result")
 _ELECTION = 45
 """Seconds. By default a cluster takes 9 or 18 to notice that a broker has died."""
-_BROKER_GONE = (
-    errors.NodeNotReadyError,
-    errors.LeaderNotAvailableError,
-    errors.NotLeaderForPartitionError,
-    errors.NotControllerError,
-    errors.RequestTimedOutError,
-)
 
 
 def leader_of(client: AIOKafkaClient, partition: TopicPartition) -> int | None:
@@ -35,13 +28,24 @@ async def refresh_leaders(client: AIOKafkaClient) -> None:
 
 
 async def through_an_election(work: Callable[[], Awaitable[_Result]]) -> _Result:
-    """For the steps of a start-up, while the other brokers still name one that has died. `work` may be repeated."""
-    give_up_at = time.monotonic() + _ELECTION
+    """Repeats a step of a start-up while the cluster still names a broker that has died or hangs."""
+    first_failure, was_cut_off = None, False
     while True:
         try:
             return await work()
-        except _BROKER_GONE as error:
-            if time.monotonic() > give_up_at:
+        except errors.KafkaConnectionError:
+            if was_cut_off:  # Twice running, so no broker answers at all, or the address or the login is wrong.
+                raise
+            was_cut_off = True
+        except (errors.KafkaError, TimeoutError) as error:
+            first_failure, was_cut_off = first_failure or time.monotonic(), False
+            if not _passes(error) or time.monotonic() > first_failure + _ELECTION:
                 raise
             log.warning("a broker does not answer at its advertised address, so trying again: %r", error)
             await asyncio.sleep(0.5)
+
+
+def _passes(error: Exception) -> bool:
+    if isinstance(error, errors.KafkaTimeoutError | TimeoutError):
+        return True
+    return getattr(error, "retriable", False) and not isinstance(error, errors.UnknownTopicOrPartitionError)
